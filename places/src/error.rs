@@ -1,0 +1,41 @@
+//! What a driver call can report.
+
+/// The result of a driver call.
+pub type Result<T> = std::result::Result<T, Fault>;
+
+/// What the caller may conclude from a [`Fault`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FaultKind {
+    /// The driver or the device is not there. The message says what was looked for.
+    Missing,
+    /// An allocation failed. The device goes on.
+    OutOfMemory,
+    /// The arguments do not suit the kernel or the device. Nothing was enqueued.
+    Invalid,
+    /// A kernel did not compile or load. The message holds the diagnostics.
+    Compile,
+    /// This call or operation failed. The device goes on.
+    Failed,
+    /// The device is unusable from now on, and its memory is gone.
+    Lost,
+}
+
+/// A failed driver call or device operation.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct Fault {
+    /// What the caller may conclude.
+    pub kind: FaultKind,
+    /// Names the call and the cause.
+    pub message: String,
+}
+
+impl Fault {
+    /// A fault of this kind.
+    pub fn new(kind: FaultKind, message: impl Into<String>) -> Self {
+        Self {
+            kind,
+            message: message.into(),
+        }
+    }
+}

@@ -1,0 +1,131 @@
+//! Kernels, and the arguments of one launch.
+
+use std::fmt::Debug;
+use std::sync::Arc;
+
+use crate::{Buffer, Result, Stream};
+
+/// The type of a buffer's elements or of a scalar.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[allow(missing_docs)]
+pub enum Element {
+    I8,
+    I16,
+    I32,
+    I64,
+    U8,
+    U16,
+    U32,
+    U64,
+    F32,
+    F64,
+    /// Any other plain type, of this many bytes.
+    Other(usize),
+}
+
+impl Element {
+    /// The size in bytes.
+    pub fn size(self) -> usize {
+        match self {
+            Self::I8 | Self::U8 => 1,
+            Self::I16 | Self::U16 => 2,
+            Self::I32 | Self::U32 | Self::F32 => 4,
+            Self::I64 | Self::U64 | Self::F64 => 8,
+            Self::Other(bytes) => bytes,
+        }
+    }
+}
+
+/// A number passed by value.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Scalar {
+    /// Its type, of at most 8 bytes.
+    pub element: Element,
+    /// Its bytes in native order, at the front.
+    pub bytes: [u8; 8],
+}
+
+/// A buffer passed to a kernel.
+#[derive(Clone, Debug)]
+pub struct Argument {
+    /// `None` for empty data: the kernel gets a null pointer.
+    pub buffer: Option<Buffer>,
+    /// The bytes in use, from the buffer's start. The buffer may be larger.
+    pub bytes: usize,
+    /// The type of its elements.
+    pub element: Element,
+    /// Its extents, outermost first, packed in row-major order. Empty for a single value.
+    pub shape: Arc<[usize]>,
+    /// Whether the kernel may rely on the contents.
+    pub reads: bool,
+    /// Whether the kernel may change the contents.
+    pub writes: bool,
+}
+
+/// The index space of a launch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Dimensions {
+    /// Work items in all, per axis. A back end may round each up to a whole group, so kernels check
+    /// their bounds. A zero skips the launch.
+    pub items: [usize; 3],
+    /// Work items per group (a CUDA block), or `None` for the back end's choice.
+    pub group: Option<[usize; 3]>,
+    /// Dynamic shared memory per group, on CUDA and HIP.
+    pub shared_bytes: usize,
+}
+
+/// One call of a kernel. Its parameters are the buffers and then the scalars.
+#[derive(Clone, Copy, Debug)]
+pub struct Launch<'a> {
+    /// The buffers, in order.
+    pub buffers: &'a [Argument],
+    /// The scalars, in order.
+    pub scalars: &'a [Scalar],
+    /// The index space.
+    pub dimensions: Dimensions,
+}
+
+/// A buffer of a `cpu` place, as a [`HostKernel`] sees it.
+#[derive(Clone, Copy, Debug)]
+pub struct HostBuffer<'a> {
+    /// Initialised memory of `argument.bytes` bytes, aligned to 64 unless it was adopted. Never null.
+    pub address: *mut u8,
+    /// What the launch said about it.
+    pub argument: &'a Argument,
+}
+
+/// Code that a `cpu` place runs on a stream's thread. An error or a panic fails that operation alone.
+pub type HostKernel =
+    Arc<dyn Fn(&[HostBuffer<'_>], &[Scalar], Dimensions) -> Result<()> + Send + Sync>;
+
+/// What a device can load.
+#[derive(Clone)]
+pub enum Code<'a> {
+    /// For `cpu`.
+    Host(HostKernel),
+    /// For `opencl`, which compiles it.
+    OpenCl {
+        /// OpenCL C.
+        source: &'a str,
+        /// The kernel's name.
+        entry: &'a str,
+        /// Build options.
+        options: &'a [String],
+    },
+    /// PTX or a cubin for `cuda`, a code object for `hip`.
+    Binary {
+        /// The module. PTX needs no closing NUL.
+        image: &'a [u8],
+        /// The kernel's name.
+        entry: &'a str,
+    },
+}
+
+/// A kernel loaded on one device. Any number of threads may launch it at once.
+pub trait Program: Send + Sync + Debug {
+    /// Enqueues one call.
+    ///
+    /// # Safety
+    /// The arguments suit the kernel, and no operation that conflicts with them can overlap this one.
+    unsafe fn launch(&self, stream: &Stream, launch: Launch<'_>) -> Result<()>;
+}

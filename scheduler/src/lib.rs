@@ -1,0 +1,1 @@
+//! Internal to Taskweft: dependency tracker, worker pool and sync map.

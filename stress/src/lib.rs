@@ -1,0 +1,1 @@
+//! The weft command: stress tests, benchmarks and conformance checks for Taskweft.

@@ -1,0 +1,1 @@
+//! Tests across Taskweft's crates.
