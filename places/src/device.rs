@@ -18,7 +18,7 @@ use std::ffi::c_void;
 use std::fmt::Debug;
 use std::sync::Arc;
 
-use crate::{Buffer, Code, Event, Program, Result, Stream};
+use crate::{Buffer, Code, Event, Fault, FaultKind, Program, Result, Stream};
 
 /// A family of devices.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -104,6 +104,13 @@ pub trait Device: Any + Send + Sync + Debug {
 
     /// Frees the last clone of a buffer (D5). Dropping it frees it too, but loses the error.
     fn free(&self, buffer: Buffer) -> Result<()>;
+
+    /// A view of `buffer` from `offset` bytes on, which keeps it alive. Its alignment is what the
+    /// offset leaves. Only `cuda` and `hip` have views.
+    fn offset_buffer(&self, _buffer: &Buffer, _offset: usize) -> Result<Buffer> {
+        let message = "this device cannot view a buffer at an offset";
+        Err(Fault::new(FaultKind::Invalid, message))
+    }
 
     /// Enqueues a copy from the host to the start of a buffer.
     ///
