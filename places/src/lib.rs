@@ -3,14 +3,20 @@
 //! This crate is internal to `taskweft` and has no stable API. It knows no task graph and never
 //! calls up into the runtime.
 
+mod cpu;
 mod device;
 mod error;
 mod handle;
+mod host_memory;
 mod program;
+mod registry;
 
+pub use cpu::{Call, FaultHook, Simulation};
 pub use device::{Device, DeviceInfo, HostRegion, Kind};
 pub use error::{Fault, FaultKind, Result};
 pub use handle::{Buffer, Event, Stream};
+pub use host_memory::available_memory;
 pub use program::{
     Argument, Code, Dimensions, Element, HostBuffer, HostKernel, Launch, Program, Scalar,
 };
+pub use registry::{list, open, open_simulated};

@@ -1,0 +1,33 @@
+//! Finds and opens devices of every kind.
+
+use std::sync::Arc;
+
+use crate::{Device, DeviceInfo, Fault, FaultKind, Kind, Result, Simulation, cpu};
+
+/// Opens a device. Each call gives a device of its own, with its own streams and memory.
+pub fn open(kind: Kind, index: usize) -> Result<Arc<dyn Device>> {
+    match kind {
+        Kind::Cpu => cpu::open(index, Simulation::default()),
+        Kind::Cuda | Kind::Hip => Err(not_built(kind)),
+        Kind::OpenCl => Err(not_built(kind)),
+    }
+}
+
+/// Opens `cpu:index` with a memory size, delays and faults of the caller's choice.
+pub fn open_simulated(index: usize, simulation: Simulation) -> Result<Arc<dyn Device>> {
+    cpu::open(index, simulation)
+}
+
+/// The devices of one kind. If there is none, a `Missing` fault says what was looked for.
+pub fn list(kind: Kind) -> Result<Vec<DeviceInfo>> {
+    match kind {
+        Kind::Cpu => Ok(cpu::list()),
+        Kind::Cuda | Kind::Hip => Err(not_built(kind)),
+        Kind::OpenCl => Err(not_built(kind)),
+    }
+}
+
+fn not_built(kind: Kind) -> Fault {
+    let message = format!("this build has no {} back end", kind.prefix());
+    Fault::new(FaultKind::Missing, message)
+}
