@@ -8,8 +8,10 @@ mod device;
 mod error;
 mod handle;
 mod host_memory;
+mod opencl;
 mod program;
 mod registry;
+pub mod testing;
 
 pub use cpu::{Call, FaultHook, Simulation};
 pub use device::{Device, DeviceInfo, HostRegion, Kind};

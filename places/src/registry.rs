@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
-use crate::{Device, DeviceInfo, Fault, FaultKind, Kind, Result, Simulation, cpu};
+use crate::{Device, DeviceInfo, Fault, FaultKind, Kind, Result, Simulation, cpu, opencl};
 
 /// Opens a device. Each call gives a device of its own, with its own streams and memory.
 pub fn open(kind: Kind, index: usize) -> Result<Arc<dyn Device>> {
     match kind {
         Kind::Cpu => cpu::open(index, Simulation::default()),
         Kind::Cuda | Kind::Hip => Err(not_built(kind)),
-        Kind::OpenCl => Err(not_built(kind)),
+        Kind::OpenCl => opencl::open(index),
     }
 }
 
@@ -23,7 +23,7 @@ pub fn list(kind: Kind) -> Result<Vec<DeviceInfo>> {
     match kind {
         Kind::Cpu => Ok(cpu::list()),
         Kind::Cuda | Kind::Hip => Err(not_built(kind)),
-        Kind::OpenCl => Err(not_built(kind)),
+        Kind::OpenCl => opencl::list(),
     }
 }
 

@@ -1,0 +1,156 @@
+//! The OpenCL 1.2 calls and constants that the back end uses, from a loader opened at run time.
+
+use std::ffi::{c_char, c_void};
+use std::sync::OnceLock;
+
+use libloading::Library;
+
+use crate::{Fault, FaultKind, Result};
+
+/// Any OpenCL object.
+pub(super) type Raw = *mut c_void;
+/// A `clRetain*` or `clRelease*` call.
+pub(super) type CountCall = unsafe extern "system" fn(Raw) -> i32;
+/// A `clGet*Info` call on one object.
+pub(super) type InfoCall = unsafe extern "system" fn(Raw, u32, usize, Raw, *mut usize) -> i32;
+
+pub(super) const CL_DEVICE_TYPE_ALL: u64 = 0xFFFF_FFFF;
+pub(super) const CL_PLATFORM_VERSION: u32 = 0x0901;
+pub(super) const CL_PLATFORM_NAME: u32 = 0x0902;
+pub(super) const CL_DEVICE_GLOBAL_MEM_SIZE: u32 = 0x101F;
+pub(super) const CL_DEVICE_AVAILABLE: u32 = 0x1027;
+pub(super) const CL_DEVICE_NAME: u32 = 0x102B;
+pub(super) const CL_CONTEXT_PLATFORM: isize = 0x1084;
+pub(super) const CL_QUEUE_CONTEXT: u32 = 0x1090;
+pub(super) const CL_QUEUE_DEVICE: u32 = 0x1091;
+pub(super) const CL_QUEUE_PROPERTIES: u32 = 0x1093;
+pub(super) const CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE: u64 = 1;
+pub(super) const CL_MEM_READ_WRITE: u64 = 1;
+pub(super) const CL_MEM_SIZE: u32 = 0x1102;
+pub(super) const CL_MEM_CONTEXT: u32 = 0x1106;
+pub(super) const CL_PROGRAM_BUILD_LOG: u32 = 0x1183;
+pub(super) const CL_KERNEL_NUM_ARGS: u32 = 0x1191;
+pub(super) const CL_KERNEL_ARG_ADDRESS_QUALIFIER: u32 = 0x1196;
+pub(super) const CL_KERNEL_ARG_ADDRESS_GLOBAL: u32 = 0x119B;
+pub(super) const CL_KERNEL_ARG_ADDRESS_LOCAL: u32 = 0x119C;
+pub(super) const CL_KERNEL_ARG_ADDRESS_CONSTANT: u32 = 0x119D;
+pub(super) const CL_KERNEL_ARG_ADDRESS_PRIVATE: u32 = 0x119E;
+pub(super) const CL_KERNEL_COMPILE_WORK_GROUP_SIZE: u32 = 0x11B1;
+pub(super) const CL_EVENT_COMMAND_QUEUE: u32 = 0x11D0;
+pub(super) const CL_EVENT_COMMAND_EXECUTION_STATUS: u32 = 0x11D3;
+pub(super) const CL_EVENT_CONTEXT: u32 = 0x11D4;
+/// The `blocking` argument of a copy that returns at once.
+pub(super) const CL_NON_BLOCKING: u32 = 0;
+
+const LOADERS: &[&str] = if cfg!(windows) {
+    &["OpenCL.dll"]
+} else if cfg!(target_os = "macos") {
+    &["/System/Library/Frameworks/OpenCL.framework/OpenCL"]
+} else {
+    &["libOpenCL.so.1", "libOpenCL.so"]
+};
+
+macro_rules! calls {
+    ($($name:ident($($parameter:ty),*) -> $result:ty;)*) => {
+        /// The loader's entry points, under their own names.
+        #[allow(non_snake_case)]
+        pub(super) struct Api {
+            $(pub $name: unsafe extern "system" fn($($parameter),*) -> $result,)*
+            _library: Library,
+        }
+
+        impl Api {
+            fn resolve(library: Library) -> std::result::Result<Self, libloading::Error> {
+                Ok(Self {
+                    // SAFETY: the types are those of `CL/cl.h`, and the table keeps the library open.
+                    $($name: *unsafe { library.get(concat!(stringify!($name), "\0").as_bytes()) }?,)*
+                    _library: library,
+                })
+            }
+        }
+    };
+}
+
+calls! {
+    clGetPlatformIDs(u32, *mut Raw, *mut u32) -> i32;
+    clGetPlatformInfo(Raw, u32, usize, Raw, *mut usize) -> i32;
+    clGetDeviceIDs(Raw, u64, u32, *mut Raw, *mut u32) -> i32;
+    clGetDeviceInfo(Raw, u32, usize, Raw, *mut usize) -> i32;
+    clCreateContext(*const isize, u32, *const Raw, Raw, Raw, *mut i32) -> Raw;
+    clReleaseContext(Raw) -> i32;
+    clCreateCommandQueue(Raw, Raw, u64, *mut i32) -> Raw;
+    clGetCommandQueueInfo(Raw, u32, usize, Raw, *mut usize) -> i32;
+    clRetainCommandQueue(Raw) -> i32;
+    clReleaseCommandQueue(Raw) -> i32;
+    clFlush(Raw) -> i32;
+    clFinish(Raw) -> i32;
+    clCreateBuffer(Raw, u64, usize, Raw, *mut i32) -> Raw;
+    clGetMemObjectInfo(Raw, u32, usize, Raw, *mut usize) -> i32;
+    clRetainMemObject(Raw) -> i32;
+    clReleaseMemObject(Raw) -> i32;
+    clCreateProgramWithSource(Raw, u32, *const *const c_char, *const usize, *mut i32) -> Raw;
+    clBuildProgram(Raw, u32, *const Raw, *const c_char, Raw, Raw) -> i32;
+    clGetProgramBuildInfo(Raw, Raw, u32, usize, Raw, *mut usize) -> i32;
+    clReleaseProgram(Raw) -> i32;
+    clCreateKernel(Raw, *const c_char, *mut i32) -> Raw;
+    clGetKernelInfo(Raw, u32, usize, Raw, *mut usize) -> i32;
+    clGetKernelArgInfo(Raw, u32, u32, usize, Raw, *mut usize) -> i32;
+    clGetKernelWorkGroupInfo(Raw, Raw, u32, usize, Raw, *mut usize) -> i32;
+    clSetKernelArg(Raw, u32, usize, *const c_void) -> i32;
+    clReleaseKernel(Raw) -> i32;
+    clGetEventInfo(Raw, u32, usize, Raw, *mut usize) -> i32;
+    clWaitForEvents(u32, *const Raw) -> i32;
+    clRetainEvent(Raw) -> i32;
+    clReleaseEvent(Raw) -> i32;
+    clEnqueueMarkerWithWaitList(Raw, u32, *const Raw, *mut Raw) -> i32;
+    clEnqueueFillBuffer(Raw, Raw, *const c_void, usize, usize, usize, u32, *const Raw, *mut Raw) -> i32;
+    clEnqueueCopyBuffer(Raw, Raw, Raw, usize, usize, usize, u32, *const Raw, *mut Raw) -> i32;
+    clEnqueueReadBuffer(Raw, Raw, u32, usize, usize, Raw, u32, *const Raw, *mut Raw) -> i32;
+    clEnqueueWriteBuffer(Raw, Raw, u32, usize, usize, Raw, u32, *const Raw, *mut Raw) -> i32;
+    clEnqueueReadBufferRect(
+        Raw, Raw, u32, *const usize, *const usize, *const usize, usize, usize, usize, usize, Raw,
+        u32, *const Raw, *mut Raw
+    ) -> i32;
+    clEnqueueWriteBufferRect(
+        Raw, Raw, u32, *const usize, *const usize, *const usize, usize, usize, usize, usize, Raw,
+        u32, *const Raw, *mut Raw
+    ) -> i32;
+    clEnqueueNDRangeKernel(
+        Raw, Raw, u32, *const usize, *const usize, *const usize, u32, *const Raw, *mut Raw
+    ) -> i32;
+}
+
+impl Api {
+    /// The process's loader. It is never closed, since drivers keep threads running in it.
+    pub fn get() -> Result<&'static Self> {
+        static API: OnceLock<Result<Api>> = OnceLock::new();
+        API.get_or_init(|| Self::load(LOADERS))
+            .as_ref()
+            .map_err(Fault::clone)
+    }
+
+    fn load(names: &[&str]) -> Result<Self> {
+        let mut attempts = Vec::new();
+        for &name in names {
+            // SAFETY: a library of this name is the system's OpenCL loader, which is sound to open.
+            match unsafe { Library::new(name) }.and_then(Self::resolve) {
+                Ok(api) => return Ok(api),
+                Err(error) => attempts.push(format!("{name} ({error})")),
+            }
+        }
+        let message = format!("no OpenCL 1.2 loader: looked for {}", attempts.join(", "));
+        Err(Fault::new(FaultKind::Missing, message))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_missing_loader_is_named() {
+        let fault = Api::load(&["libNoSuchLoader.so.1"]).err().unwrap();
+        assert_eq!(fault.kind, FaultKind::Missing);
+        assert!(fault.message.contains("libNoSuchLoader.so.1"), "{fault}");
+    }
+}

@@ -1,0 +1,182 @@
+//! The platforms and devices present, and the one context that a platform's devices share.
+
+use std::ptr;
+use std::sync::{Arc, Mutex, OnceLock, PoisonError, Weak};
+
+use super::api::*;
+use super::object::{Object, property, text};
+use super::status::check;
+use crate::{DeviceInfo, Fault, FaultKind, Kind, Result};
+
+/// A platform or a device. These are not counted, and live as long as the loader.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Id(pub Raw);
+
+// SAFETY: the driver's calls on platforms and devices are thread-safe.
+unsafe impl Send for Id {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for Id {}
+
+pub(super) struct Platform {
+    api: &'static Api,
+    id: Id,
+    pub devices: Vec<(Id, DeviceInfo)>,
+    context: Mutex<Weak<Context>>,
+}
+
+/// The context of one platform. Events and buffers work on all its devices.
+pub(super) struct Context {
+    pub api: &'static Api,
+    object: Object,
+    /// The fault after which the context cannot be trusted.
+    loss: OnceLock<Fault>,
+}
+
+/// The platforms that have devices. Found once: some drivers' first call is not thread-safe.
+pub(super) fn platforms() -> Result<&'static [Platform]> {
+    static PLATFORMS: OnceLock<Result<Vec<Platform>>> = OnceLock::new();
+    (PLATFORMS.get_or_init(discover).as_deref()).map_err(Fault::clone)
+}
+
+fn discover() -> Result<Vec<Platform>> {
+    let api = Api::get()?;
+    let missing = |cause: &str| {
+        let message = format!("the OpenCL loader found no driver with a usable device: {cause}");
+        Fault::new(FaultKind::Missing, message)
+    };
+    // SAFETY: `ids` passes a place of the capacity that it names.
+    let query = |capacity, place, count| unsafe { (api.clGetPlatformIDs)(capacity, place, count) };
+    let found = ids("clGetPlatformIDs", query).map_err(|fault| missing(&fault.message))?;
+    let (mut platforms, mut reasons) = (Vec::new(), Vec::new());
+    let mut next_index = 0;
+    for id in found {
+        match Platform::inspect(api, id, platforms.len(), next_index) {
+            Ok(platform) => {
+                next_index += platform.devices.len();
+                platforms.push(platform);
+            }
+            Err(fault) => {
+                let name = string(api.clGetPlatformInfo, id, CL_PLATFORM_NAME);
+                reasons.push(format!("{name}: {fault}"));
+            }
+        }
+    }
+    match (platforms.is_empty(), reasons.is_empty()) {
+        (false, _) => Ok(platforms),
+        (true, true) => Err(missing("it lists no platform")),
+        (true, false) => Err(missing(&reasons.join("; "))),
+    }
+}
+
+impl Platform {
+    fn inspect(api: &'static Api, id: Id, domain: usize, first_index: usize) -> Result<Self> {
+        let version = string(api.clGetPlatformInfo, id, CL_PLATFORM_VERSION);
+        if version.starts_with("OpenCL 1.0") || version.starts_with("OpenCL 1.1") {
+            let message = format!("{version} is older than 1.2");
+            return Err(Fault::new(FaultKind::Missing, message));
+        }
+        let platform_name = string(api.clGetPlatformInfo, id, CL_PLATFORM_NAME);
+        // SAFETY: `ids` passes a place of the capacity that it names.
+        let query = |capacity, place, count| unsafe {
+            (api.clGetDeviceIDs)(id.0, CL_DEVICE_TYPE_ALL, capacity, place, count)
+        };
+        let mut devices = Vec::new();
+        for device in ids("clGetDeviceIDs", query)? {
+            // SAFETY: the driver listed the device, and these are the properties' types.
+            let (available, memory): (u32, u64) = unsafe {
+                (
+                    property(api.clGetDeviceInfo, device.0, CL_DEVICE_AVAILABLE)?,
+                    property(api.clGetDeviceInfo, device.0, CL_DEVICE_GLOBAL_MEM_SIZE)?,
+                )
+            };
+            let name = string(api.clGetDeviceInfo, device, CL_DEVICE_NAME);
+            let info = DeviceInfo {
+                kind: Kind::OpenCl,
+                index: first_index + devices.len(),
+                description: format!("{name} ({platform_name})"),
+                memory: usize::try_from(memory).unwrap_or(usize::MAX),
+                target: "opencl".to_owned(),
+                domain,
+            };
+            if available != 0 {
+                devices.push((device, info));
+            }
+        }
+        if devices.is_empty() {
+            return Err(Fault::new(FaultKind::Missing, "no device is available"));
+        }
+        Ok(Self {
+            api,
+            id,
+            devices,
+            context: Mutex::default(),
+        })
+    }
+
+    /// The context of the devices that are open, or a new one if there is none or it is lost.
+    pub fn context(&self) -> Result<Arc<Context>> {
+        let mut shared = self.context.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(context) = shared.upgrade().filter(|context| context.check().is_ok()) {
+            return Ok(context);
+        }
+        let api = self.api;
+        let properties = [CL_CONTEXT_PLATFORM, self.id.0 as isize, 0];
+        let devices: Vec<Raw> = self.devices.iter().map(|(id, _)| id.0).collect();
+        let (count, none) = (devices.len() as u32, ptr::null_mut());
+        // SAFETY: the properties end in zero, and the devices are this platform's.
+        let object = unsafe {
+            Object::create("clCreateContext", api.clReleaseContext, |status| {
+                let (properties, devices) = (properties.as_ptr(), devices.as_ptr());
+                (api.clCreateContext)(properties, count, devices, none, none, status)
+            })
+        }?;
+        let loss = OnceLock::new();
+        let context = Arc::new(Context { api, object, loss });
+        *shared = Arc::downgrade(&context);
+        Ok(context)
+    }
+}
+
+impl Context {
+    pub fn raw(&self) -> Raw {
+        self.object.raw()
+    }
+
+    /// Fails if the context is lost.
+    pub fn check(&self) -> Result<()> {
+        self.loss.get().cloned().map_or(Ok(()), Err)
+    }
+
+    /// Makes a loss permanent.
+    pub fn note(&self, fault: Fault) -> Fault {
+        if fault.kind == FaultKind::Lost {
+            self.loss.get_or_init(|| fault.clone());
+        }
+        fault
+    }
+
+    /// Fails unless `what`, whose context is `other`, belongs to this one.
+    pub fn require_own(&self, what: &str, other: Raw) -> Result<()> {
+        if other != self.raw() {
+            let message = format!("{what} of another OpenCL context");
+            return Err(Fault::new(FaultKind::Invalid, message));
+        }
+        Ok(())
+    }
+}
+
+/// The list from a query that takes a capacity, a place and a place for the count.
+fn ids(call: &str, query: impl Fn(u32, *mut Raw, *mut u32) -> i32) -> Result<Vec<Id>> {
+    let mut count = 0;
+    check(call, query(0, ptr::null_mut(), &mut count))?;
+    let mut found = vec![ptr::null_mut(); count as usize];
+    if count > 0 {
+        check(call, query(count, found.as_mut_ptr(), ptr::null_mut()))?;
+    }
+    Ok(found.into_iter().map(Id).collect())
+}
+
+fn string(call: InfoCall, id: Id, name: u32) -> String {
+    // SAFETY: callers pair an id with the call for its type, and `text` passes a place that fits.
+    text(|capacity, place, size| unsafe { call(id.0, name, capacity, place, size) })
+}

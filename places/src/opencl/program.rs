@@ -1,0 +1,219 @@
+//! Builds OpenCL C, and launches its kernels.
+
+use std::ffi::{CString, c_void};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::{fmt, ptr};
+
+use super::api::*;
+use super::memory::Memory;
+use super::object::{Object, property, text};
+use super::platform::{Context, Id};
+use super::status::check;
+use super::stream_of;
+use crate::{Dimensions, Fault, FaultKind, Launch, Program, Result, Stream};
+
+/// One kernel, built for one device.
+pub(super) struct Kernel {
+    /// Arguments are state of the kernel object: locked from the first one through the enqueue.
+    object: Mutex<Object>,
+    _program: Object,
+    context: Arc<Context>,
+    device: Id,
+    name: String,
+    /// Each parameter's address space, where the driver tells it.
+    parameters: Vec<Option<u32>>,
+    /// What `reqd_work_group_size` demands.
+    required_group: Option<[usize; 3]>,
+}
+
+impl fmt::Debug for Kernel {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "OpenClKernel({})", self.name)
+    }
+}
+
+impl Kernel {
+    pub fn build(
+        context: &Arc<Context>,
+        device: Id,
+        source: &str,
+        entry: &str,
+        options: &[String],
+    ) -> Result<Self> {
+        let api = context.api;
+        let entry_name = c_string("name", entry)?;
+        let program = build_program(context, device, source, options)?;
+        // SAFETY: the program is built, and the name ends in NUL.
+        let object = unsafe {
+            Object::create("clCreateKernel", api.clReleaseKernel, |status| {
+                (api.clCreateKernel)(program.raw(), entry_name.as_ptr(), status)
+            })
+        }
+        .map_err(|fault| Fault::new(fault.kind, format!("cannot load `{entry}`: {fault}")))?;
+        let (kernel, no_size) = (object.raw(), ptr::null_mut());
+        // SAFETY: the kernel is live, and the count is a `cl_uint`.
+        let count: u32 = unsafe { property(api.clGetKernelInfo, kernel, CL_KERNEL_NUM_ARGS) }?;
+        let address_space = |index| {
+            let (name, mut space) = (CL_KERNEL_ARG_ADDRESS_QUALIFIER, 0u32);
+            let (size, place) = (size_of_val(&space), (&raw mut space).cast());
+            // SAFETY: the kernel is live, and the place has the size given.
+            let status =
+                unsafe { (api.clGetKernelArgInfo)(kernel, index, name, size, place, no_size) };
+            (status == 0).then_some(space)
+        };
+        let (name, mut group) = (CL_KERNEL_COMPILE_WORK_GROUP_SIZE, [0usize; 3]);
+        let (size, place) = (size_of_val(&group), (&raw mut group).cast());
+        // SAFETY: the kernel is live, and the place has the size given. A failure leaves the zeros.
+        unsafe { (api.clGetKernelWorkGroupInfo)(kernel, device.0, name, size, place, no_size) };
+        Ok(Self {
+            parameters: (0..count).map(address_space).collect(),
+            required_group: (!group.contains(&0)).then_some(group),
+            object: Mutex::new(object),
+            _program: program,
+            context: context.clone(),
+            device,
+            name: entry.to_owned(),
+        })
+    }
+
+    /// Drivers keep old arguments and may take a number for a buffer, so they cannot be left to check.
+    fn check_signature(&self, launch: &Launch<'_>) -> Result<()> {
+        let (buffers, scalars) = (launch.buffers.len(), launch.scalars.len());
+        let count = self.parameters.len();
+        if buffers + scalars != count {
+            return Err(self.invalid(format_args!(
+                "it has {count} parameters, but was given {buffers} buffers and {scalars} scalars"
+            )));
+        }
+        for (index, space) in self.parameters.iter().enumerate() {
+            let problem = match *space {
+                Some(CL_KERNEL_ARG_ADDRESS_GLOBAL | CL_KERNEL_ARG_ADDRESS_CONSTANT)
+                    if index >= buffers =>
+                {
+                    "is a pointer, but was given a scalar"
+                }
+                Some(CL_KERNEL_ARG_ADDRESS_PRIVATE) if index < buffers => {
+                    "is a scalar, but was given a buffer"
+                }
+                Some(CL_KERNEL_ARG_ADDRESS_LOCAL) => {
+                    "points to local memory, which has to be declared inside the kernel"
+                }
+                _ => continue,
+            };
+            return Err(self.invalid(format_args!("parameter {index} {problem}")));
+        }
+        Ok(())
+    }
+
+    /// The items rounded up to whole groups, and the group.
+    fn index_space(&self, dimensions: Dimensions) -> Result<([usize; 3], Option<[usize; 3]>)> {
+        let group = dimensions.group.or(self.required_group);
+        let mut items = dimensions.items;
+        for (items, size) in items.iter_mut().zip(group.unwrap_or([1; 3])) {
+            *items = (items.checked_next_multiple_of(size)).ok_or_else(|| {
+                self.invalid(format_args!("{items} items do not form groups of {size}"))
+            })?;
+        }
+        Ok((items, group))
+    }
+
+    fn invalid(&self, cause: fmt::Arguments<'_>) -> Fault {
+        self.blame(Fault::new(FaultKind::Invalid, cause.to_string()))
+    }
+
+    fn blame(&self, fault: Fault) -> Fault {
+        Fault::new(fault.kind, format!("kernel `{}`: {fault}", self.name))
+    }
+}
+
+impl Program for Kernel {
+    unsafe fn launch(&self, stream: &Stream, launch: Launch<'_>) -> Result<()> {
+        let stream = stream_of(&self.context, self.device, stream)?;
+        self.check_signature(&launch)?;
+        if launch.dimensions.items.contains(&0) {
+            return Ok(());
+        }
+        let (items, group) = self.index_space(launch.dimensions)?;
+        let axes = match self.required_group {
+            Some(_) => 3,
+            None => 1 + items.iter().rposition(|&items| items > 1).unwrap_or(0),
+        };
+        let api = self.context.api;
+        let kernel = self.object.lock().unwrap_or_else(PoisonError::into_inner);
+        let set = |index: usize, size: usize, value: *const c_void| {
+            // SAFETY: the kernel is locked, and each `value` below has `size` bytes.
+            let status = unsafe { (api.clSetKernelArg)(kernel.raw(), index as u32, size, value) };
+            check("clSetKernelArg", status)
+                .map_err(|fault| self.invalid(format_args!("parameter {index}: {fault}")))
+        };
+        for (index, argument) in launch.buffers.iter().enumerate() {
+            let memory = match &argument.buffer {
+                Some(buffer) => Memory::raw_in(&self.context, buffer)?,
+                None => ptr::null_mut(),
+            };
+            set(index, size_of::<Raw>(), (&raw const memory).cast())?;
+        }
+        for (index, scalar) in (launch.buffers.len()..).zip(launch.scalars) {
+            let size = scalar.element.size().min(scalar.bytes.len());
+            // Drivers read the value as its type, so it has to be aligned.
+            let value = u64::from_ne_bytes(scalar.bytes);
+            set(index, size, (&raw const value).cast())?;
+        }
+        // SAFETY: every argument is set, and our caller vouches that they suit the kernel.
+        let enqueued = unsafe {
+            stream.enqueue("clEnqueueNDRangeKernel", |slot| {
+                (api.clEnqueueNDRangeKernel)(
+                    slot.queue,
+                    kernel.raw(),
+                    axes as u32,
+                    ptr::null(),
+                    items.as_ptr(),
+                    group.as_ref().map_or(ptr::null(), |group| group.as_ptr()),
+                    slot.wait_count,
+                    slot.waits,
+                    slot.event,
+                )
+            })
+        };
+        enqueued.map_err(|fault| self.blame(fault))
+    }
+}
+
+fn build_program(
+    context: &Context,
+    device: Id,
+    source: &str,
+    options: &[String],
+) -> Result<Object> {
+    let api = context.api;
+    let source = c_string("source", source)?;
+    // This option makes the driver tell each parameter's address space.
+    let options = format!("-cl-kernel-arg-info {}", options.join(" "));
+    let options = c_string("options", options.trim_end())?;
+    let call = "clCreateProgramWithSource";
+    // SAFETY: with no lengths given, the one string ends in NUL.
+    let program = unsafe {
+        Object::create(call, api.clReleaseProgram, |status| {
+            (api.clCreateProgramWithSource)(context.raw(), 1, &source.as_ptr(), ptr::null(), status)
+        })
+    }?;
+    let (raw, none) = (program.raw(), ptr::null_mut());
+    // SAFETY: the device is one of the context's, and the options end in NUL.
+    let status = unsafe { (api.clBuildProgram)(raw, 1, &device.0, options.as_ptr(), none, none) };
+    check("clBuildProgram", status).map_err(|fault| {
+        // SAFETY: `text` passes a place of the capacity that it names.
+        let log = text(|capacity, place, size| unsafe {
+            (api.clGetProgramBuildInfo)(raw, device.0, CL_PROGRAM_BUILD_LOG, capacity, place, size)
+        });
+        Fault::new(FaultKind::Compile, format!("{fault}\n{log}").trim_end())
+    })?;
+    Ok(program)
+}
+
+fn c_string(what: &str, text: &str) -> Result<CString> {
+    CString::new(text).map_err(|error| {
+        let position = error.nul_position();
+        let message = format!("a NUL at byte {position} of the kernel's {what}");
+        Fault::new(FaultKind::Compile, message)
+    })
+}

@@ -1,0 +1,31 @@
+//! For tests, in any crate, that need an optional library.
+
+use std::fmt::Display;
+use std::io::{self, Write};
+use std::{env, thread};
+
+/// The value, or `None` after a [`skip`] that gives the error as its reason.
+#[track_caller]
+pub fn or_skip<T>(found: Result<T, impl Display>) -> Option<T> {
+    match found {
+        Ok(value) => Some(value),
+        Err(reason) => {
+            skip(reason);
+            None
+        }
+    }
+}
+
+/// Says that the current test is skipped, and why.
+///
+/// # Panics
+/// If `TASKWEFT_NO_SKIP` is 1, which promises that every optional library is installed.
+#[track_caller]
+pub fn skip(reason: impl Display) {
+    let forbidden = env::var_os("TASKWEFT_NO_SKIP").is_some_and(|value| value == "1");
+    assert!(!forbidden, "TASKWEFT_NO_SKIP=1 forbids skipping: {reason}");
+    let thread = thread::current();
+    let test = thread.name().unwrap_or("a test");
+    // The test harness would hide `eprintln!` from a test that passes.
+    let _ = writeln!(io::stderr(), "skipped {test}: {reason}");
+}

@@ -1,0 +1,6 @@
+//! The device trait's contract, on `cpu` and on `opencl`.
+
+mod contract;
+mod cpu;
+mod opencl;
+mod rig;
