@@ -6,6 +6,7 @@
 mod cpu;
 mod device;
 mod error;
+pub mod gpu;
 mod handle;
 mod host_memory;
 mod opencl;

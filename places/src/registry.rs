@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use crate::{Device, DeviceInfo, Fault, FaultKind, Kind, Result, Simulation, cpu, opencl};
+use crate::{Device, DeviceInfo, Kind, Result, Simulation, cpu, gpu, opencl};
 
 /// Opens a device. Each call gives a device of its own, with its own streams and memory.
 pub fn open(kind: Kind, index: usize) -> Result<Arc<dyn Device>> {
     match kind {
         Kind::Cpu => cpu::open(index, Simulation::default()),
-        Kind::Cuda | Kind::Hip => Err(not_built(kind)),
+        Kind::Cuda | Kind::Hip => gpu::open(kind, index),
         Kind::OpenCl => opencl::open(index),
     }
 }
@@ -22,12 +22,7 @@ pub fn open_simulated(index: usize, simulation: Simulation) -> Result<Arc<dyn De
 pub fn list(kind: Kind) -> Result<Vec<DeviceInfo>> {
     match kind {
         Kind::Cpu => Ok(cpu::list()),
-        Kind::Cuda | Kind::Hip => Err(not_built(kind)),
+        Kind::Cuda | Kind::Hip => gpu::list(kind),
         Kind::OpenCl => opencl::list(),
     }
-}
-
-fn not_built(kind: Kind) -> Fault {
-    let message = format!("this build has no {} back end", kind.prefix());
-    Fault::new(FaultKind::Missing, message)
 }

@@ -1,0 +1,64 @@
+//! `cuda:N` and `hip:N`: one back end over a table of driver calls that is loaded at run time.
+//!
+//! `docs/drivers.md` lists the drivers' rules and how each is kept.
+
+pub mod abi;
+mod context;
+mod device;
+mod driver;
+mod event;
+mod grid;
+mod image;
+mod memory;
+mod peer;
+mod pinned;
+mod probe;
+mod program;
+mod staging;
+mod stream;
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use self::device::GpuDevice;
+use self::driver::{Driver, Vendor};
+use self::probe::Probe;
+use crate::{Device, DeviceInfo, Fault, FaultKind, Kind, Result};
+
+/// Opens a `cuda` or `hip` device.
+pub fn open(kind: Kind, index: usize) -> Result<Arc<dyn Device>> {
+    let probes = probe(kind)?;
+    let Some(&probe) = probes.get(index) else {
+        let (prefix, count) = (kind.prefix(), probes.len());
+        let library = probes[0].driver.library.display();
+        let message = format!("there is no {prefix}:{index}: {library} lists {count} device(s)");
+        return Err(Fault::new(FaultKind::Missing, message));
+    };
+    Ok(Arc::new(GpuDevice::open(probe)?))
+}
+
+/// The `cuda` or `hip` devices. If there is none, a `Missing` fault says what was looked for.
+pub fn list(kind: Kind) -> Result<Vec<DeviceInfo>> {
+    probe(kind)?.iter().map(Probe::info).collect()
+}
+
+fn probe(kind: Kind) -> Result<Vec<Probe>> {
+    let vendor = match kind {
+        Kind::Cuda => Vendor::Cuda,
+        Kind::Hip => Vendor::Hip,
+        _ => return Err(invalid(format!("{} is not a GPU driver", kind.prefix()))),
+    };
+    if size_of::<abi::Address>() != size_of::<u64>() {
+        let message = format!("{} needs a 64-bit program", kind.prefix());
+        return Err(Fault::new(FaultKind::Missing, message));
+    }
+    Probe::all(Driver::load(vendor)?)
+}
+
+fn invalid(message: impl Into<String>) -> Fault {
+    Fault::new(FaultKind::Invalid, message)
+}
+
+/// No lock here is held across code that can leave its contents half changed.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,265 @@
+//! Loaded kernels, and their launches.
+
+use std::ffi::CString;
+use std::ptr;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex};
+
+use smallvec::SmallVec;
+
+use super::abi::*;
+use super::context::{Binding, Context, Handle, bound_call};
+use super::driver::{Vendor, call, text_in};
+use super::grid::Grid;
+use super::image::Image;
+use super::memory::GpuBuffer;
+use super::stream::GpuStream;
+use super::{invalid, lock};
+use crate::{Fault, FaultKind, Launch, Program, Result, Stream};
+
+/// A list that needs no allocation for most kernels.
+type Arguments<T> = SmallVec<[T; 16]>;
+
+#[derive(Debug)]
+struct Module {
+    context: Arc<Context>,
+    raw: Handle,
+    /// HIP may read the image for as long as the module is loaded.
+    _image: Image,
+}
+
+impl Module {
+    fn load(context: &Arc<Context>, binding: &Binding<'_>, image: Image) -> Result<Self> {
+        let mut raw = ptr::null_mut();
+        let mut log = vec![0u8; 16 << 10];
+        let mut options = [JIT_ERROR_LOG, JIT_ERROR_LOG_BYTES];
+        let mut values = [
+            log.as_mut_ptr().cast(),
+            ptr::without_provenance_mut(log.len()),
+        ];
+        let count = match context.driver.vendor {
+            Vendor::Cuda => options.len() as c_uint,
+            Vendor::Hip => 0,
+        };
+        let (options, values) = (options.as_mut_ptr(), values.as_mut_ptr());
+        // SAFETY: the image is whole, and the options describe `log`.
+        unsafe {
+            bound_call!(
+                binding,
+                module_load(&mut raw, image.as_ptr(), count, options, values)
+            )
+        }
+        .map_err(|fault| not_loaded("the module did not load", fault, &text_in(&log)))?;
+        Ok(Self {
+            context: Arc::clone(context),
+            raw: Handle(raw),
+            _image: image,
+        })
+    }
+}
+
+impl Drop for Module {
+    fn drop(&mut self) {
+        if let Ok(binding) = self.context.bind_even_if_lost() {
+            // SAFETY: it is ours, and by D3 none of its launches is pending.
+            let _ = unsafe { bound_call!(&binding, module_unload(self.raw.0)) };
+        }
+    }
+}
+
+/// Blames the code for a fault, unless the device is to blame.
+fn not_loaded(what: &str, fault: Fault, log: &str) -> Fault {
+    match fault.kind {
+        FaultKind::Lost | FaultKind::OutOfMemory => fault,
+        _ => Fault::new(
+            FaultKind::Compile,
+            format!("{what}: {fault}\n{log}").trim_end(),
+        ),
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct GpuProgram {
+    module: Module,
+    entry: String,
+    function: Handle,
+    max_threads: usize,
+    /// The size of each parameter, where the driver tells (CUDA 12.4 and later).
+    parameters: Option<Vec<usize>>,
+    /// The dynamic shared memory that a launch may ask for without opting in to more.
+    shared_limit: AtomicUsize,
+    raising_limit: Mutex<()>,
+}
+
+impl GpuProgram {
+    pub fn load(context: &Arc<Context>, image: &[u8], entry: &str) -> Result<Self> {
+        let name = CString::new(entry)
+            .map_err(|_| invalid(format!("the kernel name {entry:?} holds a NUL")))?;
+        let binding = context.bind()?;
+        let module = Module::load(context, &binding, Image::new(image)?)?;
+        let mut function = ptr::null_mut();
+        // SAFETY: the pointers are to locals, and the module is loaded.
+        unsafe {
+            bound_call!(
+                &binding,
+                function_get(&mut function, module.raw.0, name.as_ptr())
+            )
+        }
+        .map_err(|fault| {
+            let what = format!("no kernel `{entry}` could be taken from the module");
+            not_loaded(
+                &what,
+                fault,
+                "A C++ kernel needs extern \"C\" to keep its name.",
+            )
+        })?;
+        let attribute = |attribute| {
+            let mut value = 0;
+            // SAFETY: the pointer is to a local, and the function is loaded.
+            unsafe {
+                bound_call!(
+                    &binding,
+                    function_attribute(&mut value, attribute, function)
+                )
+            }
+            .map(|()| value.max(0) as usize)
+        };
+        Ok(Self {
+            entry: entry.to_owned(),
+            function: Handle(function),
+            max_threads: attribute(FUNCTION_MAX_THREADS)?,
+            parameters: parameter_sizes(&binding, Handle(function)),
+            shared_limit: AtomicUsize::new(match context.driver.vendor {
+                Vendor::Cuda => attribute(FUNCTION_MAX_SHARED)?,
+                Vendor::Hip => usize::MAX,
+            }),
+            raising_limit: Mutex::default(),
+            module,
+        })
+    }
+
+    /// Each argument's bytes, at the front of a word.
+    fn arguments(&self, launch: Launch<'_>) -> Result<Arguments<u64>> {
+        let sizes = (launch.buffers.iter().map(|_| size_of::<Address>()))
+            .chain(launch.scalars.iter().map(|scalar| scalar.element.size()));
+        if let Some(expected) = &self.parameters
+            && !sizes.clone().eq(expected.iter().copied())
+        {
+            let given: Vec<usize> = sizes.collect();
+            let message = format!("its parameters have {expected:?} bytes, but it got {given:?}");
+            return Err(invalid(message));
+        }
+        let mut words = Arguments::new();
+        for argument in launch.buffers {
+            let Some(buffer) = &argument.buffer else {
+                words.push(0);
+                continue;
+            };
+            let buffer: &GpuBuffer = buffer.get()?;
+            self.module
+                .context
+                .expect_own("a buffer", buffer.context())?;
+            words.push(buffer.address(argument.bytes)? as u64);
+        }
+        words.extend(
+            launch
+                .scalars
+                .iter()
+                .map(|scalar| u64::from_ne_bytes(scalar.bytes)),
+        );
+        Ok(words)
+    }
+
+    /// Opts in to more shared memory than CUDA grants by default, if need be.
+    fn allow_shared(&self, binding: &Binding<'_>, bytes: usize) -> Result<c_uint> {
+        let refused = || {
+            invalid(format!(
+                "{bytes} bytes of shared memory exceed the device's"
+            ))
+        };
+        let asked = c_int::try_from(bytes).map_err(|_| refused())?;
+        let too_low = || self.shared_limit.load(Ordering::Acquire) < bytes;
+        if too_low() {
+            let _raising = lock(&self.raising_limit);
+            if too_low() {
+                let function = self.function.0;
+                // SAFETY: the function is loaded.
+                unsafe {
+                    bound_call!(
+                        binding,
+                        function_set_attribute(function, FUNCTION_MAX_SHARED, asked)
+                    )
+                }
+                .map_err(|fault| match fault.kind {
+                    FaultKind::Invalid => refused(),
+                    _ => fault,
+                })?;
+                self.shared_limit.store(bytes, Ordering::Release);
+            }
+        }
+        Ok(asked as c_uint)
+    }
+
+    /// # Safety
+    /// As for `Program::launch`.
+    unsafe fn enqueue(&self, stream: &Stream, launch: Launch<'_>) -> Result<()> {
+        let context = &*self.module.context;
+        let (stream, binding) = GpuStream::enter(context, stream)?;
+        let mut words = self.arguments(launch)?;
+        let Some(grid) = Grid::plan(launch.dimensions, context.limits, self.max_threads)? else {
+            return Ok(());
+        };
+        let shared = self.allow_shared(&binding, launch.dimensions.shared_bytes)?;
+        let mut pointers: Arguments<*mut c_void> = words
+            .iter_mut()
+            .map(|word| ptr::from_mut(word).cast())
+            .collect();
+        let pointers = if pointers.is_empty() {
+            ptr::null_mut()
+        } else {
+            pointers.as_mut_ptr()
+        };
+        let Grid {
+            blocks: [x, y, z],
+            block: [width, height, depth],
+        } = grid;
+        let (function, stream, extra) = (self.function.0, stream.raw(), ptr::null_mut());
+        // SAFETY: the caller vouches for the arguments, which the driver copies before it returns.
+        unsafe {
+            bound_call!(
+                &binding,
+                launch(
+                    function, x, y, z, width, height, depth, shared, stream, pointers, extra
+                )
+            )
+        }
+    }
+}
+
+impl Program for GpuProgram {
+    unsafe fn launch(&self, stream: &Stream, launch: Launch<'_>) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { self.enqueue(stream, launch) }.map_err(|fault| match fault.kind {
+            // The call may be reporting the fault of any earlier kernel.
+            FaultKind::Lost => fault,
+            kind => Fault::new(kind, format!("kernel `{}`: {fault}", self.entry)),
+        })
+    }
+}
+
+fn parameter_sizes(binding: &Binding<'_>, function: Handle) -> Option<Vec<usize>> {
+    let (driver, mut sizes) = (binding.context.driver, Vec::new());
+    loop {
+        let (index, mut offset, mut size) = (sizes.len(), 0, 0);
+        // SAFETY: the pointers are to locals. An index past the end is an invalid value.
+        match unsafe {
+            call!(
+                driver,
+                function_parameter(function.0, index, &mut offset, &mut size)
+            )
+        } {
+            Ok(()) => sizes.push(size),
+            Err(failure) => return (failure.status == INVALID_VALUE).then_some(sizes),
+        }
+    }
+}
