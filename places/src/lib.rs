@@ -3,12 +3,14 @@
 //! This crate is internal to `taskweft` and has no stable API. It knows no task graph and never
 //! calls up into the runtime.
 
+pub mod compile;
 mod cpu;
 mod device;
 mod error;
 pub mod gpu;
 mod handle;
 mod host_memory;
+pub mod mlir;
 mod opencl;
 mod program;
 mod registry;

@@ -1,0 +1,34 @@
+# shellcheck shell=bash
+# The kernel compilers (IREE, NVRTC, hiprtc), and what the build of IREE's runtime needs.
+
+export TASKWEFT_TOOLS="${TASKWEFT_TOOLS:-$HOME/.cache/taskweft-tools}"
+
+# Installs one Python package, without its dependencies, in a folder of its own.
+install_wheel() {
+    local folder="$TASKWEFT_TOOLS/$1"
+    [ -e "$folder/.installed" ] && return
+    rm -rf "$folder"
+    python3 -m pip install --quiet --no-deps --no-compile --root-user-action=ignore \
+        --target "$folder" "$2" && touch "$folder/.installed"
+}
+
+install_wheel cmake 'cmake>=3.26'
+install_wheel iree 'iree-base-compiler==3.14.*'
+install_wheel nvrtc 'nvidia-cuda-nvrtc==13.*'
+
+if [ ! -e "$TASKWEFT_TOOLS/rocm/lib/libhiprtc.so" ]; then
+    micromamba create --quiet --yes --prefix "$TASKWEFT_TOOLS/rocm" --channel conda-forge \
+        hip-runtime-amd=6.3.3
+fi
+
+if ! dpkg --status libclang-dev >/dev/null 2>&1; then
+    apt-get update -qq
+    DEBIAN_FRONTEND=noninteractive apt-get install -qq --yes --no-install-recommends \
+        libclang-dev build-essential
+fi
+
+export PATH="$TASKWEFT_TOOLS/cmake/cmake/data/bin:$PATH"
+export TASKWEFT_IREE_LIBRARY="$TASKWEFT_TOOLS/iree/iree/compiler/_mlir_libs/libIREECompiler.so"
+export TASKWEFT_IREE_COMPILE="$TASKWEFT_TOOLS/iree/iree/compiler/_mlir_libs/iree-compile"
+export TASKWEFT_NVRTC_LIBRARY="$TASKWEFT_TOOLS/nvrtc/nvidia/cu13/lib/libnvrtc.so.13"
+export TASKWEFT_HIPRTC_LIBRARY="$TASKWEFT_TOOLS/rocm/lib/libhiprtc.so"

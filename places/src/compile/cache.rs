@@ -1,0 +1,94 @@
+//! The disk cache: one file per artifact, and no locks.
+//!
+//! An entry appears by a rename, so other processes see all of it or none. Its checksum catches the
+//! rest, such as a power cut. Its date is that of its last use.
+
+use std::fs::{self, DirBuilder, DirEntry, File};
+use std::io::{self, Read, Write};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
+use super::entry::{self, Key};
+use super::{Artifact, Settings};
+
+const ENTRY_SUFFIX: &str = ".kernel";
+const PARTIAL_PREFIX: &str = "partial-";
+
+/// A partial entry this old lost its writer. Removing a live one only costs that writer its entry.
+const ABANDONED_AFTER: Duration = Duration::from_secs(60);
+
+pub(super) struct Cache {
+    folder: PathBuf,
+    limit: u64,
+}
+
+/// Entries are code that we run, so other users get no access to folders that we make.
+pub(super) fn create_private_folder(path: &Path) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(path)
+}
+
+impl Cache {
+    pub fn new(settings: &Settings) -> Option<Self> {
+        Some(Self {
+            folder: settings.cache_folder.as_ref()?.join("kernels"),
+            limit: settings.cache_limit,
+        })
+    }
+
+    fn path(&self, key: &Key) -> PathBuf {
+        let name: String = key.iter().map(|byte| format!("{byte:02x}")).collect();
+        self.folder.join(name + ENTRY_SUFFIX)
+    }
+
+    pub fn load(&self, key: &Key) -> Option<Artifact> {
+        let file = File::open(self.path(key)).ok()?;
+        let mut bytes = Vec::new();
+        (&file).take(self.limit).read_to_end(&mut bytes).ok()?;
+        let artifact = entry::decode(key, &bytes)?;
+        // A read-only cache still serves.
+        let _ = file.set_modified(SystemTime::now());
+        Some(artifact)
+    }
+
+    pub fn store(&self, key: &Key, artifact: &Artifact) -> io::Result<()> {
+        let bytes = entry::encode(key, artifact);
+        if bytes.len() as u64 <= self.limit {
+            create_private_folder(&self.folder)?;
+            let mut file = tempfile::Builder::new()
+                .prefix(PARTIAL_PREFIX)
+                .tempfile_in(&self.folder)?;
+            file.write_all(&bytes)?;
+            file.as_file().set_modified(SystemTime::now())?;
+            file.persist(self.path(key))?;
+        }
+        self.trim();
+        Ok(())
+    }
+
+    /// Removes abandoned files, and the least recently used entries over the limit.
+    fn trim(&self) {
+        let describe = |file: DirEntry| {
+            let metadata = file.metadata().ok()?;
+            let name = file.file_name().into_string().ok()?;
+            Some((metadata.modified().ok()?, metadata.len(), name))
+        };
+        let files = fs::read_dir(&self.folder).into_iter().flatten().flatten();
+        let mut files: Vec<(SystemTime, u64, String)> = files.filter_map(describe).collect();
+        files.sort_unstable();
+        let mut kept = 0;
+        for (used, size, name) in files.into_iter().rev() {
+            let remove = if name.ends_with(ENTRY_SUFFIX) {
+                kept += size;
+                kept > self.limit
+            } else {
+                name.starts_with(PARTIAL_PREFIX)
+                    && used.elapsed().is_ok_and(|age| age > ABANDONED_AFTER)
+            };
+            if remove {
+                // Another process may have been quicker.
+                let _ = fs::remove_file(self.folder.join(name));
+            }
+        }
+    }
+}

@@ -1,0 +1,197 @@
+//! Finds compilers by looking at files alone, so that a warm start loads and starts nothing.
+
+use std::path::{self, Path, PathBuf};
+use std::process::Command;
+use std::{env, fs};
+
+use super::request::path_variable;
+use super::{CompileError, CompileErrorKind, Language, Settings};
+
+/// A compiler on disk.
+#[derive(Clone, Debug)]
+pub(super) struct Tool {
+    pub language: Language,
+    pub path: PathBuf,
+    /// Whether it is `iree-compile`, and not a library.
+    pub is_program: bool,
+}
+
+impl Tool {
+    /// What the helper calls it.
+    pub fn name(&self) -> String {
+        self.language.compiler().to_lowercase()
+    }
+
+    pub fn command(&self, helper: &Path, arguments: &[String]) -> Command {
+        let mut command = Command::new(if self.is_program { &self.path } else { helper });
+        if !self.is_program {
+            command.arg(self.name()).arg(&self.path);
+        }
+        command.args(arguments);
+        command
+    }
+
+    /// Stands for the version, which only loading the compiler would tell: the path, size and date of
+    /// its file, and of the library beside it that does the work, if there is one.
+    pub fn identity(&self) -> String {
+        let path = fs::canonicalize(&self.path).unwrap_or_else(|_| self.path.clone());
+        let back_end = match self.language {
+            Language::Hip => "libamd_comgr.so",
+            Language::Cuda | Language::Mlir => IREE_LIBRARY,
+        };
+        let stamps = [&path, &path.with_file_name(back_end)].map(|file| {
+            fs::metadata(file)
+                .ok()
+                .map(|m| (m.len(), m.modified().ok()))
+        });
+        format!("{path:?} {stamps:?}")
+    }
+}
+
+const IREE_LIBRARY: &str = if cfg!(target_os = "macos") {
+    "libIREECompiler.dylib"
+} else {
+    "libIREECompiler.so"
+};
+
+/// Where a compiler's library usually is.
+struct Habitat {
+    variable: &'static str,
+    /// The starts of its file names, best first.
+    names: &'static [&'static str],
+    /// Folders inside a Python environment's packages.
+    packages: &'static [&'static str],
+    /// The variables that name its toolkit, and that toolkit's usual folder.
+    toolkit: (&'static [&'static str], &'static str),
+    advice: &'static str,
+}
+
+fn habitat(language: Language) -> Habitat {
+    match language {
+        Language::Mlir => Habitat {
+            variable: "TASKWEFT_IREE_LIBRARY",
+            names: &[IREE_LIBRARY],
+            packages: &["iree/compiler/_mlir_libs"],
+            toolkit: (&[], "/opt/iree"),
+            advice: "`pip install iree-base-compiler`, or set TASKWEFT_IREE_LIBRARY to \
+                     libIREECompiler.so or TASKWEFT_IREE_COMPILE to iree-compile",
+        },
+        Language::Cuda => Habitat {
+            variable: "TASKWEFT_NVRTC_LIBRARY",
+            names: &["libnvrtc.so"],
+            packages: &["nvidia/cu13/lib", "nvidia/cuda_nvrtc/lib"],
+            toolkit: (&["CUDA_HOME", "CUDA_PATH"], "/usr/local/cuda"),
+            advice: "`pip install nvidia-cuda-nvrtc` or the CUDA toolkit, or set \
+                     TASKWEFT_NVRTC_LIBRARY to libnvrtc.so",
+        },
+        Language::Hip => Habitat {
+            variable: "TASKWEFT_HIPRTC_LIBRARY",
+            // Early ROCm 5 has hiprtc inside the runtime's library.
+            names: &["libhiprtc.so", "libamdhip64.so.5"],
+            packages: &["_rocm_sdk_core/lib"],
+            toolkit: (&["ROCM_PATH", "HIP_PATH"], "/opt/rocm"),
+            advice: "ROCm or conda-forge's `hip-runtime-amd`, or set TASKWEFT_HIPRTC_LIBRARY to \
+                     libhiprtc.so",
+        },
+    }
+}
+
+/// The error for a compiler that is absent or does not load.
+pub(super) fn missing(language: Language, problem: &str) -> CompileError {
+    let (name, advice) = (language.compiler(), habitat(language).advice);
+    let message = format!("{name} {problem}. Install it with {advice}");
+    CompileError::new(CompileErrorKind::Missing, message)
+}
+
+pub(super) fn find(language: Language, settings: &Settings) -> Result<Tool, CompileError> {
+    let habitat = habitat(language);
+    let is_iree = language == Language::Mlir;
+    let library_setting = match language {
+        Language::Cuda => &settings.nvrtc_library,
+        Language::Hip => &settings.hiprtc_library,
+        Language::Mlir => &settings.iree_library,
+    };
+    let library = |path: Option<PathBuf>| Some((path?, false));
+    let program = |path: Option<PathBuf>| Some((path.filter(|_| is_iree)?, true));
+    let (path, is_program) = library(library_setting.clone())
+        .or_else(|| program(settings.iree_compile.clone()))
+        .or_else(|| library(path_variable(habitat.variable)))
+        .or_else(|| program(path_variable("TASKWEFT_IREE_COMPILE")))
+        .or_else(|| library(search(&habitat)))
+        .or_else(|| program(on_path("iree-compile").next()))
+        .ok_or_else(|| {
+            let places = "Python's packages or the library folders";
+            missing(language, &format!("is not in {places}"))
+        })?;
+    // A path that the user gave is never passed over in favour of another compiler.
+    match path::absolute(&path) {
+        Ok(path) if path.is_file() => Ok(Tool {
+            language,
+            path,
+            is_program,
+        }),
+        _ => Err(missing(language, &format!("is not at {}", path.display()))),
+    }
+}
+
+fn search(habitat: &Habitat) -> Option<PathBuf> {
+    let (variables, usual) = habitat.toolkit;
+    let toolkits = variables.iter().filter_map(|name| path_variable(name));
+    let libraries = |prefix: PathBuf| [prefix.join("lib64"), prefix.join("lib")];
+    let prefixes = [usual, "/usr/local", "/usr"].map(PathBuf::from);
+
+    let mut folders: Vec<PathBuf> = toolkits.flat_map(libraries).collect();
+    folders.extend(path_list("LD_LIBRARY_PATH"));
+    for root in python_packages() {
+        folders.extend(habitat.packages.iter().map(|package| root.join(package)));
+    }
+    let conda = path_variable("CONDA_PREFIX");
+    folders.extend(conda.into_iter().chain(prefixes).flat_map(libraries));
+    folders.push(format!("/usr/lib/{}-linux-gnu", env::consts::ARCH).into());
+    habitat.names.iter().find_map(|name| {
+        let mut files = folders.iter().flat_map(|folder| children(folder, name));
+        files.find(|file| file.is_file())
+    })
+}
+
+/// The package folders of the Python environments that the user is likely to mean.
+fn python_packages() -> Vec<PathBuf> {
+    let mut prefixes: Vec<PathBuf> = Vec::new();
+    prefixes.extend(path_variable("VIRTUAL_ENV"));
+    prefixes.extend(path_variable("CONDA_PREFIX"));
+    prefixes.extend(path_variable("HOME").map(|home| home.join(".local")));
+    for python in on_path("python3") {
+        if let Some(prefix) = python.ancestors().nth(2) {
+            prefixes.push(prefix.into());
+            // Behind a version manager's shim.
+            prefixes.extend(children(&prefix.join("versions"), ""));
+        }
+    }
+    prefixes.extend(["/usr/local", "/usr"].map(PathBuf::from));
+
+    let versions = (prefixes.iter()).flat_map(|prefix| children(&prefix.join("lib"), "python3"));
+    let installed = versions.flat_map(|v| [v.join("site-packages"), v.join("dist-packages")]);
+    path_list("PYTHONPATH").chain(installed).collect()
+}
+
+/// The entries whose names begin with `start`, the last in name order first.
+fn children(folder: &Path, start: &str) -> Vec<PathBuf> {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    let mut paths: Vec<PathBuf> = entries
+        .filter(|entry| (entry.file_name().as_encoded_bytes()).starts_with(start.as_bytes()))
+        .map(|entry| entry.path())
+        .collect();
+    paths.sort_by(|a, b| b.cmp(a));
+    paths
+}
+
+/// The folders that a variable lists. Relative ones would load code from wherever we happen to run.
+fn path_list(variable: &str) -> impl Iterator<Item = PathBuf> {
+    let list: Vec<PathBuf> = env::split_paths(&env::var_os(variable).unwrap_or_default()).collect();
+    list.into_iter().filter(|folder| folder.is_absolute())
+}
+
+fn on_path(program: &str) -> impl Iterator<Item = PathBuf> {
+    let candidates = path_list("PATH").map(move |folder| folder.join(program));
+    candidates.filter(|path| path.is_file())
+}

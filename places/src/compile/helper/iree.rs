@@ -1,0 +1,238 @@
+//! IREE's embedding API, driven by the flags of `iree-compile`.
+
+use std::ffi::{c_char, c_int, c_void};
+use std::sync::{Mutex, PoisonError};
+use std::{ptr, slice};
+
+use super::library::{Library, call, text};
+use super::{Argv, Failure, Log, UNUSABLE, c_string, rejected};
+
+type Handle = *mut c_void;
+type Text = *const c_char;
+type OnDiagnostic = unsafe extern "C" fn(c_int, *const u8, usize, Handle);
+type OnFlag = unsafe extern "C" fn(*const u8, usize, Handle);
+
+const STOP_AFTER: &str = "--compile-to=";
+const DUMP_PHASES: &str = "--dump-compilation-phases-to=";
+const NO_TUNING_SPEC: &str = "--iree-codegen-tuning-spec-path=";
+const STANDARD_PIPELINE: c_int = 0;
+
+/// Some flags, the tuning spec among them, are global to the process. So compiles take turns.
+static TURN: Mutex<()> = Mutex::new(());
+
+pub fn version(library: &Library, log: Log<'_>) -> Result<(), Failure> {
+    let _turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
+    initialize(library)?;
+    // SAFETY: the types are those of embedding_api.h.
+    let revision = unsafe { text(call!(library, "ireeCompilerGetRevision"() -> Text)) };
+    log(&format!("IREE compiler version {revision}\n"));
+    Ok(())
+}
+
+pub fn compile(
+    library: &Library,
+    input: &str,
+    output: &str,
+    flags: &[String],
+    owns_process: bool,
+    log: Log<'_>,
+) -> Result<(), Failure> {
+    let _turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
+    initialize(library)?;
+    let value_of = |name: &str| flags.iter().find_map(|flag| flag.strip_prefix(name));
+    let options: Vec<&str> = (flags.iter().map(String::as_str))
+        .filter(|flag| !flag.starts_with(STOP_AFTER) && !flag.starts_with(DUMP_PHASES))
+        .collect();
+    if owns_process {
+        // This accepts all that the program does, but works once, and exits on a bad flag.
+        let argv = Argv::new(["iree-compile"].into_iter().chain(options.iter().copied()))?;
+        // SAFETY: the types are those of embedding_api.h, and the strings are never freed.
+        unsafe {
+            call!(library, "ireeCompilerSetupGlobalCL"(
+                argv.count() => c_int, argv.pointers.as_ptr() => *const Text,
+                c"IREE".as_ptr() => Text, false => bool
+            ));
+        }
+        std::mem::forget(argv);
+    }
+    // SAFETY: the type is that of embedding_api.h.
+    let handle = unsafe { call!(library, "ireeCompilerSessionCreate"() -> Handle) };
+    let session = Session(Object::new(library, handle, "ireeCompilerSessionDestroy")?);
+    let invoke = || {
+        session.invoke(
+            input,
+            output,
+            value_of(STOP_AFTER),
+            value_of(DUMP_PHASES),
+            log,
+        )
+    };
+    if owns_process {
+        return invoke();
+    }
+    let before = session.flags()?;
+    let outcome = session.set_flags(&options).and_then(|()| invoke());
+    for option in options {
+        let name = format!("{}=", option.split('=').next().unwrap_or(option));
+        if let Some(old) = before.iter().find(|old| old.starts_with(&name)) {
+            // A flag that cannot take its own printed value is a list, and lists are per session.
+            let _ = session.set_flags(&[old]);
+        }
+    }
+    session.set_flags(&[NO_TUNING_SPEC]).and(outcome)
+}
+
+/// The library counts these calls, and is never shut down.
+fn initialize(library: &Library) -> Result<(), Failure> {
+    // SAFETY: the types are those of embedding_api.h, whose major version is checked first.
+    unsafe {
+        let version = call!(library, "ireeCompilerGetAPIVersion"() -> c_int);
+        let (major, minor) = (version >> 16, version & 0xffff);
+        if major != 1 || minor < 4 {
+            return Err((UNUSABLE, format!("its API is {major}.{minor}, not 1.4")));
+        }
+        call!(library, "ireeCompilerGlobalInitialize"());
+    }
+    Ok(())
+}
+
+/// Something that the library made, and destroys on drop.
+struct Object<'a> {
+    library: &'a Library,
+    handle: Handle,
+    destroy: *mut c_void,
+}
+
+impl<'a> Object<'a> {
+    fn new(library: &'a Library, handle: Handle, destroy: &str) -> Result<Self, Failure> {
+        Ok(Self {
+            library,
+            handle,
+            destroy: library.find(destroy)?,
+        })
+    }
+}
+
+impl Drop for Object<'_> {
+    fn drop(&mut self) {
+        if !self.handle.is_null() {
+            // SAFETY: every destructor of the API takes the handle alone.
+            unsafe {
+                std::mem::transmute::<*mut c_void, unsafe extern "C" fn(Handle)>(self.destroy)(
+                    self.handle,
+                );
+            }
+        }
+    }
+}
+
+struct Session<'a>(Object<'a>);
+
+impl Session<'_> {
+    /// # Safety
+    /// `error` is null, or an error of this library that nobody else destroys.
+    unsafe fn check(&self, error: Handle) -> Result<(), Failure> {
+        if error.is_null() {
+            return Ok(());
+        }
+        let library = self.0.library;
+        let _owner = Object::new(library, error, "ireeCompilerErrorDestroy")?;
+        // SAFETY: the caller's promise, and the types of embedding_api.h.
+        Err(rejected(unsafe {
+            text(call!(library, "ireeCompilerErrorGetMessage"(error => Handle) -> Text))
+        }))
+    }
+
+    fn flags(&self) -> Result<Vec<String>, Failure> {
+        unsafe extern "C" fn push(flag: *const u8, length: usize, list: Handle) {
+            // SAFETY: IREE passes a string with its length, and the list from below.
+            let (flag, list) = unsafe {
+                let list = &mut *list.cast::<Vec<String>>();
+                (slice::from_raw_parts(flag, length), list)
+            };
+            list.push(String::from_utf8_lossy(flag).into());
+        }
+        let mut flags: Vec<String> = Vec::new();
+        // SAFETY: the types are those of embedding_api.h, and the list outlives the call.
+        unsafe {
+            call!(self.0.library, "ireeCompilerSessionGetFlags"(
+                self.0.handle => Handle, false => bool, push => OnFlag,
+                (&raw mut flags).cast() => Handle
+            ));
+        }
+        Ok(flags)
+    }
+
+    fn set_flags(&self, flags: &[&str]) -> Result<(), Failure> {
+        let argv = Argv::new(flags.iter().copied())?;
+        // SAFETY: the types are those of embedding_api.h, and the strings outlive the call.
+        unsafe {
+            self.check(call!(self.0.library, "ireeCompilerSessionSetFlags"(
+                self.0.handle => Handle, argv.count() => c_int, argv.pointers.as_ptr() => *const Text
+            ) -> Handle))
+        }
+    }
+
+    fn invoke(
+        &self,
+        input: &str,
+        output: &str,
+        stop_after: Option<&str>,
+        dump_phases: Option<&str>,
+        log: Log<'_>,
+    ) -> Result<(), Failure> {
+        let (library, session) = (self.0.library, self.0.handle);
+        let (input, output) = (c_string(input)?, c_string(output)?);
+        let mut source = Object::new(library, ptr::null_mut(), "ireeCompilerSourceDestroy")?;
+        let mut file = Object::new(library, ptr::null_mut(), "ireeCompilerOutputDestroy")?;
+        // SAFETY: the types are those of embedding_api.h. The invocation is dropped before the source,
+        // the output and the log that it refers to.
+        unsafe {
+            self.check(call!(library, "ireeCompilerSourceOpenFile"(
+                session => Handle, input.as_ptr() => Text, &mut source.handle => *mut Handle
+            ) -> Handle))?;
+            self.check(call!(library, "ireeCompilerOutputOpenFile"(
+                output.as_ptr() => Text, &mut file.handle => *mut Handle
+            ) -> Handle))?;
+            let run = call!(library, "ireeCompilerInvocationCreate"(session => Handle) -> Handle);
+            let _owner = Object::new(library, run, "ireeCompilerInvocationDestroy")?;
+            call!(library, "ireeCompilerInvocationEnableCallbackDiagnostics"(
+                run => Handle, 0 => c_int, on_diagnostic => OnDiagnostic,
+                (&raw const log).cast_mut().cast() => Handle
+            ));
+            for (setter, value) in [
+                ("ireeCompilerInvocationSetCompileToPhase", stop_after),
+                (
+                    "ireeCompilerInvocationSetDumpCompilationPhasesTo",
+                    dump_phases,
+                ),
+            ] {
+                if let Some(value) = value.map(c_string).transpose()? {
+                    call!(library, setter(run => Handle, value.as_ptr() => Text));
+                }
+            }
+            let compiled = call!(library, "ireeCompilerInvocationParseSource"(
+                run => Handle, source.handle => Handle
+            ) -> bool)
+                && call!(library, "ireeCompilerInvocationPipeline"(
+                    run => Handle, STANDARD_PIPELINE => c_int
+                ) -> bool);
+            if !compiled {
+                return Err(rejected(""));
+            }
+            let write = match stop_after {
+                Some(_) => "ireeCompilerInvocationOutputIR",
+                None => "ireeCompilerInvocationOutputVMBytecode",
+            };
+            self.check(call!(library, write(run => Handle, file.handle => Handle) -> Handle))?;
+            call!(library, "ireeCompilerOutputKeep"(file.handle => Handle));
+        }
+        Ok(())
+    }
+}
+
+unsafe extern "C" fn on_diagnostic(_severity: c_int, text: *const u8, length: usize, log: Handle) {
+    // SAFETY: IREE passes a string with its length, and the log that `invoke` registered.
+    let (text, log) = unsafe { (slice::from_raw_parts(text, length), *log.cast::<Log<'_>>()) };
+    log(&format!("{}\n", String::from_utf8_lossy(text).trim_end()));
+}

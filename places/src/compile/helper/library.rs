@@ -1,0 +1,63 @@
+//! A shared library, loaded for the rest of the process: compilers do not survive being unloaded.
+
+use std::ffi::{CStr, c_char, c_int, c_void};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use super::{Failure, UNUSABLE, c_string};
+
+unsafe extern "C" {
+    fn dlopen(path: *const c_char, flags: c_int) -> *mut c_void;
+    fn dlsym(library: *mut c_void, name: *const c_char) -> *mut c_void;
+    safe fn dlerror() -> *const c_char;
+}
+
+/// `RTLD_LAZY | RTLD_LOCAL`, which keeps each compiler's copy of LLVM to itself.
+const OPEN_FLAGS: c_int = if cfg!(target_os = "macos") { 1 | 4 } else { 1 };
+
+pub struct Library(*mut c_void);
+
+impl Library {
+    pub fn open(path: &Path) -> Result<Self, Failure> {
+        let path = c_string(path.as_os_str().as_bytes())?;
+        // SAFETY: the path is a C string, and the library is one that the user installed or named.
+        let handle = unsafe { dlopen(path.as_ptr(), OPEN_FLAGS) };
+        if handle.is_null() {
+            // SAFETY: `dlerror` gives null or a C string.
+            return Err((UNUSABLE, unsafe { text(dlerror()) }));
+        }
+        Ok(Self(handle))
+    }
+
+    /// The address of a function.
+    pub fn find(&self, name: &str) -> Result<*mut c_void, Failure> {
+        let symbol = c_string(name)?;
+        // SAFETY: the library is never closed, and the name is a C string.
+        let address = unsafe { dlsym(self.0, symbol.as_ptr()) };
+        if address.is_null() {
+            return Err((UNUSABLE, format!("the library has no function {name}")));
+        }
+        Ok(address)
+    }
+}
+
+/// # Safety
+/// `pointer` is null or a C string.
+pub unsafe fn text(pointer: *const c_char) -> String {
+    if pointer.is_null() {
+        return String::new();
+    }
+    // SAFETY: the caller's promise.
+    unsafe { CStr::from_ptr(pointer) }.to_string_lossy().into()
+}
+
+/// Looks a function up and calls it: `call!(library, "name"(value => Type, ...) -> Result)`.
+/// It needs an `unsafe` block, which vouches for the types.
+macro_rules! call {
+    ($library:expr, $name:tt($($value:expr => $type:ty),*) $(-> $result:ty)?) => {
+        std::mem::transmute::<*mut std::ffi::c_void, unsafe extern "C" fn($($type),*) $(-> $result)?>(
+            $library.find(AsRef::<str>::as_ref(&$name))?,
+        )($($value),*)
+    };
+}
+pub(super) use call;

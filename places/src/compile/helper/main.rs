@@ -1,0 +1,47 @@
+//! The program that the build embeds. It uses the standard library alone.
+//!
+//! `helper watch FOLDER` guards a compile, and `helper TOOL LIBRARY ARGUMENTS...` makes one.
+
+use std::ffi::{OsString, c_int};
+use std::io::{self, Write};
+use std::path::Path;
+use std::process::ExitCode;
+use std::{env, fs};
+
+#[path = "mod.rs"]
+mod helper;
+
+unsafe extern "C" {
+    safe fn kill(process: c_int, signal: c_int) -> c_int;
+    safe fn _exit(status: c_int) -> !;
+}
+
+const SIGKILL: c_int = 9;
+
+/// Standard input closes when the application dies. Its folder and this process group then go too.
+fn watch(folder: &Path) {
+    let _ = io::copy(&mut io::stdin(), &mut io::sink());
+    let _ = fs::remove_dir_all(folder);
+    kill(0, SIGKILL);
+}
+
+fn main() -> ExitCode {
+    let arguments: Vec<OsString> = env::args_os().skip(1).collect();
+    let [tool, path, rest @ ..] = arguments.as_slice() else {
+        return ExitCode::FAILURE;
+    };
+    if tool == "watch" {
+        watch(Path::new(path));
+        return ExitCode::FAILURE;
+    }
+    let rest: Vec<String> = rest.iter().map(|a| a.to_string_lossy().into()).collect();
+    let job = helper::Job {
+        tool: &tool.to_string_lossy(),
+        library: Path::new(path),
+        arguments: &rest,
+        owns_process: true,
+    };
+    let status = job.run(&|text| drop(io::stderr().write_all(text.as_bytes())));
+    // The compilers' exit handlers take time, and can crash after a good compile.
+    _exit(status)
+}

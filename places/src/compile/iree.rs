@@ -1,0 +1,120 @@
+//! The steps of an MLIR compile, which are the same for IREE's library and its program.
+//!
+//! IREE first prints the source in its regular form. We add an entry point for each public function
+//! to that text, and compile the result.
+
+use std::fs;
+
+use super::request::part;
+use super::workshop::Workshop;
+use super::{Artifact, CompileError, CompileErrorKind, Request};
+use crate::mlir::add_entry_points;
+
+const TUNING_SPEC: &str = "--iree-codegen-tuning-spec-path";
+const DUMP_PHASES: &str = "--dump-compilation-phases-to";
+const DUMP_BINARIES: &str = "--iree-hal-dump-executable-binaries-to";
+
+/// Flags that would redirect our outputs, or bring in a file that the cache key does not cover.
+const RESERVED: [&str; 7] = [
+    "-o",
+    "--compile-to",
+    "--compile-from",
+    "--output-format",
+    TUNING_SPEC,
+    DUMP_PHASES,
+    DUMP_BINARIES,
+];
+
+const DEFAULTS: [&str; 3] = [
+    "--iree-input-demote-f64-to-f32=false",
+    // These two keep temporary paths out of the output, which is then the same every time.
+    "--iree-vm-bytecode-module-strip-source-map=true",
+    "--iree-hal-executable-debug-level=1",
+];
+
+fn flag_name(flag: &str) -> &str {
+    let name = flag.split('=').next().unwrap_or(flag);
+    name.trim_start_matches('-')
+}
+
+/// Our flags, but for those that the request gives a value of its own, and then the request's.
+fn merge_flags(request: &Request, target: &[String]) -> Result<Vec<String>, CompileError> {
+    let given = |flag: &str| (request.options.iter()).any(|o| flag_name(o) == flag_name(flag));
+    if let Some(flag) = RESERVED.into_iter().find(|flag| given(flag)) {
+        let message = match flag {
+            TUNING_SPEC => format!("give a tuning spec by its contents, not by {flag}"),
+            _ => format!("the option {flag} is reserved"),
+        };
+        return Err(CompileError::new(CompileErrorKind::Unsupported, message));
+    }
+    let ours = target.iter().cloned().chain(DEFAULTS.map(String::from));
+    let ours = ours.filter(|flag| !given(flag));
+    Ok(ours.chain(request.options.iter().cloned()).collect())
+}
+
+/// With `keep_plan`, the artifact also holds what it takes to launch the dispatches ourselves.
+pub(super) fn compile(
+    workshop: &mut Workshop,
+    request: &Request,
+    target: &[String],
+    keep_plan: bool,
+) -> Result<Artifact, CompileError> {
+    let mut flags = merge_flags(request, target)?;
+    if let Some(spec) = &request.tuning_spec {
+        let path = workshop.write("tuning-spec.mlir", spec)?;
+        flags.push(format!("{TUNING_SPEC}={path}"));
+    }
+    let source = workshop.write(request.language.source_file(), &request.source)?;
+    let until_input = [&flags[..], &["--compile-to=input".into()]].concat();
+    let (regular, early_log) = workshop.compile(&source, &until_input)?;
+    let (module, signatures) = add_entry_points(&String::from_utf8_lossy(&regular));
+    let module = workshop.write("module.mlir", &module)?;
+
+    if keep_plan {
+        flags.extend([
+            "--iree-hal-link-executables=false".into(),
+            format!("{DUMP_PHASES}={}", workshop.path("phases")),
+            format!("{DUMP_BINARIES}={}", workshop.path("binaries")),
+        ]);
+    }
+    let (bytes, log) = workshop.compile(&module, &flags).map_err(|error| {
+        // These diagnostics point into our text. Those of the source point at the user's lines.
+        let again = (error.kind == CompileErrorKind::Rejected)
+            .then(|| workshop.compile(&source, &flags).err());
+        again.flatten().unwrap_or(error)
+    })?;
+
+    let banner = workshop.call(&["--version".into()])?;
+    let version = banner.split_once("compiler version ");
+    let version = version.and_then(|(_, rest)| rest.split_whitespace().next());
+    let mut artifact = Artifact {
+        bytes,
+        warnings: vec![early_log, log],
+        ..Artifact::default()
+    };
+    artifact.parts.extend([
+        (part::TARGET.into(), request.target.clone().into()),
+        (part::VERSION.into(), version.unwrap_or("unknown").into()),
+        (part::SIGNATURES.into(), signatures.into()),
+    ]);
+    if keep_plan {
+        collect_plan(workshop, &mut artifact)?;
+    }
+    Ok(artifact)
+}
+
+fn collect_plan(workshop: &Workshop, artifact: &mut Artifact) -> Result<(), CompileError> {
+    let names = |folder: &str| {
+        let files = fs::read_dir(workshop.path(folder)).into_iter().flatten();
+        files.filter_map(|file| file.ok()?.file_name().into_string().ok())
+    };
+    if let Some(name) = names("phases").find(|name| name.ends_with(".executable-targets.mlir")) {
+        let plan = workshop.read(&format!("phases/{name}"))?;
+        artifact.parts.insert(part::PLAN.into(), plan);
+    }
+    for name in names("binaries") {
+        let binary = workshop.read(&format!("binaries/{name}"))?;
+        (artifact.parts).insert(format!("{}{name}", part::BINARY), binary);
+    }
+    Ok(())
+}

@@ -1,0 +1,154 @@
+//! What goes into a compile, and what comes out.
+
+use std::collections::BTreeMap;
+use std::env;
+use std::path::PathBuf;
+use std::time::Duration;
+
+/// The language of a kernel's source.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Language {
+    /// CUDA C, for NVRTC.
+    Cuda,
+    /// HIP, for hiprtc.
+    Hip,
+    /// MLIR, for IREE.
+    Mlir,
+}
+
+impl Language {
+    /// The name of its compiler.
+    pub fn compiler(self) -> &'static str {
+        match self {
+            Self::Cuda => "NVRTC",
+            Self::Hip => "hiprtc",
+            Self::Mlir => "IREE",
+        }
+    }
+
+    /// The name under which the compiler sees every source, so that a user's name for it changes
+    /// neither the output nor the cache key.
+    pub(super) fn source_file(self) -> &'static str {
+        match self {
+            Self::Cuda => "taskweft-source.cu",
+            Self::Hip => "taskweft-source.hip",
+            Self::Mlir => "taskweft-source.mlir",
+        }
+    }
+}
+
+/// One compile.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Request {
+    /// The language of `source`.
+    pub language: Language,
+    /// The text to compile.
+    pub source: String,
+    /// What diagnostics call the source.
+    pub name: String,
+    /// `cpu`, `sm_80`, `gfx942` and so on. For CUDA C, `compute_80` gives PTX instead of a cubin.
+    pub target: String,
+    /// More flags for the compiler.
+    pub options: Vec<String>,
+    /// The contents of an IREE tuning spec.
+    pub tuning_spec: Option<String>,
+}
+
+impl Request {
+    /// Replaces each path to the compiler's copy of the source with the user's name for it.
+    pub(super) fn rename_source(&self, diagnostics: &str) -> String {
+        let mut pieces: Vec<&str> = diagnostics.split(self.language.source_file()).collect();
+        let last = pieces.pop().unwrap_or_default();
+        let is_in_path = |c: char| !c.is_whitespace() && !"\"'(".contains(c);
+        let renamed = pieces
+            .into_iter()
+            .flat_map(|before| [before.trim_end_matches(is_in_path), &self.name]);
+        renamed.chain([last]).collect()
+    }
+}
+
+/// How to find, run and cache compilers.
+#[derive(Clone, Debug)]
+pub struct Settings {
+    /// The cache. By default `TASKWEFT_CACHE`, else `taskweft` in the user's cache folder. With
+    /// `None`, nothing is cached.
+    pub cache_folder: Option<PathBuf>,
+    /// The most bytes that the cache keeps. By default 1 GiB.
+    pub cache_limit: u64,
+    /// The longest that one compile may take in a child process. By default ten minutes.
+    pub time_limit: Duration,
+    /// The most bytes that a child process may use. With `None`, the default, it is half of the
+    /// machine's memory or of the cgroup's limit.
+    pub memory_limit: Option<u64>,
+    /// Loads compilers into this process, with no limits, where their crash ends the application.
+    pub in_process: bool,
+    /// The path of `libIREECompiler.so`.
+    pub iree_library: Option<PathBuf>,
+    /// The path of the `iree-compile` program.
+    pub iree_compile: Option<PathBuf>,
+    /// The path of `libnvrtc.so`.
+    pub nvrtc_library: Option<PathBuf>,
+    /// The path of `libhiprtc.so`.
+    pub hiprtc_library: Option<PathBuf>,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        let user_cache = || {
+            path_variable("XDG_CACHE_HOME").or_else(|| Some(path_variable("HOME")?.join(".cache")))
+        };
+        Self {
+            cache_folder: path_variable("TASKWEFT_CACHE")
+                .or_else(|| Some(user_cache()?.join("taskweft"))),
+            cache_limit: 1 << 30,
+            time_limit: Duration::from_secs(600),
+            memory_limit: None,
+            in_process: false,
+            iree_library: None,
+            iree_compile: None,
+            nvrtc_library: None,
+            hiprtc_library: None,
+        }
+    }
+}
+
+/// An environment variable that is set and not empty.
+pub(super) fn path_variable(name: &str) -> Option<PathBuf> {
+    let value = env::var_os(name)?;
+    (!value.is_empty()).then(|| value.into())
+}
+
+/// A compiled source.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Artifact {
+    /// A cubin or PTX, a code object, or IREE's bytecode module.
+    pub bytes: Vec<u8>,
+    /// Whether it came from the disk cache.
+    pub cached: bool,
+    /// The compiler's warnings, and ours about settings that had no effect.
+    pub warnings: Vec<String>,
+    /// What else it takes to run MLIR, by the names in [`part`].
+    pub(crate) parts: BTreeMap<String, Vec<u8>>,
+}
+
+/// The names of an MLIR artifact's parts.
+pub(crate) mod part {
+    /// The request's target.
+    pub const TARGET: &str = "target";
+    /// The compiler's version.
+    pub const VERSION: &str = "version";
+    /// The header of each public function, one a line.
+    pub const SIGNATURES: &str = "signatures";
+    /// The module after the `executable-targets` phase.
+    pub const PLAN: &str = "plan";
+    /// Precedes the file name of each device binary.
+    pub const BINARY: &str = "binary/";
+}
+
+impl Artifact {
+    /// A part that is text, or nothing.
+    pub(crate) fn text(&self, part: &str) -> &str {
+        let bytes = self.parts.get(part);
+        bytes.and_then(|b| str::from_utf8(b).ok()).unwrap_or("")
+    }
+}

@@ -1,0 +1,129 @@
+//! Turns a request's target into compiler flags.
+
+use std::fs::File;
+use std::io::{BufRead, BufReader};
+use std::sync::LazyLock;
+
+use super::{CompileError, CompileErrorKind, Language, Request};
+use crate::Kind;
+
+/// The family of devices that a target names.
+pub(crate) fn family(target: &str) -> Option<Kind> {
+    let is_name = |c: char| c.is_ascii_alphanumeric() || "_:+-".contains(c);
+    let starts = |prefixes: &[&str]| prefixes.iter().any(|prefix| target.starts_with(prefix));
+    if !target.chars().all(is_name) {
+        None
+    } else if target == "cpu" {
+        Some(Kind::Cpu)
+    } else if starts(&["sm_", "compute_"]) {
+        Some(Kind::Cuda)
+    } else {
+        starts(&["gfx"]).then_some(Kind::Hip)
+    }
+}
+
+/// The flags that select a target, and what the user should know about them.
+pub(super) struct Target {
+    pub family: Kind,
+    pub flags: Vec<String>,
+    pub warnings: Vec<String>,
+}
+
+impl Target {
+    pub fn of(request: &Request) -> Result<Self, CompileError> {
+        let target = request.target.as_str();
+        let mut warnings = Vec::new();
+        let (family, flags) = match (request.language, family(target)) {
+            (Language::Cuda, Some(kind @ Kind::Cuda)) => {
+                (kind, vec![format!("--gpu-architecture={target}")])
+            }
+            (Language::Hip, Some(kind @ Kind::Hip)) => {
+                (kind, vec![format!("--offload-arch={target}")])
+            }
+            (Language::Mlir, Some(kind)) => (kind, iree_flags(kind, target, &mut warnings)),
+            (language, _) => {
+                let known = match language {
+                    Language::Cuda => "such as sm_80",
+                    Language::Hip => "such as gfx942",
+                    Language::Mlir => "such as cpu, sm_80 or gfx942",
+                };
+                let compiler = language.compiler();
+                let message = format!("{compiler} needs a target {known}, not {target:?}");
+                return Err(CompileError::new(CompileErrorKind::Unsupported, message));
+            }
+        };
+        if request.tuning_spec.is_some()
+            && (request.language != Language::Mlir || family == Kind::Cuda)
+        {
+            let compiler = request.language.compiler();
+            warnings.push(format!(
+                "the tuning spec has no effect: {compiler} ignores it for {target}"
+            ));
+        }
+        Ok(Self {
+            family,
+            flags,
+            warnings,
+        })
+    }
+
+    /// What else the code depends on: for `cpu`, the features of this processor.
+    pub fn host(&self) -> &'static str {
+        static PROCESSOR: LazyLock<String> = LazyLock::new(|| {
+            let labels = [
+                "model",
+                "cpu family",
+                "flags",
+                "Features",
+                "CPU part",
+                "isa",
+            ];
+            let file = File::open("/proc/cpuinfo").into_iter();
+            file.flat_map(|file| BufReader::new(file).lines().map_while(Result::ok))
+                .take_while(|line| !line.is_empty())
+                .filter(|line| labels.iter().any(|label| line.starts_with(label)))
+                .chain([std::env::consts::ARCH.into()])
+                .collect()
+        });
+        if self.family == Kind::Cpu {
+            &PROCESSOR
+        } else {
+            ""
+        }
+    }
+}
+
+fn iree_flags(family: Kind, target: &str, warnings: &mut Vec<String>) -> Vec<String> {
+    match family {
+        Kind::Cuda => {
+            let digits = target.trim_matches(|c: char| !c.is_ascii_digit());
+            // IREE does not know these, but it gives PTX, which drivers compile for later GPUs.
+            let number = if digits.parse().is_ok_and(|n: u32| (90..120).contains(&n)) {
+                warnings.push(format!(
+                    "IREE has no target {target}, so this is PTX for sm_80, which runs on it"
+                ));
+                "80"
+            } else {
+                digits
+            };
+            vec![
+                "--iree-hal-target-device=cuda".into(),
+                format!("--iree-cuda-target=sm_{number}"),
+            ]
+        }
+        Kind::Hip => {
+            // A driver's name for a chip lists its modes, as in `gfx942:xnack-`. Code suits them all.
+            let chip = target.split(':').next().unwrap_or(target);
+            vec![
+                "--iree-hal-target-device=hip".into(),
+                format!("--iree-rocm-target={chip}"),
+            ]
+        }
+        Kind::Cpu | Kind::OpenCl => vec![
+            "--iree-hal-target-device=local".into(),
+            "--iree-hal-local-target-device-backends=llvm-cpu".into(),
+            "--iree-llvmcpu-target-cpu=host".into(),
+            "--iree-llvmcpu-debug-symbols=false".into(),
+        ],
+    }
+}

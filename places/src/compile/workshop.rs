@@ -1,0 +1,177 @@
+//! The temporary folder and the processes of one compile. Both go when it is dropped.
+
+use std::fs::{self, File, Permissions};
+use std::io::{self, Read};
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::process::ExitStatusExt;
+use std::path::{self, Path};
+use std::process::ExitStatus;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::{env, thread};
+
+use tempfile::TempDir;
+
+use super::CompileErrorKind::{Crashed, OutOfMemory, Rejected, TimedOut};
+use super::cache::create_private_folder;
+use super::child::{Ending, Group};
+use super::find::{Tool, missing};
+use super::helper::{Job, REJECTED, UNUSABLE};
+use super::{CompileError, Reproducer, Settings};
+
+/// Compilers dump whole modules into their diagnostics. The cause comes first.
+const LOG_LIMIT: u64 = 64 << 10;
+
+/// Compilers recurse deeply, and expect at least the stack of a main thread.
+const IN_PROCESS_STACK: usize = 32 << 20;
+
+pub(super) struct Workshop {
+    tool: Tool,
+    inputs: Vec<(&'static str, String)>,
+    /// `None` for compiles inside this process. It is dropped before the folder that it writes to.
+    group: Option<Group>,
+    folder: TempDir,
+}
+
+impl Workshop {
+    pub fn open(tool: &Tool, settings: &Settings) -> Result<Self, CompileError> {
+        // Either folder may be read-only, or mounted so that programs in it cannot run.
+        Self::open_in(&env::temp_dir(), tool, settings)
+            .or_else(|error| {
+                let cache = settings.cache_folder.as_ref().ok_or(error)?;
+                create_private_folder(cache)?;
+                Self::open_in(cache, tool, settings)
+            })
+            .map_err(|error| {
+                CompileError::system("run a compiler in TMPDIR or the cache folder", error)
+            })
+    }
+
+    fn open_in(parent: &Path, tool: &Tool, settings: &Settings) -> io::Result<Self> {
+        let folder = tempfile::Builder::new()
+            .prefix("taskweft-compile-")
+            .permissions(Permissions::from_mode(0o700))
+            .tempdir_in(path::absolute(parent)?)?;
+        if folder.path().to_str().is_none() {
+            return Err(io::Error::other("its path is not UTF-8"));
+        }
+        let isolated = tool.is_program || !settings.in_process;
+        let group = isolated.then(|| Group::start(folder.path(), settings));
+        Ok(Self {
+            tool: tool.clone(),
+            inputs: Vec::new(),
+            group: group.transpose()?,
+            folder,
+        })
+    }
+
+    /// The path of a file in the folder.
+    pub fn path(&self, name: &str) -> String {
+        self.folder.path().join(name).to_string_lossy().into()
+    }
+
+    /// Writes an input, and gives its path.
+    pub fn write(&mut self, name: &'static str, contents: &str) -> Result<String, CompileError> {
+        let path = self.path(name);
+        fs::write(&path, contents).map_err(|e| CompileError::system("write a source file", e))?;
+        self.inputs.push((name, contents.into()));
+        Ok(path)
+    }
+
+    /// Reads a file that the compiler made.
+    pub fn read(&self, name: &str) -> Result<Vec<u8>, CompileError> {
+        fs::read(self.path(name)).map_err(|e| CompileError::system("read the compiler's output", e))
+    }
+
+    /// Compiles one file, and gives the output and the diagnostics.
+    pub fn compile(
+        &self,
+        input: &str,
+        flags: &[String],
+    ) -> Result<(Vec<u8>, String), CompileError> {
+        let files = [input.into(), "-o".into(), self.path("output")];
+        let diagnostics = self.call(&[&files, flags].concat())?;
+        Ok((self.read("output")?, diagnostics))
+    }
+
+    /// Calls the compiler, and gives what it said.
+    pub fn call(&self, arguments: &[String]) -> Result<String, CompileError> {
+        let (ending, log) = match &self.group {
+            Some(group) => self.call_child(group, arguments),
+            None => self.call_here(arguments),
+        }
+        .map_err(|e| CompileError::system(&format!("run {}", self.tool.path.display()), e))?;
+        let folder = self.path("");
+        let log = log.replace(&folder, "").trim().to_owned();
+        let Some(mut error) = self.failure(ending, &log) else {
+            return Ok(log);
+        };
+        error.diagnostics = log;
+        error.reproducer = Some(Arc::new(Reproducer {
+            tool: self.tool.clone(),
+            arguments: arguments.iter().map(|a| a.replace(&folder, "")).collect(),
+            files: self.inputs.clone(),
+        }));
+        Err(error)
+    }
+
+    fn call_child(&self, group: &Group, arguments: &[String]) -> io::Result<(Ending, String)> {
+        let mut command = self.tool.command(&group.helper, arguments);
+        // The compiler's own temporary files then go with the folder, even after a crash.
+        command.env("TMPDIR", self.folder.path());
+        let path = self.path("log");
+        let ending = group.run(command, File::create(&path)?)?;
+        let mut log = Vec::new();
+        File::open(path)?.take(LOG_LIMIT).read_to_end(&mut log)?;
+        Ok((ending, String::from_utf8_lossy(&log).into()))
+    }
+
+    fn call_here(&self, arguments: &[String]) -> io::Result<(Ending, String)> {
+        let log = Mutex::new(String::new());
+        let append = |text: &str| {
+            let mut log = log.lock().unwrap_or_else(PoisonError::into_inner);
+            if (log.len() as u64) < LOG_LIMIT {
+                log.push_str(text);
+            }
+        };
+        let job = Job {
+            tool: &self.tool.name(),
+            library: &self.tool.path,
+            arguments,
+            owns_process: false,
+        };
+        let code = thread::scope(|scope| {
+            let builder = thread::Builder::new().stack_size(IN_PROCESS_STACK);
+            let outcome = builder.spawn_scoped(scope, || job.run(&append))?.join();
+            outcome.map_err(|_| io::Error::other("its thread panicked"))
+        })?;
+        let log = log.into_inner().unwrap_or_else(PoisonError::into_inner);
+        Ok((Ending::Exited(ExitStatus::from_raw(code << 8)), log))
+    }
+
+    fn failure(&self, ending: Ending, log: &str) -> Option<CompileError> {
+        let says = |words: &str| log.contains(words);
+        let (kind, what) = match ending {
+            Ending::PassedTimeLimit(limit) => {
+                (TimedOut, format!("passed its time limit of {limit:?}"))
+            }
+            Ending::PassedMemoryLimit(limit) => {
+                let what = format!("passed its memory limit of {} MiB", limit >> 20);
+                (OutOfMemory, what)
+            }
+            Ending::Exited(status) => match status.code() {
+                Some(0) => return None,
+                Some(UNUSABLE) => {
+                    let problem = format!("at {} does not load", self.tool.path.display());
+                    return Some(missing(self.tool.language, &problem));
+                }
+                Some(REJECTED) if !says("LLVM ERROR") => (Rejected, "reported errors".into()),
+                _ if says("bad_alloc") || says("out of memory") => {
+                    (OutOfMemory, "ran out of memory".into())
+                }
+                _ => (Crashed, format!("crashed ({status})")),
+            },
+        };
+        let compiler = self.tool.language.compiler();
+        Some(CompileError::new(kind, format!("{compiler} {what}")))
+    }
+}

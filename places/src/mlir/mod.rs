@@ -1,0 +1,145 @@
+//! Runs the functions of compiled MLIR.
+//!
+//! The buffers of a call are the function's tensor arguments, and then one for each result that is not
+//! tied to an argument by `iree.abi.output`. Its scalars are the other arguments.
+
+#[cfg(feature = "iree-runtime")]
+mod cpu;
+mod entry_point;
+mod gpu;
+mod guard;
+#[cfg(feature = "iree-runtime")]
+mod iree_runtime;
+mod numbers;
+mod plan;
+mod plan_reader;
+#[cfg(all(test, feature = "iree-runtime"))]
+mod plan_tests;
+mod signature;
+mod text;
+
+use std::sync::Arc;
+
+pub(crate) use entry_point::add_entry_points;
+
+use crate::compile::{Artifact, family, part};
+use crate::{
+    Argument, Code, Device, Dimensions, Fault, FaultKind, Kind, Launch, Program, Result, Scalar,
+    Stream,
+};
+use gpu::PlanProgram;
+use signature::{Signature, function_name};
+
+/// IREE's code assumes that every buffer starts at a multiple of this.
+const ALIGNMENT: usize = 64;
+
+fn invalid(message: impl Into<String>) -> Fault {
+    Fault::new(FaultKind::Invalid, message)
+}
+
+/// One function of an MLIR artifact, loaded on one device.
+#[derive(Debug)]
+pub struct MlirProgram {
+    signature: Signature,
+    scratch_bytes: usize,
+    program: Arc<dyn Program>,
+}
+
+/// The name of a function's entry point, and its signature.
+fn find_function(
+    artifact: &Artifact,
+    function: &str,
+) -> std::result::Result<(String, Signature), String> {
+    let headers = || artifact.text(part::SIGNATURES).lines();
+    let mut numbered = headers().enumerate();
+    let Some((position, header)) = numbered.find(|(_, h)| function_name(h) == Some(function))
+    else {
+        let names: Vec<&str> = headers().filter_map(function_name).collect();
+        return Err(format!("the public functions are {names:?}"));
+    };
+    let entry = entry_point::entry_name(function, position);
+    Ok((entry, Signature::parse(header)?))
+}
+
+/// Loads a public function of an artifact that was compiled for this device's target.
+pub fn load(device: &Arc<dyn Device>, artifact: &Artifact, function: &str) -> Result<MlirProgram> {
+    let info = device.info();
+    let refuse = |reason: String| {
+        let place = format!("{}:{}", info.kind.prefix(), info.index);
+        let message = format!("cannot run the MLIR function @{function} on {place}: {reason}");
+        Fault::new(FaultKind::Compile, message)
+    };
+    let (entry, signature) = find_function(artifact, function).map_err(refuse)?;
+    let target = artifact.text(part::TARGET);
+    if family(target) != Some(info.kind) {
+        return Err(refuse(format!("it was compiled for {target}")));
+    }
+    let (program, scratch_bytes): (Arc<dyn Program>, usize) = if info.kind == Kind::Cpu {
+        let kernel = cpu::kernel(artifact, &entry, &signature).map_err(refuse)?;
+        (device.load(Code::Host(kernel))?, 0)
+    } else {
+        let plan = plan_reader::read(artifact, &entry, &signature).map_err(refuse)?;
+        let scratch_bytes = plan.scratch_bytes;
+        let program = PlanProgram::load(device, artifact, plan)?;
+        (Arc::new(program), scratch_bytes)
+    };
+    Ok(MlirProgram {
+        signature,
+        scratch_bytes,
+        program,
+    })
+}
+
+impl MlirProgram {
+    /// Checks the count, element types, shapes and access modes of a call, without its scratch buffer.
+    /// It does not look at `Argument::buffer`.
+    pub fn check(&self, buffers: &[Argument], scalars: &[Scalar]) -> Result<()> {
+        self.signature
+            .check(buffers, scalars)
+            .map_err(|problem| invalid(format!("cannot call {}: {problem}", self.signature.symbol)))
+    }
+
+    /// The transient memory of one call. Unless it is zero, a launch takes one more buffer, last, of
+    /// at least this size.
+    pub fn scratch_bytes(&self) -> usize {
+        self.scratch_bytes
+    }
+}
+
+impl Program for MlirProgram {
+    /// The function decides its own dimensions, so those of `launch` are ignored.
+    unsafe fn launch(&self, stream: &Stream, launch: Launch<'_>) -> Result<()> {
+        let needed = self.scratch_bytes;
+        let buffers = match launch.buffers {
+            all if needed == 0 => all,
+            [buffers @ .., scratch] if scratch.bytes >= needed => buffers,
+            _ => return Err(invalid(format!("the call needs {needed} scratch bytes"))),
+        };
+        self.check(buffers, launch.scalars)?;
+        let dimensions = Dimensions {
+            items: [1; 3],
+            group: None,
+            shared_bytes: 0,
+        };
+        // SAFETY: `check` showed that the arguments suit the function. The caller promises the rest.
+        unsafe {
+            self.program.launch(
+                stream,
+                Launch {
+                    dimensions,
+                    ..launch
+                },
+            )
+        }
+    }
+}
+
+#[cfg(not(feature = "iree-runtime"))]
+mod cpu {
+    use super::{Artifact, Signature};
+    use crate::HostKernel;
+
+    pub fn kernel(_: &Artifact, _: &str, _: &Signature) -> Result<HostKernel, String> {
+        Err("this build lacks IREE's runtime: enable the `iree` feature of taskweft".into())
+    }
+}
