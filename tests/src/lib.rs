@@ -1,1 +1,3 @@
 //! Tests across Taskweft's crates.
+
+pub mod double;

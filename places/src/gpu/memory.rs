@@ -60,8 +60,8 @@ impl GpuBuffer {
         // SAFETY: the range is the new allocation.
         if let Err(fault) = unsafe { bound_call!(binding, fill(address, 0, bytes, stream.raw())) } {
             // Stream-ordered memory may be freed only once its stream has reached the allocation.
-            if binding.context.has_ordered_memory && stream.wait_until_idle().is_err() {
-                buffer.allocation.freed.store(true, Ordering::Relaxed);
+            if binding.context.has_ordered_memory {
+                stream.synchronize()?;
             }
             return Err(fault);
         }

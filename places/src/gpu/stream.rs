@@ -65,7 +65,7 @@ impl GpuStream {
         self.raw.0
     }
 
-    pub fn wait_until_idle(&self) -> Result<()> {
+    fn wait_until_idle(&self) -> Result<()> {
         // SAFETY: the stream is alive.
         unsafe { bound_call!(&self.context.bind()?, stream_synchronize(self.raw())) }
     }

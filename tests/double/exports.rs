@@ -1,0 +1,229 @@
+//! The symbols of both libraries. Handles and device addresses are plain words here.
+//!
+//! Built with `--cfg old_drivers`, it lacks those that CUDA 12.4 and HIP 6 brought.
+
+use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
+use std::{ptr, slice};
+
+use crate::devices::{bound, exchange_capture_mode};
+use crate::image::Image;
+use crate::memory::{Kind, Side};
+use crate::settings::SETTINGS;
+use crate::state::{Api, Outcome, Vendor, enter, state};
+use crate::twin::Call;
+use crate::worker::{Callback, HostFunction, Work};
+
+/// Each entry gives the call's name in the settings, its parameters, its symbols and its body.
+macro_rules! export {
+    ($($call:ident $parameters:tt [$($vendor:ident $symbol:ident),+] |$api:ident| $body:expr;)*) => {
+        $($(export!(@one $call $parameters $vendor $symbol $api $body);)+)*
+    };
+    (@one $call:ident ($($name:ident: $type:ty),*) $vendor:ident $symbol:ident $api:ident $body:expr) => {
+        #[unsafe(no_mangle)]
+        #[allow(unused_mut, unused_unsafe, unused_variables)]
+        unsafe extern "C" fn $symbol($($name: $type),*) -> c_int {
+            // SAFETY: the caller passes what the vendor's header asks for.
+            let body = |mut $api: Api| unsafe { $body };
+            enter(Vendor::$vendor, stringify!($call), stringify!($symbol), body)
+        }
+    };
+}
+
+/// # Safety
+/// `out` can be written.
+unsafe fn give<T>(out: *mut T, value: Outcome<T>) -> Outcome {
+    // SAFETY: the caller's promise.
+    value.map(|value| unsafe { out.write(value) })
+}
+
+/// # Safety
+/// `out` has room for `room` bytes.
+unsafe fn give_text(out: *mut u8, room: usize, text: &CStr) {
+    let text = text.to_bytes_with_nul();
+    // SAFETY: the caller's promise.
+    unsafe { ptr::copy_nonoverlapping(text.as_ptr(), out, text.len().min(room)) }
+}
+
+/// Writes a `hipDeviceProp_t` of this size, with `gcnArchName` at this offset.
+///
+/// # Safety
+/// `out` has room for it.
+unsafe fn give_properties(out: *mut u8, bytes: usize, offset: usize) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        out.write_bytes(1, bytes);
+        give_text(out.add(offset), 256, c"gfx90a:sramecc+:xnack-");
+    }
+}
+
+export! {
+    init(flags: c_uint) [Cuda cuInit, Hip hipInit] |api| api.init(flags);
+    runtime_version(out: *mut c_int) [Hip hipRuntimeGetVersion]
+        |api| give(out, Ok(SETTINGS.hip_version));
+    take_last_error() [Hip hipGetLastError] |api| Ok(());
+
+    device_count(out: *mut c_int) [Cuda cuDeviceGetCount, Hip hipGetDeviceCount]
+        |api| give(out, Ok(SETTINGS.devices));
+    device_get(out: *mut c_int, ordinal: c_int) [Cuda cuDeviceGet, Hip hipDeviceGet]
+        |api| give(out, api.device(ordinal).map(|_| ordinal));
+    device_name(out: *mut u8, room: c_int, ordinal: c_int) [Cuda cuDeviceGetName, Hip hipDeviceGetName]
+        |api| api.device(ordinal).map(|_| give_text(out, room as usize, c"Driver double"));
+    device_memory(out: *mut usize, ordinal: c_int) [Cuda cuDeviceTotalMem_v2, Hip hipDeviceTotalMem]
+        |api| give(out, api.device(ordinal).map(|_| SETTINGS.memory));
+    device_attribute(out: *mut c_int, attribute: c_int, ordinal: c_int)
+        [Cuda cuDeviceGetAttribute, Hip hipDeviceGetAttribute]
+        |api| give(out, api.attribute(attribute, ordinal));
+    properties(out: *mut u8, ordinal: c_int) [Hip hipGetDeviceProperties]
+        |api| api.device(ordinal).map(|_| give_properties(out, 792, 396));
+
+    context_retain(out: *mut usize, ordinal: c_int) [Cuda cuDevicePrimaryCtxRetain]
+        |api| give(out, api.retain(ordinal));
+    context_release(ordinal: c_int) [Cuda cuDevicePrimaryCtxRelease_v2] |api| api.release(ordinal);
+    current_get(out: *mut usize) [Cuda cuCtxGetCurrent] |api| give(out, Ok(api.current_context()));
+    current_get(out: *mut c_int) [Hip hipGetDevice]
+        |api| give(out, bound(Vendor::Hip).map(|device| device as c_int % 2).ok_or(101));
+    current_set(context: usize) [Cuda cuCtxSetCurrent]
+        |api| api.set_current((context != 0).then(|| api.device_of_context(context)));
+    current_set(ordinal: c_int) [Hip hipSetDevice] |api| api.set_current(Some(api.device(ordinal)?));
+    capture_mode(mode: *mut c_int)
+        [Cuda cuThreadExchangeStreamCaptureMode, Hip hipThreadExchangeStreamCaptureMode]
+        |api| give(mode, Ok(exchange_capture_mode(*mode)));
+
+    stream_create(out: *mut usize, flags: c_uint) [Cuda cuStreamCreate, Hip hipStreamCreateWithFlags]
+        |api| give(out, api.stream_create(flags));
+    stream_destroy(stream: usize) [Cuda cuStreamDestroy_v2, Hip hipStreamDestroy]
+        |api| api.stream_destroy(stream);
+    stream_synchronize(stream: usize) [Cuda cuStreamSynchronize, Hip hipStreamSynchronize]
+        |api| api.stream_synchronize(stream);
+    stream_wait(stream: usize, event: usize, flags: c_uint)
+        [Cuda cuStreamWaitEvent, Hip hipStreamWaitEvent] |api| api.stream_wait(stream, event, flags);
+    host_function(stream: usize, function: HostFunction, argument: usize) [Cuda cuLaunchHostFunc]
+        |api| api.enqueue_on(stream, Work::HostFunction(function, argument));
+    host_function(stream: usize, callback: Callback, argument: usize, flags: c_uint)
+        [Hip hipStreamAddCallback] |api| {
+            api.require(flags == 0, "flags must be 0");
+            api.enqueue_on(stream, Work::Callback(callback, stream, argument))
+        };
+
+    event_create(out: *mut usize, flags: c_uint) [Cuda cuEventCreate, Hip hipEventCreateWithFlags]
+        |api| give(out, api.event_create(flags));
+    event_destroy(event: usize) [Cuda cuEventDestroy_v2, Hip hipEventDestroy]
+        |api| api.event_destroy(event);
+    event_record(event: usize, stream: usize) [Cuda cuEventRecord, Hip hipEventRecord]
+        |api| api.event_record(event, stream);
+    event_query(event: usize) [Cuda cuEventQuery, Hip hipEventQuery] |api| api.event_query(event);
+    event_synchronize(event: usize) [Cuda cuEventSynchronize, Hip hipEventSynchronize]
+        |api| api.event_synchronize(event);
+
+    allocate(out: *mut usize, bytes: usize) [Cuda cuMemAlloc_v2, Hip hipMalloc]
+        |api| give(out, api.allocate(bytes, Kind::Plain));
+    allocate(out: *mut usize, bytes: usize, stream: usize) [Cuda cuMemAllocAsync, Hip hipMallocAsync]
+        |api| give(out, api.allocate_ordered(bytes, stream));
+    free(address: usize) [Cuda cuMemFree_v2, Hip hipFree] |api| api.free(address, false);
+    pinned_allocate(out: *mut usize, bytes: usize, flags: c_uint) [Cuda cuMemHostAlloc, Hip hipHostMalloc]
+        |api| give(out, api.allocate(bytes, Kind::Pinned));
+    pinned_free(address: usize) [Cuda cuMemFreeHost, Hip hipHostFree] |api| api.free(address, true);
+    fill(address: usize, value: u8, bytes: usize, stream: usize)
+        [Cuda cuMemsetD8Async, Hip hipMemsetD8Async] |api| api.fill(address, value, bytes, stream);
+    upload(to: usize, from: usize, bytes: usize, stream: usize)
+        [Cuda cuMemcpyHtoDAsync_v2, Hip hipMemcpyHtoDAsync]
+        |api| api.copy((api.here(), to), (Side::Host, from), bytes, stream);
+    download(to: usize, from: usize, bytes: usize, stream: usize)
+        [Cuda cuMemcpyDtoHAsync_v2, Hip hipMemcpyDtoHAsync]
+        |api| api.copy((Side::Host, to), (api.here(), from), bytes, stream);
+    copy(to: usize, from: usize, bytes: usize, stream: usize)
+        [Cuda cuMemcpyDtoDAsync_v2, Hip hipMemcpyDtoDAsync]
+        |api| api.copy((api.here(), to), (api.here(), from), bytes, stream);
+
+    peer_possible(out: *mut c_int, ordinal: c_int, peer: c_int)
+        [Cuda cuDeviceCanAccessPeer, Hip hipDeviceCanAccessPeer]
+        |api| give(out, api.peer_possible(ordinal, peer));
+    peer_enable(peer: usize, flags: c_uint) [Cuda cuCtxEnablePeerAccess]
+        |api| api.peer_enable(api.device_of_context(peer), flags);
+    peer_enable(peer: c_int, flags: c_uint) [Hip hipDeviceEnablePeerAccess]
+        |api| api.peer_enable(api.device(peer)?, flags);
+    peer_copy(to: usize, target: usize, from: usize, source: usize, bytes: usize, stream: usize)
+        [Cuda cuMemcpyPeerAsync] |api| {
+            let [target, source] = [target, source].map(|context| api.device_of_context(context));
+            api.peer_copy((target, to), (source, from), bytes, stream)
+        };
+    peer_copy(to: usize, target: c_int, from: usize, source: c_int, bytes: usize, stream: usize)
+        [Hip hipMemcpyPeerAsync]
+        |api| api.peer_copy((api.device(target)?, to), (api.device(source)?, from), bytes, stream);
+    pool_get(out: *mut usize, ordinal: c_int) [Cuda cuDeviceGetMemPool, Hip hipDeviceGetMemPool]
+        |api| give(out, api.pool(ordinal));
+    pool_set_access(pool: usize, access: *const [c_int; 3], count: usize)
+        [Cuda cuMemPoolSetAccess, Hip hipMemPoolSetAccess]
+        |api| api.pool_set_access(pool, slice::from_raw_parts(access, count));
+
+    module_load(out: *mut usize, image: *const u8, count: c_uint, options: *const c_int, values: *const *mut u8)
+        [Cuda cuModuleLoadDataEx, Hip hipModuleLoadDataEx] |api| {
+            let image = Image::read(api.vendor, image);
+            let option = |wanted: c_int| {
+                (0..count as usize).find(|&at| *options.add(at) == wanted).map(|at| *values.add(at))
+            };
+            if let (None, Some(log), Some(room)) = (&image, option(5), option(6)) {
+                give_text(log, room.addr(), c"ptxas fatal: missing .version directive");
+            }
+            give(out, api.module_load(image))
+        };
+    module_unload(module: usize) [Cuda cuModuleUnload, Hip hipModuleUnload]
+        |api| api.module_unload(module);
+    function_get(out: *mut usize, module: usize, name: *const c_char)
+        [Cuda cuModuleGetFunction, Hip hipModuleGetFunction]
+        |api| give(out, api.function_get(module, &CStr::from_ptr(name).to_string_lossy()));
+    function_attribute(out: *mut c_int, attribute: c_int, function: usize)
+        [Cuda cuFuncGetAttribute, Hip hipFuncGetAttribute]
+        |api| give(out, api.function_attribute(attribute, function));
+    function_set_attribute(function: usize, attribute: c_int, value: c_int) [Cuda cuFuncSetAttribute]
+        |api| api.function_set_attribute(function, attribute, value);
+    launch(
+        function: usize, x: c_uint, y: c_uint, z: c_uint, width: c_uint, height: c_uint, depth: c_uint,
+        shared_bytes: c_uint, stream: usize, pointers: *mut *mut c_void, extra: usize
+    ) [Cuda cuLaunchKernel, Hip hipModuleLaunchKernel] |api| {
+        api.require(extra == 0, "the double does not know packed arguments");
+        let (grid, block) = ([x, y, z], [width, height, depth]);
+        let call = Call { grid, block, shared_bytes, arguments: Vec::new() };
+        api.launch(function, call, stream, pointers)
+    };
+}
+
+#[cfg(not(old_drivers))]
+export! {
+    properties(out: *mut u8, ordinal: c_int) [Hip hipGetDevicePropertiesR0600]
+        |api| api.device(ordinal).map(|_| give_properties(out, 1472, 1160));
+    function_parameter(function: usize, index: usize, offset: *mut usize, size: *mut usize)
+        [Cuda cuFuncGetParamInfo] |api| {
+            let place = api.function_parameter(function, index)?;
+            give(offset, Ok(place.0)).and(give(size, Ok(place.1)))
+        };
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuGetErrorName(status: c_int, out: &mut *const c_char) -> c_int {
+    *out = match status {
+        2 => c"CUDA_ERROR_OUT_OF_MEMORY".as_ptr(),
+        100 => c"CUDA_ERROR_NO_DEVICE".as_ptr(),
+        700 => c"CUDA_ERROR_ILLEGAL_ADDRESS".as_ptr(),
+        _ => ptr::null(),
+    };
+    c_int::from(out.is_null())
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn hipGetErrorName(status: c_int) -> *const c_char {
+    match status {
+        2 => c"hipErrorOutOfMemory".as_ptr(),
+        100 => c"hipErrorNoDevice".as_ptr(),
+        700 => c"hipErrorIllegalAddress".as_ptr(),
+        _ => c"hipErrorUnknown".as_ptr(),
+    }
+}
+
+/// How often a call was made.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn taskweft_double_count(call: *const c_char) -> u64 {
+    // SAFETY: the caller passes a C string.
+    let call = unsafe { CStr::from_ptr(call) }.to_string_lossy();
+    state().counts.get(&*call).copied().unwrap_or(0)
+}

@@ -1,0 +1,61 @@
+//! The host twins of the kernels that tests launch.
+//!
+//! The double cannot run PTX or a code object. It looks up the entry's name here instead, so a new
+//! kernel needs a twin with the same name, parameters and effect.
+
+use std::thread;
+use std::time::Duration;
+
+use crate::twin::Parameter::{Pointer, Value};
+use crate::twin::{Call, Twin, trap};
+
+pub const TWINS: &[Twin] = &[
+    Twin {
+        name: "double_axpy",
+        parameters: &[Pointer, Pointer, Value(4), Value(4)],
+        run: axpy,
+    },
+    Twin {
+        name: "double_shape",
+        parameters: &[Pointer],
+        run: shape,
+    },
+    Twin {
+        name: "double_gate",
+        parameters: &[Pointer],
+        run: gate,
+    },
+    Twin {
+        name: "double_trap",
+        parameters: &[],
+        run: |_| trap(),
+    },
+];
+
+/// `(const unsigned* x, unsigned* y, unsigned a, unsigned n)`: `y += a * x`.
+fn axpy(call: &Call) {
+    let (x, y) = (call.array::<u32>(0), call.array::<u32>(1));
+    let (a, n) = (call.value::<u32>(2), call.value::<u32>(3));
+    for i in call.indices(n as usize) {
+        y.set(i, y.get(i).wrapping_add(a.wrapping_mul(x.get(i))));
+    }
+}
+
+/// `(unsigned* out)`: writes the grid, the block and the size of dynamic shared memory.
+fn shape(call: &Call) {
+    let values = call
+        .grid
+        .into_iter()
+        .chain(call.block)
+        .chain([call.shared_bytes]);
+    values
+        .enumerate()
+        .for_each(|(i, value)| call.array(0).set(i, value));
+}
+
+/// `(const volatile unsigned* open)`: waits until it is not zero.
+fn gate(call: &Call) {
+    while call.array::<u32>(0).get(0) == 0 {
+        thread::sleep(Duration::from_micros(200));
+    }
+}

@@ -1,0 +1,23 @@
+//! A strict stand-in for the CUDA and HIP driver libraries, for tests alone.
+//!
+//! It has two devices of each kind. Their streams are threads that dawdle at random, so a missing
+//! wait gives a wrong result. A breach of a driver's rules ends the process with status 86 and a
+//! line on stderr. `docs/drivers.md` lists the checks and the settings, and `kernels.rs` the
+//! kernels that can run.
+//!
+//! It shares no code or constant with the back end, and needs nothing but `std`.
+
+#![allow(unexpected_cfgs)] // `old_drivers`, which only a build by plain rustc sets.
+
+mod clock;
+mod devices;
+mod exports;
+mod image;
+mod kernels;
+mod memory;
+mod modules;
+mod settings;
+mod state;
+mod streams;
+mod twin;
+mod worker;

@@ -1,0 +1,258 @@
+//! Device and pinned memory, and copies.
+
+use std::alloc::{self, Layout};
+use std::collections::VecDeque;
+use std::ptr;
+use std::sync::Arc;
+
+use crate::clock::Clock;
+use crate::settings::SETTINGS;
+use crate::state::{Api, Outcome, Vendor};
+use crate::worker::Work;
+
+const OUT_OF_MEMORY: i32 = 2;
+const QUARANTINE_BYTES: usize = 32 << 20;
+
+/// Heap memory that starts out as rubbish.
+struct Storage {
+    address: usize,
+    layout: Layout,
+}
+
+impl Storage {
+    fn new(bytes: usize) -> Option<Self> {
+        let layout = Layout::from_size_align(bytes, 256).ok()?;
+        // SAFETY: callers refuse a size of zero. The fill covers just the new memory.
+        let start = unsafe {
+            let start = ptr::NonNull::new(alloc::alloc(layout))?;
+            start.write_bytes(0xcd, bytes);
+            start
+        };
+        Some(Self {
+            address: start.as_ptr().expose_provenance(),
+            layout,
+        })
+    }
+}
+
+impl Drop for Storage {
+    fn drop(&mut self) {
+        // SAFETY: `new` allocated it with this layout.
+        unsafe { alloc::dealloc(ptr::with_exposed_provenance_mut(self.address), self.layout) }
+    }
+}
+
+/// From some address to the end of its allocation, which it keeps alive.
+#[derive(Clone)]
+pub struct Span {
+    address: usize,
+    storage: Arc<Storage>,
+}
+
+impl Span {
+    pub fn start(&self) -> *mut u8 {
+        ptr::with_exposed_provenance_mut(self.address)
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.storage.address + self.storage.layout.size() - self.address
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Kind {
+    Plain,
+    /// Valid after the operation of this stream and number.
+    Ordered(usize, u64),
+    Pinned,
+}
+
+pub struct Region {
+    pub device: usize,
+    kind: Kind,
+    storage: Arc<Storage>,
+    uses: Clock,
+}
+
+/// Freed memory, held for a while so that a stale address does not name a new allocation.
+#[derive(Default)]
+pub struct Quarantine {
+    held: VecDeque<Arc<Storage>>,
+    bytes: usize,
+}
+
+impl Quarantine {
+    fn hold(&mut self, storage: Arc<Storage>) {
+        self.bytes += storage.layout.size();
+        self.held.push_back(storage);
+        while self.bytes > QUARANTINE_BYTES {
+            self.bytes -= self
+                .held
+                .pop_front()
+                .map_or(0, |oldest| oldest.layout.size());
+        }
+    }
+}
+
+/// Where a call expects an address to lie.
+#[derive(Clone, Copy)]
+pub enum Side {
+    Host,
+    Device(usize),
+}
+
+impl Api {
+    pub fn allocate(&mut self, bytes: usize, kind: Kind) -> Outcome<usize> {
+        self.mind_capture();
+        self.require(bytes > 0, "the allocation is empty");
+        let device = self.healthy()?;
+        let charged = if kind == Kind::Pinned { 0 } else { bytes };
+        if charged > SETTINGS.memory - self.state.devices[device].used_bytes {
+            return Err(OUT_OF_MEMORY);
+        }
+        let storage = Arc::new(Storage::new(bytes).ok_or(OUT_OF_MEMORY)?);
+        self.state.devices[device].used_bytes += charged;
+        let (address, mut uses) = (storage.address, Clock::default());
+        if let Kind::Ordered(stream, number) = kind {
+            uses.raise(stream, number);
+        }
+        self.state.regions.insert(
+            address,
+            Region {
+                device,
+                kind,
+                storage,
+                uses,
+            },
+        );
+        Ok(address)
+    }
+
+    pub fn allocate_ordered(&mut self, bytes: usize, handle: usize) -> Outcome<usize> {
+        self.require(!SETTINGS.no_pools, "the device has no pools");
+        let stream = self.stream(handle);
+        let number = self.enqueue(stream, Work::Device(Box::new(|| Ok(()))))?;
+        self.allocate(bytes, Kind::Ordered(stream, number))
+    }
+
+    pub fn free(mut self, address: usize, pinned: bool) -> Outcome {
+        self.mind_capture();
+        let Some(region) = self.state.regions.remove(&address) else {
+            self.breach("the memory was freed already, or never allocated");
+        };
+        self.require(
+            (region.kind == Kind::Pinned) == pinned,
+            "the wrong kind of memory",
+        );
+        self.require(
+            region.device == self.current(),
+            "the memory is of another context or device",
+        );
+        self.require(
+            self.state.is_over(&region.uses),
+            "memory was freed while it may be in use",
+        );
+        if !pinned {
+            self.state.devices[region.device].used_bytes -= region.storage.layout.size();
+        }
+        self.state.quarantine.hold(region.storage);
+        let old_hip = self.vendor == Vendor::Hip && SETTINGS.hip_version < 70_000_000;
+        if old_hip || !matches!(region.kind, Kind::Ordered(..)) {
+            self = self.drain();
+        }
+        self.healthy().map(drop)
+    }
+
+    /// Checks that the stream's next operation may use a range, and notes that it does.
+    pub fn touch(&mut self, stream: usize, side: Side, address: usize, bytes: usize) -> Span {
+        let found = self.state.regions.range(..=address).next_back();
+        let found =
+            found.filter(|(start, region)| address - *start <= region.storage.layout.size());
+        let (&start, region) = match (found, side) {
+            (Some(found), Side::Host) if found.1.kind == Kind::Pinned => found,
+            (_, Side::Host) => self.breach("an asynchronous copy used pageable or freed memory"),
+            (Some(found), Side::Device(device)) if found.1.kind != Kind::Pinned => {
+                self.require(
+                    found.1.device == device,
+                    "the memory is of another context or device",
+                );
+                found
+            }
+            (_, Side::Device(_)) => self.breach("device memory was freed, or never allocated"),
+        };
+        let span = Span {
+            address,
+            storage: Arc::clone(&region.storage),
+        };
+        self.require(bytes <= span.bytes(), "the range is out of bounds");
+        let clock = &self.state.timelines[stream].clock;
+        if let Kind::Ordered(maker, number) = region.kind {
+            let ordered = number <= clock.get(maker).max(self.state.host.get(maker));
+            self.require(
+                ordered,
+                "stream-ordered memory was used ahead of its allocation",
+            );
+        }
+        let next = clock.get(stream) + 1;
+        self.state
+            .regions
+            .entry(start)
+            .and_modify(|region| region.uses.raise(stream, next));
+        span
+    }
+
+    pub fn here(&self) -> Side {
+        Side::Device(self.current())
+    }
+
+    pub fn fill(&mut self, address: usize, value: u8, bytes: usize, handle: usize) -> Outcome {
+        let stream = self.stream(handle);
+        let span = self.touch(stream, self.here(), address, bytes);
+        let fill = move || {
+            // SAFETY: `touch` checked the range, and the span keeps it alive.
+            unsafe { span.start().write_bytes(value, bytes) };
+            Ok(())
+        };
+        self.enqueue_on(handle, Work::Device(Box::new(fill)))
+    }
+
+    pub fn copy(
+        &mut self,
+        to: (Side, usize),
+        from: (Side, usize),
+        bytes: usize,
+        handle: usize,
+    ) -> Outcome {
+        self.require(bytes > 0, "the copy is empty");
+        let stream = self.stream(handle);
+        let [to, from] = [to, from].map(|(side, address)| self.touch(stream, side, address, bytes));
+        let copy = move || {
+            // SAFETY: `touch` checked both ranges, and the spans keep them alive.
+            unsafe { ptr::copy(from.start(), to.start(), bytes) };
+            Ok(())
+        };
+        self.enqueue_on(handle, Work::Device(Box::new(copy)))
+    }
+
+    /// Each end is a device and an address.
+    pub fn peer_copy(
+        &mut self,
+        to: (usize, usize),
+        from: (usize, usize),
+        bytes: usize,
+        handle: usize,
+    ) -> Outcome {
+        self.copy(
+            (Side::Device(to.0), to.1),
+            (Side::Device(from.0), from.1),
+            bytes,
+            handle,
+        )?;
+        let source = self.state.regions.range(..=from.1).next_back();
+        let ordered = source.is_some_and(|(_, region)| region.kind != Kind::Plain);
+        if self.state.devices[to.0].reaches_peer[usize::from(ordered)] {
+            self.state.count("direct_peer_copy");
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,211 @@
+//! Modules, functions and launches.
+
+use std::ffi::{c_int, c_void};
+use std::panic::{self, AssertUnwindSafe};
+use std::slice;
+
+use crate::clock::Clock;
+use crate::image::Image;
+use crate::kernels::TWINS;
+use crate::state::{Api, ILLEGAL_ADDRESS, INVALID_VALUE, Object, Outcome, Vendor, breach};
+use crate::twin::{Call, Parameter, Twin};
+use crate::worker::Work;
+
+const MAX_THREADS: u32 = 1024;
+const CUDA_SHARED_BY_DEFAULT: u32 = 48 << 10;
+const CUDA_SHARED_AT_MOST: u32 = 163 << 10;
+const HIP_SHARED: u32 = 64 << 10;
+
+pub struct Module {
+    image: Image,
+    uses: Clock,
+}
+
+#[derive(Clone, Copy)]
+pub struct Function {
+    module: usize,
+    twin: &'static Twin,
+    shared_limit: u32,
+}
+
+impl Api {
+    pub fn module_load(&mut self, image: Option<Image>) -> Outcome<usize> {
+        let refusal = if self.vendor == Vendor::Cuda {
+            218
+        } else {
+            200
+        };
+        let image = image.ok_or(refusal)?;
+        self.create(Object::Module(Module {
+            image,
+            uses: Clock::default(),
+        }))
+    }
+
+    fn module(&self, handle: usize) -> &Module {
+        match self.own(handle) {
+            Object::Module(module) => module,
+            _ => self.breach("the handle is not a module"),
+        }
+    }
+
+    pub fn module_unload(&mut self, handle: usize) -> Outcome {
+        let over = self.state.is_over(&self.module(handle).uses);
+        self.require(over, "the module was unloaded while it may be in use");
+        self.state.objects.retain(|_, (_, object)| match object {
+            Object::Function(function) => function.module != handle,
+            _ => true,
+        });
+        self.destroy(handle)
+    }
+
+    pub fn function_get(&mut self, module: usize, name: &str) -> Outcome<usize> {
+        let image = &self.module(module).image;
+        if !image.holds(name) {
+            return Err(500);
+        }
+        let Some(twin) = TWINS.iter().find(|twin| twin.name == name) else {
+            self.breach(&format!(
+                "kernel `{name}` has no twin in tests/double/kernels.rs"
+            ));
+        };
+        if let Some(sizes) = image.parameter_sizes(name) {
+            let same = twin
+                .parameters
+                .iter()
+                .map(|parameter| parameter.size())
+                .eq(sizes.clone());
+            self.require(
+                same,
+                &format!("`{name}` has parameters of {sizes:?} bytes, unlike its twin"),
+            );
+        }
+        let shared_limit = match self.vendor {
+            Vendor::Cuda => CUDA_SHARED_BY_DEFAULT,
+            Vendor::Hip => HIP_SHARED,
+        };
+        self.create(Object::Function(Function {
+            module,
+            twin,
+            shared_limit,
+        }))
+    }
+
+    fn function(&self, handle: usize) -> Function {
+        match self.own(handle) {
+            Object::Function(function) => *function,
+            _ => self.breach("the handle is not a function"),
+        }
+    }
+
+    pub fn function_attribute(&self, attribute: c_int, handle: usize) -> Outcome<c_int> {
+        match (attribute, self.function(handle)) {
+            (0, _) => Ok(MAX_THREADS as c_int),
+            (8, function) => Ok(function.shared_limit as c_int),
+            _ => self.breach(&format!("the double does not know attribute {attribute}")),
+        }
+    }
+
+    pub fn function_set_attribute(
+        &mut self,
+        handle: usize,
+        attribute: c_int,
+        value: c_int,
+    ) -> Outcome {
+        self.require(attribute == 8, "the double does not know this attribute");
+        let function = Function {
+            shared_limit: value as u32,
+            ..self.function(handle)
+        };
+        if function.shared_limit > CUDA_SHARED_AT_MOST {
+            return Err(INVALID_VALUE);
+        }
+        let entry = (self.healthy()?, Object::Function(function));
+        self.state.objects.insert(handle, entry);
+        Ok(())
+    }
+
+    /// A parameter's offset and size.
+    #[cfg_attr(old_drivers, allow(dead_code))]
+    pub fn function_parameter(&self, handle: usize, index: usize) -> Outcome<(usize, usize)> {
+        let sizes = self
+            .function(handle)
+            .twin
+            .parameters
+            .iter()
+            .map(|parameter| parameter.size());
+        let mut places = sizes.scan(0usize, |end, size| {
+            *end = end.next_multiple_of(size) + size;
+            Some((*end - size, size))
+        });
+        places.nth(index).ok_or(INVALID_VALUE)
+    }
+
+    /// `call` comes without its arguments.
+    ///
+    /// # Safety
+    /// `pointers` holds a pointer to each of the kernel's parameters.
+    pub unsafe fn launch(
+        &mut self,
+        function: usize,
+        mut call: Call,
+        handle: usize,
+        pointers: *mut *mut c_void,
+    ) -> Outcome {
+        let (
+            stream,
+            Function {
+                module,
+                twin,
+                shared_limit,
+            },
+        ) = (self.stream(handle), self.function(function));
+        self.check_grid(&call);
+        if call.shared_bytes > shared_limit {
+            return Err(INVALID_VALUE);
+        }
+        self.require(
+            !pointers.is_null() || twin.parameters.is_empty(),
+            "the arguments are missing",
+        );
+        for (position, &parameter) in twin.parameters.iter().enumerate() {
+            // SAFETY: the caller's promise.
+            let bytes: &[u8] = unsafe {
+                slice::from_raw_parts(pointers.add(position).read().cast(), parameter.size())
+            };
+            let span = match (parameter, bytes.try_into().map(usize::from_ne_bytes)) {
+                (Parameter::Pointer, Ok(address @ 1..)) => {
+                    Some(self.touch(stream, self.here(), address, 0))
+                }
+                _ => None,
+            };
+            call.arguments.push((bytes.to_vec(), span));
+        }
+        let run = move || {
+            panic::catch_unwind(AssertUnwindSafe(|| (twin.run)(&call))).map_err(|panic| {
+                if !panic.is::<()>() {
+                    breach(&format!("the twin of `{}` panicked", twin.name));
+                }
+                ILLEGAL_ADDRESS
+            })
+        };
+        let number = self.enqueue(stream, Work::Device(Box::new(run)))?;
+        if let Some((_, Object::Module(module))) = self.state.objects.get_mut(&module) {
+            module.uses.raise(stream, number);
+        }
+        Ok(())
+    }
+
+    fn check_grid(&self, call: &Call) {
+        let ([x, y, z], threads) = (call.grid, call.threads());
+        self.require(!threads.contains(&0), "the grid is empty");
+        let fits = x <= i32::MAX as u32
+            && y.max(z) <= 65535
+            && call.block.into_iter().fold(1, u32::saturating_mul) <= MAX_THREADS
+            && match self.vendor {
+                Vendor::Cuda => call.block[2] <= 64,
+                Vendor::Hip => threads.iter().all(|&threads| threads < 1 << 32),
+            };
+        self.require(fits, "the grid exceeds the device's limits");
+    }
+}

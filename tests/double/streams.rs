@@ -1,0 +1,151 @@
+//! Streams and events.
+
+use std::ffi::c_uint;
+
+use crate::clock::Clock;
+use crate::state::{Api, Object, Outcome, Vendor};
+use crate::worker::{Timeline, Work};
+
+/// A point in a stream.
+#[derive(Clone)]
+pub struct Recording {
+    stream: usize,
+    clock: Clock,
+}
+
+impl Recording {
+    fn number(&self) -> u64 {
+        self.clock.get(self.stream)
+    }
+}
+
+impl Api {
+    pub fn stream_create(&mut self, flags: c_uint) -> Outcome<usize> {
+        self.require(flags == 1, "the stream would block on the legacy stream");
+        let handle = self.create(Object::Stream(self.state.timelines.len()))?;
+        let timeline = Timeline::new(self.current());
+        self.state.timelines.push(timeline);
+        Ok(handle)
+    }
+
+    /// The index of a stream of the current device.
+    pub fn stream(&self, handle: usize) -> usize {
+        self.require(handle > 2, "a default or legacy stream was used");
+        match self.own(handle) {
+            Object::Stream(stream) => *stream,
+            _ => self.breach("the handle is not a stream"),
+        }
+    }
+
+    pub fn stream_destroy(&mut self, handle: usize) -> Outcome {
+        let stream = self.stream(handle);
+        self.state.timelines[stream].queue = None;
+        self.destroy(handle)
+    }
+
+    /// Appends work, and gives its number.
+    pub fn enqueue(&mut self, stream: usize, work: Work) -> Outcome<u64> {
+        self.healthy()?;
+        let timeline = &mut self.state.timelines[stream];
+        let number = timeline.clock.get(stream) + 1;
+        timeline.clock.raise(stream, number);
+        let sent = timeline
+            .queue
+            .as_ref()
+            .is_some_and(|queue| queue.send((stream, work)).is_ok());
+        self.require(sent, "the stream's thread is gone");
+        Ok(number)
+    }
+
+    pub fn enqueue_on(&mut self, handle: usize, work: Work) -> Outcome {
+        self.enqueue(self.stream(handle), work).map(drop)
+    }
+
+    fn tail(&self, stream: usize) -> Recording {
+        let clock = self.state.timelines[stream].clock.clone();
+        Recording { stream, clock }
+    }
+
+    fn await_recording(self, recording: &Recording) -> Outcome {
+        self.mind_capture();
+        self.healthy()?;
+        let mut api = self.block(recording.stream, recording.number());
+        api.healthy()?;
+        api.state.host.join(&recording.clock);
+        Ok(())
+    }
+
+    pub fn stream_synchronize(self, handle: usize) -> Outcome {
+        let tail = self.tail(self.stream(handle));
+        self.await_recording(&tail)
+    }
+
+    /// Blocks as a call does that synchronises the device. A caller may not rely on that, so the
+    /// host learns nothing.
+    pub fn drain(self) -> Self {
+        let device = self.current();
+        let tails: Vec<Recording> = (0..self.state.timelines.len())
+            .filter(|&stream| self.state.timelines[stream].device == device)
+            .map(|stream| self.tail(stream))
+            .collect();
+        tails
+            .iter()
+            .fold(self, |api, tail| api.block(tail.stream, tail.number()))
+    }
+
+    pub fn stream_wait(&mut self, handle: usize, event: usize, flags: c_uint) -> Outcome {
+        self.require(flags == 0, "flags must be 0");
+        let stream = self.stream(handle);
+        let recording = self.recorded(&self.find(event).1);
+        self.enqueue(stream, Work::Wait(recording.stream, recording.number()))?;
+        self.state.timelines[stream].clock.join(&recording.clock);
+        Ok(())
+    }
+
+    pub fn event_create(&mut self, flags: c_uint) -> Outcome<usize> {
+        self.require(flags == 3, "the event would spin or keep time");
+        self.create(Object::Event(None))
+    }
+
+    fn event<'a>(&self, object: &'a Object) -> Option<&'a Recording> {
+        match object {
+            Object::Event(recording) => recording.as_ref(),
+            _ => self.breach("the handle is not an event"),
+        }
+    }
+
+    fn recorded(&self, object: &Object) -> Recording {
+        let recording = self.event(object).cloned();
+        recording.unwrap_or_else(|| self.breach("the event was never recorded"))
+    }
+
+    pub fn event_destroy(&mut self, event: usize) -> Outcome {
+        self.event(self.own(event));
+        self.destroy(event)
+    }
+
+    pub fn event_record(&mut self, event: usize, handle: usize) -> Outcome {
+        let stream = self.stream(handle);
+        if let (Some(earlier), Vendor::Hip) = (self.event(self.own(event)), self.vendor) {
+            let over = self.state.is_over(&earlier.clock);
+            self.require(over, "the event was recorded again while it may be pending");
+        }
+        let entry = (self.healthy()?, Object::Event(Some(self.tail(stream))));
+        self.state.objects.insert(event, entry);
+        Ok(())
+    }
+
+    pub fn event_query(self, event: usize) -> Outcome {
+        let recording = self.recorded(self.own(event));
+        self.healthy()?;
+        if self.state.timelines[recording.stream].done < recording.number() {
+            return Err(600);
+        }
+        self.await_recording(&recording)
+    }
+
+    pub fn event_synchronize(self, event: usize) -> Outcome {
+        let recording = self.recorded(self.own(event));
+        self.await_recording(&recording)
+    }
+}

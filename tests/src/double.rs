@@ -1,0 +1,103 @@
+//! Builds the driver double in `tests/double`, and points processes at it.
+
+use std::ffi::{CString, c_char};
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::path::{Path, PathBuf};
+use std::process::{self, Command};
+use std::sync::LazyLock;
+use std::{env, fs};
+
+use libloading::Library;
+
+/// The exit status of a process that broke a driver's rule.
+pub const BREACH: i32 = 86;
+
+/// The double's library, built on first use.
+pub fn library() -> &'static Path {
+    static LIBRARY: LazyLock<PathBuf> = LazyLock::new(|| build(&[]));
+    &LIBRARY
+}
+
+/// The double without the symbols that CUDA 12.4 and HIP 6 brought.
+pub fn old_library() -> &'static Path {
+    static LIBRARY: LazyLock<PathBuf> = LazyLock::new(|| build(&["--cfg", "old_drivers"]));
+    &LIBRARY
+}
+
+/// Makes the double the CUDA and HIP driver of a command.
+pub fn attach(command: &mut Command) -> &mut Command {
+    command
+        .env("TASKWEFT_CUDA_LIBRARY", library())
+        .env("TASKWEFT_HIP_LIBRARY", library())
+}
+
+/// The double that this process was started with.
+pub fn attached() -> &'static Library {
+    static ATTACHED: LazyLock<Library> = LazyLock::new(|| {
+        let path = env::var_os("TASKWEFT_CUDA_LIBRARY").expect("the double is attached");
+        // SAFETY: the double has no initialisers, and a static is never unloaded.
+        unsafe { Library::new(path) }.expect("the double loads")
+    });
+    &ATTACHED
+}
+
+/// How often this process has made a call, by its name in `tests/double/exports.rs`.
+pub fn count(call: &str) -> u64 {
+    type Count = unsafe extern "C" fn(*const c_char) -> u64;
+    let call = CString::new(call).expect("a name without NUL");
+    // SAFETY: that is the function's type, and it takes a C string.
+    unsafe {
+        attached()
+            .get::<Count>(b"taskweft_double_count")
+            .expect("the double")(call.as_ptr())
+    }
+}
+
+/// Compiles it beside the running test, under a name that changes with its source.
+fn build(flags: &[&str]) -> PathBuf {
+    let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("double");
+    let entries = fs::read_dir(&source).expect("the double's folder");
+    let mut files: Vec<PathBuf> = entries
+        .map(|entry| entry.expect("an entry").path())
+        .collect();
+    files.sort();
+    let mut hasher = DefaultHasher::new();
+    flags.hash(&mut hasher);
+    for file in files {
+        fs::read(file)
+            .expect("the double's source")
+            .hash(&mut hasher);
+    }
+    let name = format!(
+        "driver-double-{:016x}{}",
+        hasher.finish(),
+        env::consts::DLL_SUFFIX
+    );
+    let library = env::current_exe()
+        .expect("the test's path")
+        .with_file_name(name);
+    if !library.exists() {
+        // Other processes may be building it too, so it appears whole or not at all.
+        let folder = library.with_extension(process::id().to_string());
+        fs::create_dir_all(&folder).expect("a build folder");
+        let status = Command::new(env::var_os("RUSTC").unwrap_or_else(|| "rustc".into()))
+            .args([
+                "--edition=2024",
+                "--crate-type=cdylib",
+                "--crate-name=driver_double",
+            ])
+            .arg("-Copt-level=1")
+            .args(flags)
+            .arg(source.join("lib.rs"))
+            .arg("-o")
+            .arg(folder.join("built"))
+            .status();
+        assert!(
+            status.expect("rustc runs").success(),
+            "the double did not compile"
+        );
+        fs::rename(folder.join("built"), &library).expect("the library moves into place");
+        fs::remove_dir_all(folder).expect("the build folder goes");
+    }
+    library
+}

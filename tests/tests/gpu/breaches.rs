@@ -1,0 +1,214 @@
+//! The double ends a process that breaks a rule.
+
+use std::thread;
+
+use taskweft_places::Kind;
+use taskweft_tests::double;
+
+use crate::child::{self, BOTH};
+use crate::rig::*;
+
+/// A caller of the driver, with one of everything on device 1.
+#[derive(Clone, Copy)]
+struct Caller {
+    kind: Kind,
+    stream: usize,
+    event: usize,
+    memory: usize,
+    pinned: usize,
+    module: usize,
+}
+
+impl Caller {
+    fn new(kind: Kind) -> Self {
+        raw_bind(kind, 1);
+        let image = [image(kind), vec![0]].concat();
+        Self {
+            kind,
+            stream: raw_new(kind, "stream_create", &[1]),
+            event: raw_new(kind, "event_create", &[3]),
+            memory: raw_new(kind, "allocate", &[64]),
+            pinned: raw_new(kind, "pinned_allocate", &[64, 1]),
+            module: raw_new(kind, "module_load", &[image.as_ptr().expose_provenance()]),
+        }
+    }
+
+    fn call(self, call: &str, arguments: &[usize]) -> Self {
+        assert_eq!(raw(self.kind, call, arguments), 0, "{call}");
+        self
+    }
+
+    fn make(self, call: &str, arguments: &[usize]) -> usize {
+        raw_new(self.kind, call, arguments)
+    }
+
+    fn fill(self) -> Self {
+        self.call("fill", &[self.memory, 0, 64, self.stream])
+    }
+
+    fn record(self) -> Self {
+        self.call("event_record", &[self.event, self.stream])
+    }
+
+    fn launch(self, entry: &std::ffi::CStr, grid: [usize; 2]) -> Self {
+        let function = self.make(
+            "function_get",
+            &[self.module, entry.as_ptr().expose_provenance()],
+        );
+        let pointers = [&raw const self.memory];
+        let pointers = pointers.as_ptr().expose_provenance();
+        self.call(
+            "launch",
+            &[
+                function,
+                grid[0],
+                grid[1],
+                1,
+                1,
+                1,
+                1,
+                0,
+                self.stream,
+                pointers,
+            ],
+        )
+    }
+
+    fn on_device_0(self) -> Self {
+        raw_bind(self.kind, 0);
+        self
+    }
+
+    fn in_host_function(self) -> Self {
+        extern "C" fn calls_back() {
+            raw(Kind::Cuda, "init", &[0]);
+        }
+        let call = if self.kind == Kind::Cuda {
+            "host_function"
+        } else {
+            "stream_callback"
+        };
+        self.call(
+            call,
+            &[self.stream, (calls_back as *const ()).expose_provenance()],
+        )
+        .call("stream_synchronize", &[self.stream])
+    }
+}
+
+const CUDA: &[Kind] = &[Kind::Cuda];
+const HIP: &[Kind] = &[Kind::Hip];
+
+/// The drivers that have the rule, what the double must say, and the deed.
+type Breach = (&'static [Kind], &'static str, fn(Caller) -> Caller);
+
+const BREACHES: &[Breach] = &[
+    (CUDA, "no context is current", |c| {
+        thread::spawn(move || c.fill()).join().unwrap()
+    }),
+    (HIP, "another context or device", |c| {
+        thread::spawn(move || c.fill()).join().unwrap()
+    }),
+    (&BOTH, "never recorded", |c| {
+        c.call("stream_wait", &[c.stream, c.event, 0])
+    }),
+    (&BOTH, "never recorded", |c| {
+        c.call("event_query", &[c.event])
+    }),
+    (&BOTH, "never recorded", |c| {
+        c.call("event_synchronize", &[c.event])
+    }),
+    (HIP, "recorded again", |c| c.fill().record().record()),
+    (&BOTH, "another context or device", |c| {
+        c.call(
+            "event_record",
+            &[c.event, c.on_device_0().make("stream_create", &[1])],
+        )
+    }),
+    (&BOTH, "pageable", |c| {
+        c.call("upload", &[c.memory, [0u8; 8].as_ptr().addr(), 8, c.stream])
+    }),
+    (&BOTH, "legacy stream", |c| {
+        c.call("fill", &[c.memory, 0, 64, 0])
+    }),
+    (&BOTH, "legacy stream", |c| Caller {
+        stream: c.make("stream_create", &[0]),
+        ..c
+    }),
+    (&BOTH, "would spin", |c| Caller {
+        event: c.make("event_create", &[2]),
+        ..c
+    }),
+    (&BOTH, "memory was freed, or", |c| {
+        c.call("free", &[c.memory]).fill()
+    }),
+    (&BOTH, "freed already", |c| {
+        c.call("free", &[c.memory]).call("free", &[c.memory])
+    }),
+    (&BOTH, "may be in use", |c| {
+        c.fill().call("free", &[c.memory])
+    }),
+    (&BOTH, "may be in use", |c| {
+        c.launch(c"double_shape", [1, 1]).call("free", &[c.memory])
+    }),
+    (&BOTH, "may be in use", |c| {
+        c.launch(c"double_shape", [1, 1])
+            .call("module_unload", &[c.module])
+    }),
+    (&BOTH, "may be in use", |c| {
+        c.call("download", &[c.pinned, c.memory, 8, c.stream])
+            .call("pinned_free", &[c.pinned])
+    }),
+    (&BOTH, "ahead of its allocation", |c| {
+        Caller {
+            memory: c.make("allocate_ordered", &[64, c.make("stream_create", &[1])]),
+            ..c
+        }
+        .fill()
+    }),
+    (&BOTH, "out of bounds", |c| {
+        c.call("upload", &[c.memory + 1, c.pinned, 64, c.stream])
+    }),
+    (&BOTH, "grid is empty", |c| {
+        c.launch(c"double_shape", [0, 1])
+    }),
+    (&BOTH, "exceeds", |c| c.launch(c"double_shape", [1, 65536])),
+    (&BOTH, "has no twin", |c| c.launch(c"no_twin", [1, 1])),
+    (&BOTH, "was destroyed", |c| {
+        c.call("stream_destroy", &[c.stream]).fill()
+    }),
+    (&BOTH, "was destroyed", |c| {
+        c.call("event_destroy", &[c.event]).record()
+    }),
+    (&BOTH, "host function called", Caller::in_host_function),
+    (
+        CUDA,
+        "last release of a context: event, memory, module, stream",
+        |c| c.call("context_release", &[1]),
+    ),
+    (&BOTH, "leaked at exit", |c| c),
+];
+
+#[test]
+fn each_breach_ends_the_process() {
+    if let Some(kind) = child::kind() {
+        let case: usize = child::setting("CASE").unwrap().parse().unwrap();
+        BREACHES[case].2(Caller::new(kind));
+        return;
+    }
+    for (case, (kinds, message, _)) in BREACHES.iter().enumerate() {
+        for &kind in *kinds {
+            let test = test_name!(each_breach_ends_the_process);
+            let output = child::command(test, kind, &format!("CASE={case}"))
+                .output()
+                .unwrap();
+            let said = String::from_utf8_lossy(&output.stderr);
+            let caught = output.status.code() == Some(double::BREACH) && said.contains(message);
+            assert!(
+                caught,
+                "case {case} on {kind:?}, {message}: {}\n{said}",
+                output.status
+            );
+        }
+    }
+}

@@ -1,0 +1,15 @@
+//! The CUDA and HIP back end against the driver double, and the double against bad callers.
+
+#![allow(clippy::undocumented_unsafe_blocks)] // Each test keeps the trait's rules in plain sight.
+
+#[macro_use]
+mod child;
+
+mod adoption;
+mod breaches;
+mod copies;
+mod discovery;
+mod faults;
+mod kernels;
+mod ordering;
+mod rig;
