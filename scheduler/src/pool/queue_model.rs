@@ -1,0 +1,83 @@
+//! Stands in for crossbeam's queues under a model checker.
+//!
+//! Emptiness is a relaxed load, so the sleep protocol gets no ordering here that the real queues
+//! would not give it.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use crossbeam_deque::Steal;
+
+use crate::sync::{AtomicUsize, Mutex, Ordering};
+
+pub(crate) type Injector<T> = Queue<T>;
+pub(crate) type Stealer<T> = Queue<T>;
+pub(crate) type Local<T> = Queue<T>;
+
+pub(crate) struct Queue<T> {
+    shared: Arc<(Mutex<VecDeque<T>>, AtomicUsize)>,
+    lifo: bool,
+}
+
+impl<T> Queue<T> {
+    pub fn new() -> Self {
+        Self {
+            shared: Arc::new((Mutex::new(VecDeque::new()), AtomicUsize::new(0))),
+            lifo: false,
+        }
+    }
+
+    pub fn new_fifo() -> Self {
+        Self::new()
+    }
+
+    pub fn new_lifo() -> Self {
+        Self {
+            lifo: true,
+            ..Self::new()
+        }
+    }
+
+    pub fn stealer(&self) -> Self {
+        Self {
+            shared: self.shared.clone(),
+            lifo: false,
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.shared.1.load(Ordering::Relaxed) == 0
+    }
+
+    pub fn push(&self, item: T) {
+        let mut items = self.shared.0.lock();
+        items.push_back(item);
+        self.shared.1.store(items.len(), Ordering::Relaxed);
+    }
+
+    pub fn pop(&self) -> Option<T> {
+        if self.is_empty() {
+            return None;
+        }
+        let mut items = self.shared.0.lock();
+        let item = if self.lifo {
+            items.pop_back()
+        } else {
+            items.pop_front()
+        };
+        self.shared.1.store(items.len(), Ordering::Relaxed);
+        item
+    }
+
+    pub fn steal(&self) -> Steal<T> {
+        self.pop().map_or(Steal::Empty, Steal::Success)
+    }
+
+    pub fn steal_batch_with_limit_and_pop(&self, to: &Self, _limit: usize) -> Steal<T> {
+        let first = self.steal();
+        if let Some(second) = first.is_success().then(|| self.pop()).flatten() {
+            to.push(second);
+        }
+        first
+    }
+}

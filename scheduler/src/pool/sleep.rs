@@ -1,0 +1,100 @@
+//! Puts idle workers to sleep without losing a wake-up.
+//!
+//! A worker is running, searching or asleep. A push wakes a sleeper only if nobody is searching.
+//!
+//! The pusher queues, fences, and reads the counts. A searcher that stops, to sleep or to run, changes
+//! the counts, fences, and looks at the queues. Whichever fence is second sees the other side's
+//! write: either the pusher sees no searcher and wakes a sleeper, or the searcher sees the job, and
+//! takes it or wakes a sleeper for it.
+
+use crate::sync::{AtomicU64, Condvar, Mutex, Ordering, fence};
+
+const SEARCHER: u64 = 1;
+const SLEEPER: u64 = 1 << 32;
+
+pub(super) struct Sleep {
+    /// Sleepers change only under the lock.
+    counts: AtomicU64,
+    beds: Mutex<Beds>,
+    bell: Condvar,
+}
+
+#[derive(Default)]
+struct Beds {
+    /// Wake-ups that no sleeper has taken yet. Each is already counted as a searcher.
+    wake_ups: usize,
+    stopped: bool,
+}
+
+fn needs_waking(counts: u64) -> bool {
+    counts.is_multiple_of(SLEEPER) && counts >= SLEEPER
+}
+
+impl Sleep {
+    /// Workers start as searchers.
+    pub fn new(workers: usize) -> Self {
+        Self {
+            counts: AtomicU64::new(workers as u64 * SEARCHER),
+            beds: Mutex::default(),
+            bell: Condvar::default(),
+        }
+    }
+
+    /// Follows a push.
+    #[inline]
+    pub fn notify(&self) {
+        fence(Ordering::SeqCst);
+        if needs_waking(self.counts.load(Ordering::Relaxed)) {
+            self.wake_one();
+        }
+    }
+
+    #[cold]
+    fn wake_one(&self) {
+        let mut beds = self.beds.lock();
+        if needs_waking(self.counts.load(Ordering::Relaxed)) {
+            self.counts.fetch_sub(SLEEPER - SEARCHER, Ordering::Relaxed);
+            beds.wake_ups += 1;
+            drop(beds);
+            self.bell.notify_one();
+        }
+    }
+
+    pub fn start_searching(&self) {
+        self.counts.fetch_add(SEARCHER, Ordering::Relaxed);
+    }
+
+    /// A searcher found a job. Pushers may have counted on it for others.
+    pub fn stop_searching(&self, has_work: impl FnOnce() -> bool) {
+        if needs_waking(self.counts.fetch_sub(SEARCHER, Ordering::Relaxed) - SEARCHER) {
+            fence(Ordering::SeqCst);
+            if has_work() {
+                self.wake_one();
+            }
+        }
+    }
+
+    /// Turns a searcher into a sleeper and back. False once the pool has stopped.
+    pub fn sleep(&self, has_work: impl FnOnce() -> bool) -> bool {
+        let mut beds = self.beds.lock();
+        self.counts.fetch_add(SLEEPER - SEARCHER, Ordering::Relaxed);
+        fence(Ordering::SeqCst);
+        if has_work() {
+            self.counts.fetch_sub(SLEEPER - SEARCHER, Ordering::Relaxed);
+            return true;
+        }
+        while beds.wake_ups == 0 {
+            if beds.stopped {
+                return false;
+            }
+            beds = self.bell.wait(beds);
+        }
+        beds.wake_ups -= 1;
+        true
+    }
+
+    pub fn stop(&self) {
+        self.beds.lock().stopped = true;
+        self.bell.notify_all();
+    }
+}

@@ -1,0 +1,166 @@
+//! One worker's loop: what it runs next, and where it looks for more.
+
+use std::cell::Cell;
+use std::ptr;
+use std::time::{Duration, Instant};
+
+use crossbeam_deque::Steal;
+
+use super::queue::Local;
+use super::{Pool, Queues};
+use crate::node::Node;
+use crate::sync::{MODELLED, thread};
+use crate::{Scheduler, current};
+
+const BATCH: usize = 32;
+/// A searcher yields for this long before it sleeps. A wake-up costs the pusher a system call.
+const SEARCH_FOR: Duration = Duration::from_micros(50);
+/// Every so many jobs the oldest work goes first, so that an endless chain starves nothing.
+const FAIR_EVERY: u32 = 127;
+
+pub(crate) struct Worker {
+    pool: *const Pool,
+    index: usize,
+    queues: Queues<Local<Node>>,
+    next_lane: Cell<u32>,
+}
+
+/// Runs jobs until the pool stops.
+pub(crate) fn work(scheduler: &Scheduler, index: usize, queues: Queues<Local<Node>>) {
+    let pool = &scheduler.pool;
+    let worker = Worker {
+        pool,
+        index,
+        queues,
+        next_lane: Cell::new(0),
+    };
+    current::with(|current| {
+        current.inside.set(true);
+        current.worker.set(&worker);
+    });
+    let mut ticks = 0u32;
+    while let Some(first) = worker.search(pool) {
+        let mut next = Some(first);
+        while let Some(node) = next {
+            // SAFETY: taking a node from a queue, or from `step`, passes on its ownership (N1).
+            next = unsafe { scheduler.step(node) };
+            ticks = ticks.wrapping_add(1);
+            if pool.ranked.has_urgent() || ticks.is_multiple_of(FAIR_EVERY) {
+                next = worker.reconsider(pool, next, ticks / FAIR_EVERY);
+            }
+            next = next
+                .or_else(|| worker.pop_own())
+                .or_else(|| worker.refill(pool));
+        }
+        pool.sleep.start_searching();
+    }
+    current::with(|current| current.worker.set(ptr::null()));
+}
+
+fn settled(mut attempt: impl FnMut() -> Steal<Node>) -> Option<Node> {
+    loop {
+        match attempt() {
+            Steal::Retry => std::hint::spin_loop(),
+            outcome => return outcome.success(),
+        }
+    }
+}
+
+impl Worker {
+    #[inline]
+    pub fn belongs_to(&self, pool: &Pool) -> bool {
+        ptr::eq(self.pool, pool)
+    }
+
+    #[inline]
+    pub fn push(&self, node: Node) {
+        self.queues.stack.push(node);
+    }
+
+    #[inline]
+    fn pop_own(&self) -> Option<Node> {
+        self.queues.stack.pop().or_else(|| self.queues.intake.pop())
+    }
+
+    /// Lets an urgent or a long-waiting job go before the planned one.
+    #[cold]
+    fn reconsider(&self, pool: &Pool, planned: Option<Node>, round: u32) -> Option<Node> {
+        let other = pool.ranked.pop_above(0).or_else(|| {
+            // Without a chain in hand, the oldest work is next anyway.
+            if planned.is_none() && self.queues.stack.is_empty() {
+                return None;
+            }
+            // The bottom of the stack is the largest part of a recursion, so it is opened rarely.
+            let bottom = round
+                .is_multiple_of(64)
+                .then(|| pool.workers[self.index].stack.steal().success());
+            bottom
+                .flatten()
+                .or_else(|| self.queues.intake.pop())
+                .or_else(|| self.take_batch(pool))
+        });
+        let Some(other) = other else { return planned };
+        if let Some(planned) = planned {
+            self.push(planned);
+        }
+        pool.notify();
+        Some(other)
+    }
+
+    /// Takes more new jobs without becoming a searcher, which every submitter would have to notice.
+    fn refill(&self, pool: &Pool) -> Option<Node> {
+        let node = self.take_batch(pool)?;
+        // The batch was in no queue for a moment, and a searcher may have gone to sleep in it.
+        if !self.queues.intake.is_empty() {
+            pool.notify();
+        }
+        Some(node)
+    }
+
+    fn take_batch(&self, pool: &Pool) -> Option<Node> {
+        pool.lanes_from(self.next_lane.get()).find_map(|lane| {
+            let queue = &pool.lanes[lane as usize];
+            let node =
+                settled(|| queue.steal_batch_with_limit_and_pop(&self.queues.intake, BATCH))?;
+            self.next_lane.set((lane + 1) % u64::BITS);
+            Some(node)
+        })
+    }
+
+    fn steal(&self, pool: &Pool) -> Option<Node> {
+        let (before, after) = pool.workers.split_at(self.index);
+        let victims = after[1..].iter().chain(before);
+        victims
+            .flat_map(|victim| [&victim.stack, &victim.intake])
+            .find_map(|queue| {
+                if queue.is_empty() {
+                    return None;
+                }
+                settled(|| queue.steal_batch_with_limit_and_pop(&self.queues.intake, BATCH))
+            })
+    }
+
+    /// Looks everywhere, and sleeps when there is nothing. `None` once the pool has stopped.
+    fn search(&self, pool: &Pool) -> Option<Node> {
+        loop {
+            let start = Instant::now();
+            loop {
+                let found = (pool.ranked.pop_above(0))
+                    .or_else(|| self.take_batch(pool))
+                    .or_else(|| self.steal(pool))
+                    .or_else(|| pool.ranked.pop_above(i64::MIN));
+                if found.is_some() {
+                    pool.sleep.stop_searching(|| pool.has_work());
+                    return found;
+                }
+                thread::yield_now();
+                if MODELLED || start.elapsed() > SEARCH_FOR {
+                    break;
+                }
+            }
+            if !pool.sleep.sleep(|| pool.has_work()) {
+                return None;
+            }
+        }
+    }
+}

@@ -1,0 +1,92 @@
+//! Stream choice: the lowest estimated start, plus a penalty for each wait.
+//!
+//! Times are seconds on a virtual clock that retired operations move forward.
+
+use super::{Stamps, SyncMap};
+
+/// What an operation is taken to cost before any has a hint.
+const DEFAULT_COST: f64 = 1e-5;
+/// The price of a wait in mean costs. Estimates from hints deserve more trust.
+const PENALTY: f64 = 2.0;
+const HINTED_PENALTY: f64 = 4.0;
+/// The mean follows about this many recent hints.
+const MEMORY: f64 = 1024.0;
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Estimate {
+    pub cost: f64,
+    pub end: f64,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Clock {
+    now: f64,
+    hints: f64,
+    mean_hint: f64,
+}
+
+impl Clock {
+    pub fn reach(&mut self, time: f64) {
+        self.now = self.now.max(time);
+    }
+
+    fn mean(&self) -> f64 {
+        if self.mean_hint > 0.0 {
+            self.mean_hint
+        } else {
+            DEFAULT_COST
+        }
+    }
+}
+
+impl SyncMap {
+    /// What to take a kernel to cost: its hint, or else the mean of the hints so far.
+    pub fn cost(&mut self, hint: Option<f64>) -> f64 {
+        let clock = &mut self.clock;
+        let Some(hint) = hint else {
+            return clock.mean();
+        };
+        clock.hints = (clock.hints + 1.0).min(MEMORY);
+        clock.mean_hint += (hint - clock.mean_hint) / clock.hints;
+        hint
+    }
+
+    /// When an operation with these dependencies would start on the stream.
+    pub fn start_time(&self, stream: usize, dependencies: &Stamps) -> f64 {
+        let state = &self.streams[stream];
+        // A stream that is slower than its estimate still has all its backlog ahead of it.
+        let free = self.clock.now + state.backlog;
+        let before = dependencies
+            .iter()
+            .filter_map(|stamp| self.operation(stamp))
+            .chain(state.operations.back());
+        before
+            .map(|operation| operation.estimate.end)
+            .fold(free, f64::max)
+    }
+
+    /// The best of these streams for reduced dependencies, with its start time.
+    pub fn choose(
+        &self,
+        candidates: impl IntoIterator<Item = usize>,
+        reduced: &Stamps,
+    ) -> Option<(usize, f64)> {
+        let factor = if self.clock.hints > 0.0 {
+            HINTED_PENALTY
+        } else {
+            PENALTY
+        };
+        let penalty = factor * self.clock.mean();
+        let rated = candidates.into_iter().map(|stream| {
+            let start = self.start_time(stream, reduced);
+            (
+                start + penalty * self.waits(stream, reduced).count() as f64,
+                stream,
+                start,
+            )
+        });
+        rated
+            .min_by(|a, b| a.0.total_cmp(&b.0))
+            .map(|(_, stream, start)| (stream, start))
+    }
+}

@@ -1,0 +1,88 @@
+//! The one source of atomics, locks and threads, so that models check the shipped code.
+
+#[cfg(loom)]
+use loom as base;
+#[cfg(not(loom))]
+use std as base;
+
+pub use base::cell::Cell;
+pub use base::sync::MutexGuard;
+pub use base::sync::atomic::{
+    AtomicBool, AtomicI64, AtomicPtr, AtomicU32, AtomicU64, AtomicUsize, Ordering, fence,
+};
+pub use base::thread;
+use std::sync::PoisonError;
+use std::time::Duration;
+
+/// Whether a model checker runs this build. Models skip spinning, which only adds states.
+pub const MODELLED: bool = cfg!(loom);
+
+/// Declares a thread-local with a constant initial value.
+#[macro_export]
+macro_rules! local {
+    (static $name:ident: $type:ty = $value:expr;) => {
+        #[cfg(loom)]
+        $crate::sync::thread_local! { static $name: $type = $value; }
+        #[cfg(not(loom))]
+        $crate::sync::thread_local! { static $name: $type = const { $value }; }
+    };
+}
+pub use base::thread_local;
+
+/// A mutex without poisoning: no user code runs under one.
+#[derive(Debug, Default)]
+pub struct Mutex<T>(base::sync::Mutex<T>);
+
+impl<T> Mutex<T> {
+    /// An unlocked mutex.
+    pub fn new(value: T) -> Self {
+        Self(base::sync::Mutex::new(value))
+    }
+
+    /// Blocks until this thread holds it.
+    pub fn lock(&self) -> MutexGuard<'_, T> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// The condition variable of [`Mutex`].
+#[derive(Debug, Default)]
+pub struct Condvar(base::sync::Condvar);
+
+impl Condvar {
+    /// Sleeps until notified, or spuriously.
+    pub fn wait<'a, T>(&self, guard: MutexGuard<'a, T>) -> MutexGuard<'a, T> {
+        self.0.wait(guard).unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Sleeps until notified, or for about this long.
+    pub fn wait_timeout<'a, T>(
+        &self,
+        guard: MutexGuard<'a, T>,
+        time: Duration,
+    ) -> MutexGuard<'a, T> {
+        self.0
+            .wait_timeout(guard, time)
+            .unwrap_or_else(PoisonError::into_inner)
+            .0
+    }
+
+    /// Wakes one sleeper.
+    pub fn notify_one(&self) {
+        self.0.notify_one();
+    }
+
+    /// Wakes every sleeper.
+    pub fn notify_all(&self) {
+        self.0.notify_all();
+    }
+}
+
+/// One step of waiting for a short lock: spins at first, then lets its holder run.
+pub(crate) fn relax(attempt: u32) {
+    if attempt < 32 && !MODELLED {
+        std::hint::spin_loop();
+    } else {
+        thread::yield_now();
+    }
+}
