@@ -16,7 +16,7 @@ const PRELUDE: &str = r#"
 #include <type_traits>
 #define QUOTE(name) #name
 #define SYMBOL(name) std::string_view(QUOTE(name))
-// HIP's versions differ on whether a source is const, which the ABI cannot see.
+// HIP is not consistent on whether a source is const, which the ABI cannot see.
 template <class T> struct Plain { using Type = T; };
 template <class T> struct Plain<const T*> { using Type = T*; };
 template <class R, class... P> struct Plain<R (*)(P...)> { using Type = R (*)(typename Plain<P>::Type...); };
@@ -59,6 +59,7 @@ const TYPES: [(&str, usize, [&str; 2]); 23] = types! {
 };
 
 fn c_type(rust: &str, vendor: &str) -> String {
+    let rust = &rust.replace("* ", "*");
     if let Some(pointee) = rust.strip_prefix("*mut ") {
         return format!("{}*", c_type(pointee, vendor));
     }
@@ -90,7 +91,7 @@ fn check_call(call: &Call, vendor: &str) -> String {
     let types: Vec<String> = call.types.iter().map(|rust| c_type(rust, vendor)).collect();
     let ours = format!("Function<{}>", types.join(", "));
     let signature = match symbol {
-        "hipMemcpyHtoDAsync" => {
+        "hipMemcpyHtoDAsync" | "hipMemcpyPeerAsync" => {
             format!("std::is_same_v<Plain<{ours}>::Type, Plain<decltype(&{symbol})>::Type>")
         }
         _ => format!("has_type<{ours}>(&{symbol})"),

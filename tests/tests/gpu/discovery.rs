@@ -1,5 +1,9 @@
 //! Finding drivers and devices.
 
+use std::env;
+use std::path::Path;
+
+use taskweft_places::testing::or_skip;
 use taskweft_places::{FaultKind, Kind, list, open};
 use taskweft_tests::double;
 
@@ -66,5 +70,26 @@ fn old_drivers_work_without_the_newer_symbols() {
         let mut command = child::command(test, kind, "HIP_VERSION=50221153 NO_POOLS=1");
         command.env("TASKWEFT_CUDA_LIBRARY", double::old_library());
         child::passes(command.env("TASKWEFT_HIP_LIBRARY", double::old_library()));
+    }
+}
+
+#[test]
+fn real_hip_without_a_gpu_is_missing() {
+    if let Some(kind) = child::kind() {
+        // The driver must have been asked, and must have named its own error.
+        return assert_fault(list(kind), FaultKind::Missing, "gave hipError");
+    }
+    if Path::new("/dev/kfd").exists() {
+        return eprintln!("skipped: this machine has an AMD GPU");
+    }
+    let variable = "TASKWEFT_ABI_HIP_LIBRARIES";
+    let Some(libraries) = or_skip(env::var_os(variable).ok_or(format!("{variable} is not set")))
+    else {
+        return;
+    };
+    for library in env::split_paths(&libraries) {
+        let mut command =
+            child::command(test_name!(real_hip_without_a_gpu_is_missing), Kind::Hip, "");
+        child::passes(command.env("TASKWEFT_HIP_LIBRARY", library));
     }
 }
