@@ -7,6 +7,7 @@ mod child;
 
 mod adoption;
 mod breaches;
+mod compiled;
 mod copies;
 mod discovery;
 mod faults;
