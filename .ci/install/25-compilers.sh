@@ -27,6 +27,19 @@ if ! dpkg --status libclang-dev >/dev/null 2>&1; then
         libclang-dev build-essential
 fi
 
+# The build script of eerie-sys watches a folder that CMake writes to, so Cargo would run it again on
+# every build. This wrapper dates that folder back.
+cat >"$TASKWEFT_TOOLS/cmake/settled-cmake.$$" <<'SCRIPT'
+#!/bin/sh
+"$(dirname "$0")/cmake/data/bin/cmake" "$@" || exit
+case "$1 $2" in
+"--build "*/eerie-sys-*) find "$2/iree/runtime/src" -exec touch --date=2000-01-01 {} + ;;
+esac
+SCRIPT
+chmod +x "$TASKWEFT_TOOLS/cmake/settled-cmake.$$"
+mv "$TASKWEFT_TOOLS/cmake/settled-cmake.$$" "$TASKWEFT_TOOLS/cmake/settled-cmake"
+
+export CMAKE="$TASKWEFT_TOOLS/cmake/settled-cmake"
 export PATH="$TASKWEFT_TOOLS/cmake/cmake/data/bin:$PATH"
 export TASKWEFT_IREE_LIBRARY="$TASKWEFT_TOOLS/iree/iree/compiler/_mlir_libs/libIREECompiler.so"
 export TASKWEFT_IREE_COMPILE="$TASKWEFT_TOOLS/iree/iree/compiler/_mlir_libs/iree-compile"

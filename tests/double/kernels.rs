@@ -30,6 +30,17 @@ pub const TWINS: &[Twin] = &[
         parameters: &[],
         run: |_| trap(),
     },
+    // The dispatches of `tests/gpu/plans.mlir`.
+    Twin {
+        name: "call0_two_dispatch_0_matmul_64x64x64_i32",
+        parameters: &[Pointer, Pointer, Pointer],
+        run: |call| matmul(call, 64, 0),
+    },
+    Twin {
+        name: "call0_two_dispatch_1_matmul_64x32x64_i32",
+        parameters: &[Pointer, Pointer, Pointer, Value(4)],
+        run: |call| matmul(call, 32, call.value(3)),
+    },
 ];
 
 /// `(const unsigned* x, unsigned* y, unsigned a, unsigned n)`: `y += a * x`.
@@ -57,5 +68,17 @@ fn shape(call: &Call) {
 fn gate(call: &Call) {
     while call.array::<u32>(0).get(0) == 0 {
         thread::sleep(Duration::from_micros(200));
+    }
+}
+
+/// `c = a * b + start`, where `a` is 64 by 64. Traps unless the grid and block are IREE 3.14's.
+fn matmul(call: &Call, columns: usize, start: u32) {
+    if (call.grid, call.block) != ([columns as u32 / 4, 1, 1], [8, 8, 1]) {
+        trap();
+    }
+    let [a, b, c] = [0, 1, 2].map(|position| call.array::<u32>(position));
+    for i in 0..64 * columns {
+        let term = |k: usize| a.get(i / columns * 64 + k) * b.get(k * columns + i % columns);
+        c.set(i, start + (0..64).map(term).sum::<u32>());
     }
 }

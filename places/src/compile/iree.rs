@@ -27,9 +27,17 @@ const RESERVED: [&str; 7] = [
 
 const DEFAULTS: [&str; 3] = [
     "--iree-input-demote-f64-to-f32=false",
-    // These two keep temporary paths out of the output, which is then the same every time.
+    // Debugging data would only point into our temporary files.
     "--iree-vm-bytecode-module-strip-source-map=true",
     "--iree-hal-executable-debug-level=1",
+];
+
+/// Flags that serve plans, and that IREE takes only in a process of its own.
+const PLAN_FLAGS: [&str; 2] = [
+    // A plan has no memory for constants, so they go inside its kernels.
+    "--iree-flow-inline-constants-max-byte-length=4194304",
+    // A device loads a binary once for each kernel in it.
+    "--iree-hal-link-executables=false",
 ];
 
 fn flag_name(flag: &str) -> &str {
@@ -70,9 +78,11 @@ pub(super) fn compile(
     let (module, signatures) = add_entry_points(&String::from_utf8_lossy(&regular));
     let module = workshop.write("module.mlir", &module)?;
 
+    if keep_plan && workshop.is_isolated() {
+        flags.splice(0..0, PLAN_FLAGS.map(String::from));
+    }
     if keep_plan {
         flags.extend([
-            "--iree-hal-link-executables=false".into(),
             format!("{DUMP_PHASES}={}", workshop.path("phases")),
             format!("{DUMP_BINARIES}={}", workshop.path("binaries")),
         ]);

@@ -25,7 +25,7 @@ use workshop::Workshop;
 
 /// Part of every cache key. Raise the number when the same request would give another artifact, as
 /// after a change to the entry format, our flags or the MLIR entry points.
-const FORMAT: &str = concat!("taskweft ", env!("CARGO_PKG_VERSION"), " format 1");
+const FORMAT: &str = concat!("taskweft ", env!("CARGO_PKG_VERSION"), " format 2");
 
 /// The kernel compilers. Any number of threads may use it at once.
 #[derive(Clone, Debug, Default)]
@@ -43,7 +43,7 @@ impl Compiler {
     pub fn cached(&self, request: &Request) -> Option<Artifact> {
         let target = Target::of(request).ok()?;
         let tool = find::find(request.language, &self.settings).ok()?;
-        let artifact = Cache::new(&self.settings)?.load(&key(request, &target, &tool))?;
+        let artifact = Cache::new(&self.settings)?.load(&self.key(request, &target, &tool))?;
         Some(hand_over(artifact, request, true))
     }
 
@@ -60,7 +60,7 @@ impl Compiler {
     fn fetch_or_build(&self, request: &Request) -> Result<Artifact, CompileError> {
         let target = Target::of(request)?;
         let tool = find::find(request.language, &self.settings)?;
-        let key = key(request, &target, &tool);
+        let key = self.key(request, &target, &tool);
         let cache = Cache::new(&self.settings);
         if let Some(artifact) = cache.as_ref().and_then(|cache| cache.load(&key)) {
             return Ok(hand_over(artifact, request, true));
@@ -103,29 +103,33 @@ impl Compiler {
         Ok(artifact)
     }
 
+    fn key(&self, request: &Request, target: &Target, tool: &Tool) -> Key {
+        let identity = tool.identity();
+        let spec = request.tuning_spec.as_deref();
+        // Only IREE's code for GPUs depends on where it runs.
+        let has_plan = request.language == Language::Mlir && target.family != Kind::Cpu;
+        let in_process = has_plan && self.settings.in_process;
+        let fields = [
+            FORMAT,
+            request.language.compiler(),
+            &identity,
+            &request.target,
+            target.host(),
+            if in_process { "in process" } else { "" },
+            &request.source,
+            spec.map_or("untuned", |_| "tuned"),
+            spec.unwrap_or_default(),
+        ];
+        let options = request.options.iter().map(String::as_str);
+        entry::digest(fields.into_iter().chain(options).map(str::as_bytes))
+    }
+
     /// Compiles past the cache, and keeps the dispatch plan even for `cpu`.
     #[cfg(all(test, feature = "iree-runtime"))]
     pub(crate) fn compile_with_plan(&self, request: &Request) -> Result<Artifact, CompileError> {
         let tool = find::find(request.language, &self.settings)?;
         self.build(request, Target::of(request)?, &tool, true)
     }
-}
-
-fn key(request: &Request, target: &Target, tool: &Tool) -> Key {
-    let identity = tool.identity();
-    let spec = request.tuning_spec.as_deref();
-    let fields = [
-        FORMAT,
-        request.language.compiler(),
-        &identity,
-        &request.target,
-        target.host(),
-        &request.source,
-        spec.map_or("untuned", |_| "tuned"),
-        spec.unwrap_or_default(),
-    ];
-    let options = request.options.iter().map(String::as_str);
-    entry::digest(fields.into_iter().chain(options).map(str::as_bytes))
 }
 
 fn hand_over(mut artifact: Artifact, request: &Request, cached: bool) -> Artifact {

@@ -64,6 +64,10 @@ impl Workshop {
         })
     }
 
+    pub fn is_isolated(&self) -> bool {
+        self.group.is_some()
+    }
+
     /// The path of a file in the folder.
     pub fn path(&self, name: &str) -> String {
         self.folder.path().join(name).to_string_lossy().into()

@@ -40,9 +40,9 @@ pub(crate) fn add_entry_points(module: &str) -> (String, String) {
     (output.join("\n"), headers.join("\n"))
 }
 
-/// The type of a buffer, with the names of its dynamic extents.
-fn sized(tensor: &Tensor, buffer: usize) -> String {
-    let extents = tensor.dynamic_axes().map(|a| format!("%n{buffer}_{a}"));
+/// The type of a buffer, with the names of its dynamic extents, which are `PREFIX_AXIS`.
+fn sized(tensor: &Tensor, prefix: &str) -> String {
+    let extents = tensor.dynamic_axes().map(|a| format!("{prefix}_{a}"));
     match list(extents) {
         extents if extents.is_empty() => tensor.to_string(),
         extents => format!("{tensor}{{{extents}}}"),
@@ -72,7 +72,7 @@ fn entry_point(name: &str, signature: &Signature, body: &[&str]) -> Vec<String> 
     let in_place = is_tied && updates_in_place(signature, body);
     let mut preserved = Vec::new();
     for (b, slot) in slots().filter(|(_, slot)| slot.argument.is_some()) {
-        let tensor = sized(&slot.tensor, b);
+        let tensor = sized(&slot.tensor, &format!("%n{b}"));
         let is_given_up = in_place && slot.result.is_some();
         let mode = if is_given_up { "consume " } else { "" };
         lines.push(format!(
@@ -86,17 +86,16 @@ fn entry_point(name: &str, signature: &Signature, body: &[&str]) -> Vec<String> 
             ));
         }
     }
-    call(signature, is_tied && !in_place, &mut lines);
-    for (b, slot) in slots() {
-        if let Some(result) = slot.result {
-            store(
-                &signature.results[result],
-                result,
-                &slot.tensor,
-                b,
-                &mut lines,
-            );
-        }
+    lines.push(call(signature));
+    let outputs: Vec<Output> = (results.clone())
+        .filter_map(|result| Output::new(signature, result))
+        .collect();
+    let mut values: Vec<String> = outputs.iter().map(|o| o.take(&mut lines)).collect();
+    if is_tied && !in_place {
+        values = stage(&outputs, &values, &mut lines);
+    }
+    for (output, value) in outputs.iter().zip(values) {
+        output.store(&value, &mut lines);
     }
     lines.append(&mut preserved);
     lines.push(match list(results.map(|r| format!("%e{r}"))) {
@@ -106,57 +105,118 @@ fn entry_point(name: &str, signature: &Signature, body: &[&str]) -> Vec<String> 
     lines
 }
 
-/// Calls the function, and names its results `%r#N`. With `staged`, they are all complete before any
-/// is stored.
-fn call(signature: &Signature, staged: bool, lines: &mut Vec<String>) {
+/// Calls the function, and names its results `%r#N`.
+fn call(signature: &Signature) -> String {
     let operands = list(signature.arguments.iter().map(|(source, _)| match source {
         Source::Buffer(b) => format!("%t{b}"),
         Source::Scalar(s) => format!("%s{s}"),
         Source::Storage(r) => format!("%b{}", signature.slot_of(*r).unwrap_or_default()),
     }));
     let types = list(signature.arguments.iter().map(|(_, type_)| type_.clone()));
-    let (symbol, count) = (&signature.symbol, signature.results.len());
-    let results = signature.results.join(", ");
+    let (symbol, results) = (&signature.symbol, signature.results.join(", "));
     let call = format!("util.call {symbol}({operands}) : ({types}) -> ({results})");
-    if count == 0 {
-        lines.push(call);
-    } else if staged {
-        let early = list((0..count).map(|r| format!("%q#{r}")));
-        lines.push(format!("%q:{count} = {call}"));
-        lines.push(format!(
-            "%r:{count} = util.optimization_barrier {early} : {results}"
-        ));
-    } else {
-        lines.push(format!("%r:{count} = {call}"));
+    match signature.results.len() {
+        0 => call,
+        count => format!("%r:{count} = {call}"),
     }
 }
 
-/// Stores result `r`, whose type is `returned`, in buffer `b`, whose type is `tensor`.
-fn store(returned: &str, r: usize, tensor: &Tensor, b: usize, lines: &mut Vec<String>) {
-    let mut value = format!("%r#{r}");
-    if returned == "index" {
-        lines.push(format!("%i{r} = arith.index_cast {value} : index to i64"));
-        value = format!("%i{r}");
+/// Result `r`, on its way to buffer `b`.
+struct Output<'a> {
+    r: usize,
+    b: usize,
+    /// The result's type, which may be a scalar's.
+    returned: &'a str,
+    /// The buffer's type.
+    tensor: &'a Tensor,
+}
+
+impl<'a> Output<'a> {
+    fn new(signature: &'a Signature, r: usize) -> Option<Self> {
+        let b = signature.slot_of(r)?;
+        Some(Self {
+            r,
+            b,
+            returned: &signature.results[r],
+            tensor: &signature.buffers[b].tensor,
+        })
     }
-    if Tensor::parse(returned).is_none() {
-        lines.push(format!("%v{r} = tensor.from_elements {value} : {tensor}"));
-        value = format!("%v{r}");
+
+    /// Makes the result a tensor, checks its extents and names them `%dB_AXIS`. Gives its name.
+    fn take(&self, lines: &mut Vec<String>) -> String {
+        let Self { r, b, tensor, .. } = *self;
+        let mut value = format!("%r#{r}");
+        if self.returned == "index" {
+            lines.push(format!("%i{r} = arith.index_cast {value} : index to i64"));
+            value = format!("%i{r}");
+        }
+        if Tensor::parse(self.returned).is_none() {
+            lines.push(format!("%v{r} = tensor.from_elements {value} : {tensor}"));
+            value = format!("%v{r}");
+        }
+        for axis in tensor.dynamic_axes() {
+            let id = format!("{b}_{axis}");
+            lines.push(format!(
+                "%a{id} = arith.constant {axis} : index
+                 %d{id} = tensor.dim {value}, %a{id} : {tensor}
+                 %ok{id} = arith.cmpi eq, %d{id}, %n{id} : index
+                 cf.assert %ok{id}, \"result {r} and buffer {b} differ in extent on axis {axis}\""
+            ));
+        }
+        value
     }
-    for axis in tensor.dynamic_axes() {
-        let id = format!("{b}_{axis}");
+
+    /// IREE removes any plain copy, so this one depends on a condition that it cannot see through.
+    fn copy(&self, value: &str, lines: &mut Vec<String>) -> String {
+        let Self { r, b, tensor, .. } = *self;
+        let element = &tensor.element;
+        let one = match element.chars().next() {
+            Some('c') => "(1.0, 0.0)",
+            Some('f' | 'b') => "1.0",
+            _ => "1",
+        };
+        let extents = list(tensor.dynamic_axes().map(|axis| format!("%d{b}_{axis}")));
+        let loops = list((0..tensor.shape.len()).map(|axis| format!("d{axis}")));
+        let kinds = list(tensor.shape.iter().map(|_| "\"parallel\"".into()));
+        let map = |indices: &str| format!("affine_map<({loops}) -> ({indices})>");
+        let (all, none) = (map(&loops), map(""));
         lines.push(format!(
-            "%a{id} = arith.constant {axis} : index
-             %d{id} = tensor.dim {value}, %a{id} : {tensor}
-             %ok{id} = arith.cmpi eq, %d{id}, %n{id} : index
-             cf.assert %ok{id}, \"result {r} and buffer {b} differ in extent on axis {axis}\""
+            "%fresh{r} = tensor.empty({extents}) : {tensor}
+             %one{r} = arith.constant dense<{one}> : tensor<{element}>
+             %copy{r} = linalg.generic
+                 {{indexing_maps = [{all}, {none}, {all}], iterator_types = [{kinds}]}}
+                 ins({value}, %one{r} : {tensor}, tensor<{element}>) outs(%fresh{r} : {tensor}) {{
+             ^bb0(%wanted: {element}, %other: {element}, %unused: {element}):
+               %chosen = arith.select %always, %wanted, %other : {element}
+               linalg.yield %chosen : {element}
+             }} -> {tensor}"
+        ));
+        format!("%copy{r}")
+    }
+
+    fn store(&self, value: &str, lines: &mut Vec<String>) {
+        let Self { r, b, tensor, .. } = *self;
+        // With the result's own extents, IREE checks the buffer's size before it writes.
+        let tensor = sized(tensor, &format!("%d{b}"));
+        lines.push(format!(
+            "%o{r} = hal.tensor.alias {value} : {tensor} to %b{b} : !hal.buffer
+             %e{r} = hal.tensor.export %o{r} : {tensor} -> !hal.buffer"
         ));
     }
-    // With the result's own extents, IREE checks the buffer's size before it writes.
-    let tensor = sized(tensor, b).replace("%n", "%d");
+}
+
+/// Completes all results, in memory of their own, before any replaces an argument. One may be a tied
+/// argument itself, as in a swap. Gives their new names.
+fn stage(outputs: &[Output], values: &[String], lines: &mut Vec<String>) -> Vec<String> {
+    lines.push("%true = arith.constant true".into());
+    lines.push("%always = util.optimization_barrier %true : i1".into());
+    let copies = list(outputs.iter().zip(values).map(|(o, v)| o.copy(v, lines)));
+    let types = list(outputs.iter().map(|output| output.tensor.to_string()));
+    let count = outputs.len();
     lines.push(format!(
-        "%o{r} = hal.tensor.alias {value} : {tensor} to %b{b} : !hal.buffer
-         %e{r} = hal.tensor.export %o{r} : {tensor} -> !hal.buffer"
+        "%staged:{count} = util.optimization_barrier {copies} : {types}"
     ));
+    (0..count).map(|r| format!("%staged#{r}")).collect()
 }
 
 /// Whether a tied result can go straight into its argument. IREE would also do that to an argument that

@@ -87,6 +87,7 @@ fn literal(text: &str, type_name: &str) -> Option<u64> {
     let width = width(type_name)?;
     let bits = match text.strip_prefix("0x") {
         Some(digits) => u64::from_str_radix(digits, 16).ok()?,
+        None if type_name == "i1" => text.parse::<bool>().ok()?.into(),
         None if type_name == "f32" => text.parse::<f32>().ok()?.to_bits().into(),
         None if type_name.starts_with('f') => float_bits(text.parse().ok()?, width)?,
         None => text.parse::<i128>().ok()? as u64,
@@ -107,7 +108,8 @@ impl Numbers {
 
     /// Reads an `arith` operation, and names its result. `None` if we cannot do it.
     pub fn read<'a>(&mut self, operation: &Operation<'a>, scope: &mut Scope<'a>) -> Option<()> {
-        let (operands, types) = split_at(operation.rest, b':')?;
+        // `true` and `false` have no type after them.
+        let (operands, types) = split_at(operation.rest, b':').unwrap_or((operation.rest, "i1"));
         let types = types.trim();
         let rule = if operation.name == "arith.constant" {
             Rule::Constant(literal(operands.trim(), types)?)

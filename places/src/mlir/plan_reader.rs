@@ -106,6 +106,10 @@ impl<'a> Reader<'a> {
         } = *operation;
         let operands: Vec<&str> = values(rest).collect();
         match (name, operands.as_slice()) {
+            ("util.optimization_barrier", [number]) if self.numbers.contains_key(number) => {
+                self.numbers.insert(results, self.numbers[number]);
+                Some(())
+            }
             ("stream.tensor.import" | "util.optimization_barrier", _) => self.rename(results, rest),
             ("stream.timepoint.await", _) => self.rename(results, rest.split_once("=> ")?.1),
             ("stream.cmd.execute", _) => {
@@ -282,11 +286,16 @@ impl<'a> Reader<'a> {
     }
 }
 
-/// The device binary that holds a kernel.
+/// The device binary that holds a kernel: its own, or else the one that all were linked into.
 pub(super) fn binary<'a>(artifact: &'a Artifact, kernel: &Kernel) -> Option<&'a [u8]> {
-    artifact.parts.iter().find_map(|(name, bytes)| {
-        let (stem, extension) = name.strip_prefix(part::BINARY)?.rsplit_once('.')?;
-        let is_code = ["ptx", "hsaco", "so"].contains(&extension);
-        (is_code && stem.ends_with(&kernel.binary)).then_some(bytes.as_slice())
-    })
+    let binaries = || {
+        artifact.parts.iter().filter_map(|(name, bytes)| {
+            let (stem, extension) = name.strip_prefix(part::BINARY)?.rsplit_once('.')?;
+            let is_code = ["ptx", "hsaco", "so"].contains(&extension);
+            is_code.then_some((stem, bytes.as_slice()))
+        })
+    };
+    let own = binaries().find(|(stem, _)| stem.ends_with(&kernel.binary));
+    let linked = || binaries().next().filter(|_| binaries().count() == 1);
+    Some(own.or_else(linked)?.1)
 }

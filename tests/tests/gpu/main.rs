@@ -13,4 +13,5 @@ mod discovery;
 mod faults;
 mod kernels;
 mod ordering;
+mod plans;
 mod rig;

@@ -58,6 +58,8 @@ pub fn compile(
     // SAFETY: the type is that of embedding_api.h.
     let handle = unsafe { call!(library, "ireeCompilerSessionCreate"() -> Handle) };
     let session = Session(Object::new(library, handle, "ireeCompilerSessionDestroy")?);
+    // The console shows source lines too, but is not ours to write to inside an application.
+    let log = (!owns_process).then_some(log);
     let invoke = || {
         session.invoke(
             input,
@@ -179,7 +181,7 @@ impl Session<'_> {
         output: &str,
         stop_after: Option<&str>,
         dump_phases: Option<&str>,
-        log: Log<'_>,
+        log: Option<Log<'_>>,
     ) -> Result<(), Failure> {
         let (library, session) = (self.0.library, self.0.handle);
         let (input, output) = (c_string(input)?, c_string(output)?);
@@ -196,10 +198,15 @@ impl Session<'_> {
             ) -> Handle))?;
             let run = call!(library, "ireeCompilerInvocationCreate"(session => Handle) -> Handle);
             let _owner = Object::new(library, run, "ireeCompilerInvocationDestroy")?;
-            call!(library, "ireeCompilerInvocationEnableCallbackDiagnostics"(
-                run => Handle, 0 => c_int, on_diagnostic => OnDiagnostic,
-                (&raw const log).cast_mut().cast() => Handle
-            ));
+            match &log {
+                Some(log) => call!(library, "ireeCompilerInvocationEnableCallbackDiagnostics"(
+                    run => Handle, 0 => c_int, on_diagnostic => OnDiagnostic,
+                    ptr::from_ref(log).cast_mut().cast() => Handle
+                )),
+                None => {
+                    call!(library, "ireeCompilerInvocationEnableConsoleDiagnostics"(run => Handle))
+                }
+            }
             for (setter, value) in [
                 ("ireeCompilerInvocationSetCompileToPhase", stop_after),
                 (

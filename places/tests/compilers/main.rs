@@ -1,0 +1,10 @@
+//! Tests with the real compilers. Each is skipped where its compiler is not installed.
+
+mod cache;
+mod finding;
+mod isolation;
+#[cfg(feature = "iree-runtime")]
+mod mlir;
+mod sources;
+mod support;
+mod tuning;

@@ -1,0 +1,143 @@
+//! MLIR functions, compiled by IREE and launched dispatch by dispatch.
+
+use taskweft_places::compile::{CompileErrorKind, Compiler, Language, Request, Settings};
+use taskweft_places::mlir::{MlirProgram, load};
+use taskweft_places::testing::skip;
+use taskweft_places::*;
+
+use crate::child;
+use crate::rig::*;
+
+fn argument(buffer: &Buffer, words: usize, writes: bool) -> Argument {
+    Argument {
+        buffer: Some(buffer.clone()),
+        bytes: words * 4,
+        element: Element::U32,
+        shape: [words].into(),
+        reads: !writes,
+        writes,
+    }
+}
+
+fn call(rig: &Rig, program: &MlirProgram, buffers: &[Argument], scalars: &[Scalar]) -> Result<()> {
+    let dimensions = line(0);
+    unsafe {
+        program.launch(
+            &rig.stream,
+            Launch {
+                buffers,
+                scalars,
+                dimensions,
+            },
+        )
+    }
+}
+
+fn product(a: &[u32], b: &[u32], start: u32) -> Vec<u32> {
+    let rows = a.chunks(64).flat_map(|row| {
+        let columns = b.len() / 64;
+        let entry = move |j: usize| {
+            row.iter()
+                .zip(b.chunks(columns))
+                .map(|(a, b)| a * b[j])
+                .sum::<u32>()
+        };
+        (0..columns).map(move |j| start + entry(j))
+    });
+    rows.collect()
+}
+
+fn two_dispatches(rig: &Rig, two: &MlirProgram) {
+    let inputs = [(4096, 5), (4096, 7), (2048, 11)]
+        .map(|(words, period)| (0..words).map(|i| i % period).collect::<Vec<u32>>());
+    let mut buffers = Vec::from(
+        inputs
+            .each_ref()
+            .map(|words| argument(&rig.upload(words), words.len(), false)),
+    );
+    let result = rig.zeros(2048);
+    buffers.push(argument(&result, 2048, true));
+    let start = [Scalar {
+        element: Element::I32,
+        bytes: 9u64.to_le_bytes(),
+    }];
+    two.check(&buffers, &start).unwrap();
+    assert_fault(
+        call(rig, two, &buffers, &start),
+        FaultKind::Invalid,
+        "16384 scratch bytes",
+    );
+    let words = two.scratch_bytes() / 4;
+    buffers.push(argument(&rig.zeros(words), words, true));
+    call(rig, two, &buffers, &start).unwrap();
+    let [a, b, c] = inputs;
+    assert_eq!(
+        rig.download(&result, 2048),
+        product(&product(&a, &b, 0), &c, 9)
+    );
+}
+
+fn a_fill_and_a_copy(rig: &Rig, pad: &MlirProgram) {
+    let (x, result) = (rig.upload(&[1, 2, 3]), rig.zeros(5001));
+    let mut buffers = vec![argument(&x, 3, false), argument(&result, 5000, true)];
+    let words = pad.scratch_bytes() / 4;
+    buffers.extend((words > 0).then(|| argument(&rig.zeros(words), words, true)));
+    call(rig, pad, &buffers, &[]).unwrap();
+    let mut expected = vec![70000; 5001];
+    expected[2..5].copy_from_slice(&[1, 2, 3]);
+    expected[5000] = 0;
+    assert_eq!(rig.download(&result, 5001), expected);
+
+    buffers[0] = argument(&rig.device.offset_buffer(&result, 4).unwrap(), 3, false);
+    assert_fault(
+        call(rig, pad, &buffers, &[]),
+        FaultKind::Invalid,
+        "not aligned",
+    );
+}
+
+fn request(target: &str) -> Request {
+    Request {
+        language: Language::Mlir,
+        source: include_str!("plans.mlir").into(),
+        name: "plans.mlir".into(),
+        target: target.into(),
+        options: Vec::new(),
+        tuning_spec: None,
+    }
+}
+
+#[test]
+fn a_plan_runs_on_our_stream() {
+    let compiler = |in_process: bool| {
+        Compiler::new(Settings {
+            cache_folder: None,
+            in_process,
+            ..Settings::default()
+        })
+    };
+    if let Some(kind) = child::kind() {
+        let rig = Rig::new(kind, 0);
+        // Inside the process, IREE links all kernels into one binary.
+        for in_process in [false, true] {
+            let artifact = compiler(in_process)
+                .compile(&request(&rig.device.info().target))
+                .unwrap();
+            two_dispatches(&rig, &load(&rig.device, &artifact, "two").unwrap());
+            a_fill_and_a_copy(&rig, &load(&rig.device, &artifact, "pad").unwrap());
+        }
+        return;
+    }
+    match compiler(false).compile(&request("sm_80")) {
+        Err(error) if error.kind == CompileErrorKind::Missing => skip(error),
+        _ => {
+            for kind in child::BOTH {
+                child::passes(&mut child::command(
+                    test_name!(a_plan_runs_on_our_stream),
+                    kind,
+                    "",
+                ));
+            }
+        }
+    }
+}
