@@ -25,7 +25,7 @@ use workshop::Workshop;
 
 /// Part of every cache key. Raise the number when the same request would give another artifact, as
 /// after a change to the entry format, our flags or the MLIR entry points.
-const FORMAT: &str = concat!("taskweft ", env!("CARGO_PKG_VERSION"), " format 2");
+const FORMAT: &str = concat!("taskweft ", env!("CARGO_PKG_VERSION"), " format 3");
 
 /// The kernel compilers. Any number of threads may use it at once.
 #[derive(Clone, Debug, Default)]

@@ -170,11 +170,6 @@ impl<'a> Output<'a> {
     fn copy(&self, value: &str, lines: &mut Vec<String>) -> String {
         let Self { r, b, tensor, .. } = *self;
         let element = &tensor.element;
-        let one = match element.chars().next() {
-            Some('c') => "(1.0, 0.0)",
-            Some('f' | 'b') => "1.0",
-            _ => "1",
-        };
         let extents = list(tensor.dynamic_axes().map(|axis| format!("%d{b}_{axis}")));
         let loops = list((0..tensor.shape.len()).map(|axis| format!("d{axis}")));
         let kinds = list(tensor.shape.iter().map(|_| "\"parallel\"".into()));
@@ -182,10 +177,11 @@ impl<'a> Output<'a> {
         let (all, none) = (map(&loops), map(""));
         lines.push(format!(
             "%fresh{r} = tensor.empty({extents}) : {tensor}
-             %one{r} = arith.constant dense<{one}> : tensor<{element}>
+             %blank{r} = tensor.empty() : tensor<{element}>
+             %never{r} = util.optimization_barrier %blank{r} : tensor<{element}>
              %copy{r} = linalg.generic
                  {{indexing_maps = [{all}, {none}, {all}], iterator_types = [{kinds}]}}
-                 ins({value}, %one{r} : {tensor}, tensor<{element}>) outs(%fresh{r} : {tensor}) {{
+                 ins({value}, %never{r} : {tensor}, tensor<{element}>) outs(%fresh{r} : {tensor}) {{
              ^bb0(%wanted: {element}, %other: {element}, %unused: {element}):
                %chosen = arith.select %always, %wanted, %other : {element}
                linalg.yield %chosen : {element}

@@ -1,7 +1,8 @@
 //! Carries out a [`Plan`] on a CUDA or HIP stream.
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
+use std::{array, slice};
 
 use super::plan::{Plan, Range, Step};
 use super::plan_reader::binary;
@@ -16,13 +17,16 @@ use crate::{
 /// A device has no fill of its own, so a fill copies a block of at most this size, and then doubles it.
 const FILL_BLOCK: usize = 4096;
 
+/// Each byte at its own index: lasting host memory for a pattern that is known only at the launch.
+static EVERY_BYTE: LazyLock<[u8; 256]> = LazyLock::new(|| array::from_fn(|byte| byte as u8));
+
 #[derive(Debug)]
 pub(super) struct PlanProgram {
     device: Arc<dyn Device>,
     plan: Plan,
     /// One for each kernel of the plan.
     programs: Vec<Arc<dyn Program>>,
-    /// For each fill's pattern, a block of it.
+    /// For each constant pattern of a fill, a block of it.
     blocks: HashMap<Vec<u8>, Vec<u8>>,
 }
 
@@ -35,9 +39,11 @@ impl PlanProgram {
                 .ok_or_else(|| invalid(format!("the compiler left no binary for {entry}")))?;
             programs.push(device.load(Code::Binary { image, entry })?);
         }
-        let blocks = plan.steps.iter().filter_map(|step| match step {
-            Step::Fill { pattern, .. } => {
-                Some((pattern.clone(), pattern.repeat(FILL_BLOCK / pattern.len())))
+        let blocks = plan.steps.iter().filter_map(|step| match *step {
+            Step::Fill { value, width, .. } => {
+                let pattern = plan.numbers.constant(value)?.to_le_bytes()[..width].to_vec();
+                let block = pattern.repeat(FILL_BLOCK / width);
+                Some((pattern, block))
             }
             _ => None,
         });
@@ -83,21 +89,36 @@ impl PlanProgram {
         &self,
         stream: &Stream,
         call: &[Argument],
-        block: &[u8],
+        pattern: &[u8],
         to: Range,
     ) -> Result<()> {
-        let Some(target) = self.view(call, to)? else {
-            return Ok(());
+        let byte = |&byte: &u8| slice::from_ref(&EVERY_BYTE[usize::from(byte)]);
+        let pieces: Vec<&[u8]> = match self.blocks.get(pattern) {
+            Some(block) => vec![block],
+            None => pattern.iter().map(byte).collect(),
         };
-        let mut filled = block.len().min(to.bytes);
-        let region = HostRegion {
-            address: block.as_ptr().cast_mut(),
-            row_bytes: filled,
-            rows: 1,
-            pitch: filled,
-        };
-        // SAFETY: the block never changes, and lives as long as this program (D3), so D4 holds.
-        unsafe { self.device.copy_in(stream, region, &target)? };
+        let mut filled = 0;
+        for piece in pieces {
+            let (offset, bytes) = (to.offset + filled, piece.len().min(to.bytes - filled));
+            let region = HostRegion {
+                address: piece.as_ptr().cast_mut(),
+                row_bytes: bytes,
+                rows: 1,
+                pitch: bytes,
+            };
+            if let Some(target) = self.view(
+                call,
+                Range {
+                    offset,
+                    bytes,
+                    ..to
+                },
+            )? {
+                // SAFETY: a piece never changes, and lives as long as this program (D3), so D4 holds.
+                unsafe { self.device.copy_in(stream, region, &target)? };
+            }
+            filled += bytes;
+        }
         while filled < to.bytes {
             let bytes = filled.min(to.bytes - filled);
             let offset = to.offset + filled;
@@ -150,8 +171,8 @@ impl Program for PlanProgram {
                 // SAFETY: the caller's promise.
                 Step::Copy { from, to } => unsafe { self.copy(stream, call, *from, *to)? },
                 // SAFETY: the caller's promise.
-                Step::Fill { pattern, to } => unsafe {
-                    self.fill(stream, call, &self.blocks[pattern], *to)?;
+                Step::Fill { value, width, to } => unsafe {
+                    self.fill(stream, call, &numbers[*value].to_le_bytes()[..*width], *to)?;
                 },
                 Step::Dispatch {
                     kernel,

@@ -221,7 +221,7 @@ fn operands<'a>(operation: &Operation<'a>) -> Option<Vec<Operand<'a>>> {
         let names: Vec<&str> = values(names).collect();
         // Only `select` lists two types: that of its condition, and that of the rest. With one type,
         // its condition is no tensor.
-        let mut types = items(types);
+        let mut types = items(types.split(" to ").next()?);
         if operation.name == "arith.select" && types.len() == 1 {
             types.insert(0, "i1");
         }

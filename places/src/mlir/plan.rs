@@ -35,8 +35,9 @@ pub(super) enum Step {
         to: Range,
     },
     Fill {
-        /// One element.
-        pattern: Vec<u8>,
+        value: Number,
+        /// The bytes of one element.
+        width: usize,
         to: Range,
     },
 }

@@ -144,16 +144,15 @@ impl<'a> Reader<'a> {
                 Some(())
             }
             ("stream.cmd.fill", [value, to, offset, size, ..]) => {
-                let bytes = match split_at(rest, b':')?.1.split_whitespace().next()? {
+                let width = match split_at(rest, b':')?.1.split_whitespace().next()? {
                     "i8" => 1,
                     "i16" => 2,
                     "i32" => 4,
                     _ => return None,
                 };
-                let bits = self.plan.numbers.constant(*self.numbers.get(value)?)?;
-                let pattern = bits.to_le_bytes()[..bytes].to_vec();
+                let value = *self.numbers.get(value)?;
                 let to = self.writable(self.range(to, offset, size)?)?;
-                self.plan.steps.push(Step::Fill { pattern, to });
+                self.plan.steps.push(Step::Fill { value, width, to });
                 Some(())
             }
             ("stream.cmd.dispatch", _) => self.dispatch(rest),

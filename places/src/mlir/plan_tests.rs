@@ -6,7 +6,7 @@ use std::{fs, ptr, slice};
 use super::cpu::{Line, aligned_copy};
 use super::plan::{Plan, Range, Step};
 use super::*;
-use crate::compile::{Compiler, Language, Request, Settings};
+use crate::compile::{CompileErrorKind, Compiler, Language, Request, Settings};
 use crate::testing::or_skip;
 use crate::{Element, HostBuffer};
 
@@ -14,16 +14,18 @@ const STATIC: &str = include_str!("../../tests/compilers/kernels/static.mlir");
 const DYNAMIC: &str = include_str!("../../tests/compilers/kernels/dynamic.mlir");
 
 fn compile(source: &str, target: &str) -> Option<Artifact> {
-    or_skip(
-        Compiler::new(Settings::default()).compile_with_plan(&Request {
-            language: Language::Mlir,
-            source: source.into(),
-            name: "kernels".into(),
-            target: target.into(),
-            options: Vec::new(),
-            tuning_spec: None,
-        }),
-    )
+    let outcome = Compiler::new(Settings::default()).compile_with_plan(&Request {
+        language: Language::Mlir,
+        source: source.into(),
+        name: "kernels".into(),
+        target: target.into(),
+        options: Vec::new(),
+        tuning_spec: None,
+    });
+    match outcome {
+        Err(error) if error.kind != CompileErrorKind::Missing => panic!("{error}"),
+        outcome => or_skip(outcome),
+    }
 }
 
 fn plan(artifact: &Artifact, function: &str) -> std::result::Result<Plan, String> {
@@ -103,8 +105,10 @@ unsafe fn carry_out(artifact: &Artifact, plan: &Plan, buffers: &[*mut u8], scala
                 Step::Copy { from, to } => {
                     ptr::copy_nonoverlapping(address(from), address(to), to.bytes)
                 }
-                Step::Fill { pattern, to } => slice::from_raw_parts_mut(address(to), to.bytes)
-                    .copy_from_slice(&pattern.repeat(to.bytes / pattern.len())),
+                Step::Fill { value, width, to } => slice::from_raw_parts_mut(address(to), to.bytes)
+                    .copy_from_slice(
+                        &numbers[*value].to_le_bytes()[..*width].repeat(to.bytes / width),
+                    ),
                 Step::Dispatch {
                     kernel,
                     groups,

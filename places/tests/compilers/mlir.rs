@@ -362,3 +362,30 @@ fn loading_says_why_not() {
         .unwrap();
     assert!(reason(&for_gpu, "matmul").contains("compiled for sm_80"));
 }
+
+#[test]
+fn aligned_memory_is_not_copied() {
+    const BYTES: usize = 16 << 20;
+    if support::installed(Language::Mlir).is_none() {
+        return;
+    }
+    if support::as_child().is_none() {
+        let mut child = support::child(&std::env::temp_dir());
+        return assert!(child.status().unwrap().success());
+    }
+    let peak = || {
+        let status = std::fs::read_to_string("/proc/self/status").unwrap();
+        let line = status
+            .lines()
+            .find_map(|line| line.strip_prefix("VmHWM:"))
+            .unwrap();
+        line.trim_end_matches("kB").trim().parse::<usize>().unwrap() * 1024
+    };
+    let add = function(&DYNAMIC, "add").unwrap();
+    for skew in [0, 1] {
+        let mut arrays = [0, 1, 2].map(|seed| Array::skewed(&[BYTES / 4], seed, skew));
+        let before = peak();
+        add.call(&mut arrays, &[]).unwrap();
+        assert_eq!(peak() - before > BYTES / 2, skew == 1);
+    }
+}

@@ -20,3 +20,9 @@ func.func @pad(%x: tensor<3xi32>) -> tensor<5000xi32> {
   } : tensor<3xi32> to tensor<5000xi32>
   return %padded : tensor<5000xi32>
 }
+
+func.func @fill(%value: i32) -> tensor<77xi32> {
+  %empty = tensor.empty() : tensor<77xi32>
+  %filled = linalg.fill ins(%value : i32) outs(%empty : tensor<77xi32>) -> tensor<77xi32>
+  return %filled : tensor<77xi32>
+}

@@ -96,6 +96,19 @@ fn a_fill_and_a_copy(rig: &Rig, pad: &MlirProgram) {
     );
 }
 
+fn a_fill_with_a_scalar(rig: &Rig, fill: &MlirProgram) {
+    let result = rig.zeros(78);
+    let value = Scalar {
+        element: Element::U32,
+        bytes: 0x8001_02ffu64.to_le_bytes(),
+    };
+    call(rig, fill, &[argument(&result, 77, true)], &[value]).unwrap();
+    assert_eq!(
+        rig.download(&result, 78),
+        [&[0x8001_02ff; 77][..], &[0]].concat()
+    );
+}
+
 fn request(target: &str) -> Request {
     Request {
         language: Language::Mlir,
@@ -125,6 +138,7 @@ fn a_plan_runs_on_our_stream() {
                 .unwrap();
             two_dispatches(&rig, &load(&rig.device, &artifact, "two").unwrap());
             a_fill_and_a_copy(&rig, &load(&rig.device, &artifact, "pad").unwrap());
+            a_fill_with_a_scalar(&rig, &load(&rig.device, &artifact, "fill").unwrap());
         }
         return;
     }

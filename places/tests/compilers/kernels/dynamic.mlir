@@ -28,6 +28,11 @@ func.func @add(%a: tensor<?xf32>, %b: tensor<?xf32>) -> tensor<?xf32> {
   return %sum : tensor<?xf32>
 }
 
+func.func @widen(%x: tensor<?xf32>) -> tensor<?xf64> {
+  %wide = arith.extf %x : tensor<?xf32> to tensor<?xf64>
+  return %wide : tensor<?xf64>
+}
+
 #all = affine_map<(i) -> (i)>
 #none = affine_map<(i) -> ()>
 
@@ -61,8 +66,9 @@ func.func @square_if(%x: tensor<4xf32>, %condition: i1) -> tensor<4xf32> {
   return %y : tensor<4xf32>
 }
 
-func.func @"odd name"(%x: tensor<3xui8>) -> tensor<3xui8> {
-  return %x : tensor<3xui8>
+func.func @"odd name"(%x: tensor<3xui8> {iree.abi.output = 0 : index}, %y: tensor<3xui8>)
+    -> (tensor<3xui8>, tensor<3xui8>) {
+  return %y, %x : tensor<3xui8>, tensor<3xui8>
 }
 
 func.func @untyped(%x: !hal.buffer) -> !hal.buffer {
