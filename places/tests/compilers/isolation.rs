@@ -84,7 +84,8 @@ fn a_hang_meets_the_time_limit() {
             time_limit: Duration::from_millis(1500),
             ..uncached()
         });
-        let endless = hip("constexpr int spin() { for (;;) {} } constexpr int n = spin();");
+        let endless =
+            hip("constexpr int spin() { while (true) {} return 0; } constexpr int n = spin();");
         let endless = with_option(endless, "-fconstexpr-steps=2000000000");
         fails(&compiler, &endless, TimedOut, "1.5s");
     }
