@@ -1,1 +1,53 @@
-//! A concurrent task-graph runtime for CPU workers and CUDA, HIP and OpenCL streams.
+//! A concurrent task-graph runtime.
+//!
+//! Any number of threads submit tasks to one [`Context`] and name the [`Data`] that each task reads
+//! and writes. The runtime infers the order, moves the data, and runs the tasks on CPU workers and on
+//! the streams of a [`Place`]. The results are those of running the tasks one by one, in the order of
+//! their submission.
+//!
+//! ```
+//! use taskweft::{Context, Data};
+//!
+//! let ctx = Context::new()?;
+//! let x: Data<[f32]> = ctx.data(vec![1.0; 1024]);
+//! let y = ctx.data(vec![2.0f32; 1024]);
+//!
+//! ctx.task((x.read(), y.write())).name("axpy").run(|(x, y)| {
+//!     for (y, x) in y.iter_mut().zip(x) {
+//!         *y += 2.0 * x;
+//!     }
+//! });
+//! let sum = ctx.task(y.read()).run(|y| y.iter().sum::<f32>());
+//! assert_eq!(sum.wait()?, 4096.0);
+//! # Ok::<(), taskweft::Error>(())
+//! ```
+
+pub mod access;
+pub mod compile;
+mod context;
+mod data;
+pub mod device;
+mod error;
+mod group;
+mod kernel;
+mod report;
+mod scalar;
+mod scope;
+mod shared;
+mod task;
+mod threads;
+mod throttle;
+mod wait;
+
+pub use access::{Access, DeviceAccess, Reduction};
+pub use bytemuck::{Pod, Zeroable};
+pub use context::{Context, ContextBuilder};
+pub use data::{Data, Frozen, Matrix};
+pub use device::{DeviceTaskBuilder, Place};
+pub use error::{BoxError, Error, ErrorKind, Result, ok};
+pub use group::{Group, GroupBuilder};
+pub use kernel::{Call, Kernel, Source};
+pub use scalar::Scalar;
+pub use scope::Scope;
+pub use task::{Prepared, Task, TaskBuilder};
+pub use throttle::available_memory;

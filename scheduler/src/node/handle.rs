@@ -40,6 +40,11 @@ impl<T> Handle<T> {
         self.has(OUTPUT)
     }
 
+    /// Whether its room is free too, so that a poll would be ready.
+    pub fn is_settled(&self) -> bool {
+        self.has(SETTLED)
+    }
+
     /// The output, if the job has ended and it is not taken yet.
     pub fn try_take(&mut self) -> Option<T> {
         let finished = self.is_finished();
@@ -54,7 +59,7 @@ impl<T> Handle<T> {
 
     /// The output once the job's room is free too, or `None` if it was taken before.
     pub fn poll(&mut self, waker: &Waker) -> Poll<Option<T>> {
-        if let Some(node) = self.node.filter(|_| !self.has(SETTLED)) {
+        if let Some(node) = self.node.filter(|_| !self.is_settled()) {
             // SAFETY: N3.
             let header = unsafe { node.header() };
             drop(header.replace_waiter(Some(waker.clone())));

@@ -51,6 +51,11 @@ impl SyncMap {
         hint
     }
 
+    /// What a kernel with no hint is taken to cost.
+    pub fn mean_cost(&self) -> f64 {
+        self.clock.mean()
+    }
+
     /// When an operation with these dependencies would start on the stream.
     pub fn start_time(&self, stream: usize, dependencies: &Stamps) -> f64 {
         let state = &self.streams[stream];

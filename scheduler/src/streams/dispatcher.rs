@@ -92,16 +92,16 @@ impl<C> Board<C> {
             .all(|outbox| outbox.orders.is_empty() && outbox.batch.is_some())
     }
 
-    /// Appends an operation after its reduced dependencies (S1). `command` learns its stamp and waits.
+    /// Appends an operation after its reduced dependencies (S1). `command` learns its waits.
     pub fn issue(
         &mut self,
         stream: usize,
         reduced: &Stamps,
         cost: f64,
-        command: impl FnOnce(Stamp, &Stamps) -> C,
+        command: impl FnOnce(&Stamps) -> C,
     ) {
         let (stamp, waits) = self.map.append(stream, reduced, cost);
-        let command = command(stamp, &waits);
+        let command = command(&waits);
         self.outboxes[self.routes[stream].device]
             .orders
             .push_back(Order {

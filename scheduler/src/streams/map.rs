@@ -112,6 +112,25 @@ impl SyncMap {
             .filter(move |stamp| stamp.stream != stream && row.get(stamp.stream) < stamp.sequence)
     }
 
+    /// Whether the stream is behind unfinished work on one of `others` that the dependencies do not need.
+    pub fn is_behind_unrelated(
+        &self,
+        stream: usize,
+        dependencies: &Stamps,
+        mut others: impl Iterator<Item = usize>,
+    ) -> bool {
+        others.any(|other| {
+            let awaited = Stamp {
+                stream: other,
+                sequence: self.streams[stream].row.get(other),
+            };
+            !self.is_complete(awaited)
+                && !dependencies
+                    .iter()
+                    .any(|needed| self.implies(needed, awaited))
+        })
+    }
+
     /// Appends an operation after its reduced dependencies. Returns it and the waits that it needs.
     pub(super) fn append(&mut self, stream: usize, reduced: &Stamps, cost: f64) -> (Stamp, Stamps) {
         let waits = Stamps(self.waits(stream, reduced).collect());

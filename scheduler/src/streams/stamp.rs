@@ -24,11 +24,6 @@ impl Stamps {
         }
     }
 
-    /// Adds another set.
-    pub fn merge(&mut self, other: &Self) {
-        other.iter().for_each(|stamp| self.add(stamp));
-    }
-
     /// The last operation on each stream.
     pub fn iter(&self) -> impl Iterator<Item = Stamp> + '_ {
         self.0.iter().copied()
@@ -42,5 +37,19 @@ impl Stamps {
     /// Whether it names no operation.
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
+    }
+}
+
+impl Extend<Stamp> for Stamps {
+    fn extend<I: IntoIterator<Item = Stamp>>(&mut self, stamps: I) {
+        stamps.into_iter().for_each(|stamp| self.add(stamp));
+    }
+}
+
+impl FromIterator<Stamp> for Stamps {
+    fn from_iter<I: IntoIterator<Item = Stamp>>(stamps: I) -> Self {
+        let mut set = Self::default();
+        set.extend(stamps);
+        set
     }
 }

@@ -52,9 +52,8 @@ impl<P: Send + Sync + 'static> Tracked<P> {
             progress: Progress::new(),
         };
         let slot = Arc::into_raw(Arc::new(Slot { track, payload })).cast_mut();
-        // SAFETY: an `Arc` is never null.
         Self {
-            slot: unsafe { NonNull::new_unchecked(slot) },
+            slot: NonNull::new(slot).expect("an `Arc` is never null"),
             _owns: PhantomData,
         }
     }

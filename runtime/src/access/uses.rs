@@ -1,0 +1,202 @@
+//! The untyped list of accesses under the typed one.
+
+use taskweft_scheduler::{Link, Mode};
+
+use super::sealed::{Lender, Sink};
+use crate::Error;
+use crate::data::{Datum, Handle};
+
+/// The task relies on the contents, so it is skipped if they are failed.
+const NEEDS: u8 = 1;
+const WRITES: u8 = 1 << 1;
+/// A task that never started leaves no mark.
+const INTACT: u8 = 1 << 2;
+/// The link only orders a part against its whole. The part's own link follows.
+const VIA: u8 = 1 << 3;
+/// The chore runs even if the contents cannot be brought home.
+const FORCED: u8 = 1 << 4;
+/// Even a chore that started leaves no mark.
+const HARMLESS: u8 = 1 << 5;
+
+/// One way to use a datum.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Use {
+    mode: Mode,
+    tag: u8,
+}
+
+impl Use {
+    pub const READ: Self = Self {
+        mode: Mode::Shared,
+        tag: NEEDS,
+    };
+    pub const WRITE: Self = Self {
+        mode: Mode::Exclusive,
+        tag: NEEDS | WRITES,
+    };
+    pub const OVERWRITE: Self = Self {
+        mode: Mode::Exclusive,
+        tag: WRITES,
+    };
+    pub const COMMUTE: Self = Self {
+        mode: Mode::Turn,
+        tag: NEEDS | WRITES,
+    };
+    pub const REDUCE: Self = Self {
+        mode: Mode::Shared,
+        tag: NEEDS | WRITES,
+    };
+    pub const FROZEN: Self = Self {
+        mode: Mode::Untracked,
+        tag: NEEDS,
+    };
+    pub const LOOK: Self = Self {
+        mode: Mode::Shared,
+        tag: 0,
+    };
+    pub const FREEZE: Self = Self {
+        mode: Mode::Exclusive,
+        tag: NEEDS,
+    };
+    pub const TAKE: Self = Self {
+        mode: Mode::Exclusive,
+        tag: NEEDS | WRITES | INTACT | HARMLESS,
+    };
+    pub const SALVAGE: Self = Self {
+        mode: Mode::Exclusive,
+        tag: WRITES | INTACT | HARMLESS,
+    };
+    pub const END_LOAN: Self = Self {
+        mode: Mode::Exclusive,
+        tag: WRITES | INTACT | HARMLESS | FORCED,
+    };
+
+    pub fn intact(self) -> Self {
+        Self {
+            tag: self.tag | INTACT,
+            ..self
+        }
+    }
+
+    pub fn as_turn(self) -> Self {
+        Self {
+            mode: Mode::Turn,
+            ..self
+        }
+    }
+
+    #[inline]
+    pub fn declare(self, datum: &Handle, key: u64, sink: &mut Sink<impl FnMut(Link)>) {
+        if let Some(part) = &datum.part {
+            (sink.push)(part.whole.link(Mode::Shared, part.partition, VIA));
+        }
+        (sink.push)(datum.link(self.mode, key, self.tag));
+    }
+}
+
+#[inline]
+pub(crate) fn count_links(datum: &Datum) -> usize {
+    1 + usize::from(datum.part.is_some())
+}
+
+/// One of a task's accesses to a datum of its own context.
+#[derive(Clone, Copy)]
+pub(crate) struct Claim<'a> {
+    pub datum: &'a Datum,
+    tag: u8,
+}
+
+impl Claim<'_> {
+    pub fn needs(self) -> bool {
+        self.tag & NEEDS != 0
+    }
+
+    pub fn writes(self) -> bool {
+        self.tag & WRITES != 0
+    }
+
+    /// Whether the old contents must be brought along. An overwrite that may be called off keeps them.
+    pub fn fetches(self) -> bool {
+        self.tag & (NEEDS | INTACT) != 0
+    }
+
+    /// Tokens have nothing to pass to a kernel.
+    pub fn is_argument(self) -> bool {
+        self.datum.element.size() > 0
+    }
+
+    pub fn insists(self) -> bool {
+        self.tag & FORCED != 0
+    }
+
+    /// Whether success makes the contents good, whatever they were.
+    pub fn renews(self) -> bool {
+        self.tag & (NEEDS | WRITES | HARMLESS) == WRITES
+    }
+
+    /// Whether the task's failure spoils the contents.
+    pub fn spoils(self, started: bool) -> bool {
+        self.tag & (WRITES | HARMLESS) == WRITES && (started || self.tag & INTACT == 0)
+    }
+}
+
+/// # Safety
+/// The links are those of a task of this crate whose accesses last for `'a`.
+pub(crate) unsafe fn claims<'a>(links: &'a [Link]) -> impl Iterator<Item = Claim<'a>> + Clone {
+    let own = links
+        .iter()
+        .filter(|link| link.tag() & VIA == 0 && link.mode() != Mode::Foreign);
+    own.map(|link| Claim {
+        // SAFETY: T3, by the caller's promise.
+        datum: unsafe { link.slot::<Datum>() },
+        tag: link.tag(),
+    })
+}
+
+/// Why a task whose links the tracker found irregular cannot run, if it cannot.
+///
+/// # Safety
+/// As for [`claims`].
+#[cold]
+pub(crate) unsafe fn refusal(links: &[Link]) -> Option<Error> {
+    if links.iter().any(|link| link.mode() == Mode::Foreign) {
+        return Some(Error::invalid("it names data of another context"));
+    }
+    // SAFETY: the caller's promise.
+    let mut claims: Vec<(usize, Claim<'_>)> = unsafe { claims(links) }.enumerate().collect();
+    let whole = |claim: &Claim<'_>| std::ptr::from_ref(claim.datum.whole()).addr();
+    claims.sort_by_key(|(_, claim)| whole(claim));
+    for family in claims.chunk_by(|(_, a), (_, b)| whole(a) == whole(b)) {
+        for (first, a) in family.iter().filter(|(_, claim)| claim.writes()) {
+            let clash = family.iter().find(|(second, b)| {
+                first != second
+                    && (std::ptr::eq(a.datum, b.datum) || a.datum.rect.overlaps(b.datum.rect))
+            });
+            if let Some((second, _)) = clash {
+                let (first, second) = (first.min(second), first.max(second));
+                return Some(Error::invalid(format!(
+                    "it names the same data twice (accesses {first} and {second}), which only readers may"
+                )));
+            }
+        }
+    }
+    None
+}
+
+impl<'a> Lender<'a> {
+    /// The datum of the next access.
+    ///
+    /// # Safety
+    /// There is one, and the task's accesses last for `'a`.
+    #[inline]
+    pub(crate) unsafe fn next(&mut self) -> &'a Datum {
+        // SAFETY: the caller's promise, and T3.
+        unsafe {
+            let mut link = self.0.next().unwrap_unchecked();
+            if link.tag() & VIA != 0 {
+                link = self.0.next().unwrap_unchecked();
+            }
+            link.slot::<Datum>()
+        }
+    }
+}

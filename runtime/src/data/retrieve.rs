@@ -1,0 +1,169 @@
+//! Gets contents back out, in their place in the order.
+//!
+//! These are chores, not tasks: they need no worker and no room, and work after the context closes.
+
+use taskweft_scheduler::inside_task;
+
+use super::datum::gone;
+use super::{Data, Datum, Handle, HostMemory, Mark, Matrix};
+use crate::access::Use;
+use crate::task::chore;
+use crate::wait::in_task_error;
+use crate::{Error, Result, Task};
+
+/// Moving out cannot be called off, so it must not start where nobody can wait for it.
+fn take_now<R>(start: impl FnOnce() -> Task<R>) -> Result<R> {
+    if inside_task() {
+        Err(in_task_error())
+    } else {
+        start().wait()
+    }
+}
+
+fn check_owned(datum: &Datum) -> Result<HostMemory> {
+    match datum.memory()? {
+        _ if datum.part.is_some() => Err(Error::invalid(
+            "a part cannot be taken out of its whole; copy it",
+        )),
+        HostMemory::Borrowed(_) => Err(Error::invalid(
+            "borrowed contents cannot be taken out; copy them",
+        )),
+        memory => Ok(memory),
+    }
+}
+
+fn take_elements<T: Send + Sync + 'static>(datum: &Datum) -> Result<Vec<T>> {
+    if let HostMemory::Lazy(_) = check_owned(datum)? {
+        let (first, len) = (datum.memory()?.address()?.cast::<T>(), datum.len());
+        // SAFETY: only `Pod` elements are made from a shape, and the access is exclusive (V2).
+        let elements = (0..len)
+            .map(|index| unsafe { first.add(index).read() })
+            .collect();
+        datum.vacate();
+        return Ok(elements);
+    }
+    datum
+        .vacate()
+        .and_then(HostMemory::into_vec)
+        .ok_or_else(gone)
+}
+
+impl<T: ?Sized + Send + Sync + 'static> Data<T> {
+    #[track_caller]
+    fn copy_with<R: Send + 'static>(&self, copy: fn(&T) -> R) -> Task<R> {
+        chore("copy out", &self.datum, Use::READ, move |datum| {
+            // SAFETY: V2, and the datum is a `Data<T>`'s.
+            Ok(copy(unsafe { &*datum.view::<T>() }))
+        })
+    }
+
+    /// Accepts the contents as they are after a failure, in order with the tasks around it. The handle
+    /// gives the first cause of the failure that it cleared, if there was one.
+    ///
+    /// A task that failed half-way may have left them half-changed.
+    #[track_caller]
+    pub fn clear_failure(&self) -> Task<Option<Error>> {
+        chore("clear failure", &self.datum, Use::SALVAGE, |datum| {
+            let Some(Mark::Failed(error)) = datum.mark() else {
+                return Ok(None);
+            };
+            datum.set_mark(None);
+            Ok(Some(error))
+        })
+    }
+}
+
+impl<T: Send + Sync + 'static> Data<T> {
+    /// A clone of the value as the tasks submitted so far leave it.
+    #[track_caller]
+    pub fn get(&self) -> Result<T>
+    where
+        T: Clone,
+    {
+        self.get_async().wait()
+    }
+
+    /// [`Data::get`] without blocking. It takes its place in the order now.
+    #[track_caller]
+    pub fn get_async(&self) -> Task<T>
+    where
+        T: Clone,
+    {
+        self.copy_with(T::clone)
+    }
+
+    /// Takes the value out, after the tasks submitted so far. Later tasks on other handles to it are
+    /// refused. On an error the value stays where it is.
+    #[track_caller]
+    pub fn into_inner(self) -> Result<T> {
+        take_now(|| self.into_inner_async())
+    }
+
+    /// [`Data::into_inner`] without blocking. It takes its place in the order now.
+    #[track_caller]
+    pub fn into_inner_async(self) -> Task<T> {
+        chore("take out", &self.datum, Use::TAKE, |datum| {
+            datum
+                .vacate()
+                .and_then(HostMemory::into_value)
+                .ok_or_else(gone)
+        })
+    }
+}
+
+macro_rules! element_retrieval {
+    ($contents:ty, $copy:expr) => {
+        impl<T: Send + Sync + 'static> Data<$contents> {
+            /// A copy of the elements, in row-major order, as the tasks submitted so far leave them.
+            #[track_caller]
+            pub fn to_vec(&self) -> Result<Vec<T>>
+            where
+                T: Clone,
+            {
+                self.to_vec_async().wait()
+            }
+
+            /// `to_vec` without blocking. It takes its place in the order now.
+            #[track_caller]
+            pub fn to_vec_async(&self) -> Task<Vec<T>>
+            where
+                T: Clone,
+            {
+                self.copy_with($copy)
+            }
+
+            /// Takes the elements out, after the tasks submitted so far, with no copy if they came from a
+            /// `Vec`. Later tasks on other handles are refused. On an error they stay where they are.
+            #[track_caller]
+            pub fn into_vec(self) -> Result<Vec<T>> {
+                take_now(|| self.into_vec_async())
+            }
+
+            /// `into_vec` without blocking. It takes its place in the order now.
+            #[track_caller]
+            pub fn into_vec_async(self) -> Task<Vec<T>> {
+                chore("take out", &self.datum, Use::TAKE, take_elements)
+            }
+        }
+    };
+}
+
+element_retrieval!([T], <[T]>::to_vec);
+element_retrieval!(Matrix<T>, |matrix| matrix
+    .iter_rows()
+    .collect::<Vec<&[T]>>()
+    .concat());
+
+impl Datum {
+    /// Brings borrowed contents home and cuts the datum off from them.
+    pub fn end_loan(datum: &Handle) -> Task<()> {
+        chore("end of scope", datum, Use::END_LOAN, |datum| {
+            datum.vacate();
+            match datum.mark() {
+                // No task is to blame for a copy or a device that failed, so nobody else reports it.
+                Some(Mark::Failed(error)) if error.location().is_none() => Err(error),
+                _ => Ok(()),
+            }
+        })
+    }
+}

@@ -1,0 +1,123 @@
+//! Learns of completion: one thread per stream waits on its events, in order.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use taskweft_places::Program;
+use taskweft_scheduler::Stamp;
+use taskweft_scheduler::sync::{Condvar, Mutex};
+
+use super::work::{EventSlot, Op};
+use super::{OperationKind, Port};
+use crate::Result;
+use crate::data::HostMemory;
+use crate::shared::Shared;
+
+/// What must outlive an operation (D3). Its blocks are freed only after it retires.
+#[derive(Default)]
+pub(super) struct Held {
+    pub memory: Option<HostMemory>,
+    pub program: Option<Arc<dyn Program>>,
+}
+
+pub(super) struct Watched {
+    pub op: Arc<Op>,
+    pub kind: OperationKind,
+    pub event: EventSlot,
+    /// How sending it went.
+    pub outcome: Result<()>,
+    pub _held: Held,
+}
+
+#[derive(Default)]
+pub(super) struct Watchlist {
+    queue: Mutex<Queue>,
+    bell: Condvar,
+}
+
+#[derive(Default)]
+struct Queue {
+    sent: VecDeque<Watched>,
+    asleep: bool,
+    stopped: bool,
+}
+
+impl Watchlist {
+    pub fn push(&self, watched: Watched) {
+        let mut queue = self.queue.lock();
+        queue.sent.push_back(watched);
+        if std::mem::take(&mut queue.asleep) {
+            drop(queue);
+            self.bell.notify_one();
+        }
+    }
+
+    pub fn stop(&self) {
+        self.queue.lock().stopped = true;
+        self.bell.notify_one();
+    }
+
+    /// Swaps all that was sent into the empty `batch`. False once stopped.
+    fn take(&self, batch: &mut VecDeque<Watched>) -> bool {
+        let mut queue = self.queue.lock();
+        while queue.sent.is_empty() {
+            if queue.stopped {
+                return false;
+            }
+            queue.asleep = true;
+            queue = self.bell.wait(queue);
+        }
+        std::mem::swap(&mut queue.sent, batch);
+        true
+    }
+}
+
+pub(super) fn start(shared: &Arc<Shared>, port: &Arc<Port>) -> Result<()> {
+    (0..port.lanes.len()).try_for_each(|lane| {
+        let (owner, port) = (shared.clone(), port.clone());
+        shared
+            .threads
+            .spawn(format!("weft-watch-{}-{lane}", port.index), move || {
+                watch(&owner, &port, lane)
+            })
+    })
+}
+
+fn watch(shared: &Shared, port: &Port, lane: usize) {
+    let mut batch = VecDeque::new();
+    let mut finished: Vec<(Stamp, Result<()>)> = Vec::new();
+    while port.lanes[lane].watchlist.take(&mut batch) {
+        while let Some(watched) = batch.pop_front() {
+            finished.push(finish(port, watched));
+            // Completions are told in batches, but none waits behind an unfinished operation.
+            let next = batch.front().and_then(|next| next.event.get());
+            if next.is_none_or(|event| !port.device.is_complete(event)) {
+                shared.engine.complete(&mut finished);
+            }
+        }
+    }
+}
+
+/// Waits for the operation, and lets go of what it held.
+fn finish(port: &Port, watched: Watched) -> (Stamp, Result<()>) {
+    let ran = watched
+        .event
+        .get()
+        .map_or(Ok(()), |event| port.device.finish(event));
+    let ran = ran.map_err(|fault| port.error(fault, watched.kind.doing()));
+    let raised = watched
+        .op
+        .raised
+        .lock()
+        .as_ref()
+        .map_or(Ok(()), |error| Err(error.text_only()));
+    let lost = matches!(&ran, Err(error) if error.kind() == crate::ErrorKind::DeviceLost);
+    (
+        watched.op.stamp,
+        if lost {
+            ran
+        } else {
+            watched.outcome.and(raised).and(ran)
+        },
+    )
+}

@@ -1,0 +1,51 @@
+//! What a context, its data, its places and its tasks have in common.
+
+use std::sync::{Arc, Weak};
+
+use taskweft_scheduler::Scheduler;
+
+use crate::Result;
+use crate::device::{Engine, release_holds};
+use crate::kernel::Compiles;
+use crate::report::Reports;
+use crate::threads::Threads;
+use crate::throttle::Throttle;
+use crate::wait::in_task_error;
+
+/// Holding this does not keep the context open.
+pub(crate) struct Shared {
+    pub this: Weak<Self>,
+    pub scheduler: Arc<Scheduler>,
+    pub workers: usize,
+    pub reports: Arc<Reports>,
+    pub throttle: Throttle,
+    pub engine: Engine,
+    pub compiles: Compiles,
+    pub threads: Threads,
+}
+
+impl Shared {
+    #[inline]
+    pub fn id(&self) -> u64 {
+        self.scheduler.id()
+    }
+
+    pub fn share(&self) -> Arc<Self> {
+        self.this.upgrade().expect("a borrowed context is alive")
+    }
+
+    /// Waits for the work and frees everything. Failures stay in `reports`.
+    pub fn close(&self) -> Result<()> {
+        if !taskweft_scheduler::inside_task() {
+            self.engine.forbid_holds();
+            release_holds(self.id());
+        }
+        let teardown = || {
+            self.engine.shut_down();
+            self.threads.join();
+            self.engine.close_devices();
+            self.throttle.warn_of_unused_classes();
+        };
+        self.scheduler.close(teardown).map_err(|_| in_task_error())
+    }
+}

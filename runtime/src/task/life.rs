@@ -1,0 +1,225 @@
+//! What every kind of task goes through around its body: checks before it, and marks after it.
+
+use std::borrow::Cow;
+use std::panic::Location;
+use std::pin::Pin;
+use std::ptr::NonNull;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+
+use taskweft_scheduler::{Link, Run, Slot};
+
+use crate::access::claims;
+use crate::access::sealed::Declare;
+use crate::data::{Datum, Mark, flag};
+use crate::device::Errand;
+use crate::error::Label;
+use crate::group::{GroupState, Membership};
+use crate::report::{Outcome, Untaken};
+use crate::shared::Shared;
+use crate::throttle::{Demand, Shares};
+use crate::{Error, Result};
+
+/// The state of one task. An ordinary one has no extras, and costs three words.
+pub(crate) struct Life {
+    /// Closing waits for every task while it holds the context, and a chore holds it itself.
+    shared: NonNull<Shared>,
+    location: &'static Location<'static>,
+    extras: Option<Box<Extras>>,
+}
+
+// SAFETY: `Shared` is `Sync`, and the extras are `Send`.
+unsafe impl Send for Life {}
+
+#[derive(Default)]
+pub(crate) struct Extras {
+    pub name: Option<Cow<'static, str>>,
+    pub priority: i32,
+    pub demand: Demand,
+    /// The group that the task was submitted through.
+    pub group: Option<Arc<GroupState>>,
+    /// Found at submission, and given as the outcome once the predecessors have finished.
+    pub refusal: Option<Error>,
+    /// Data of another context, kept so that its drop runs where a panic is caught.
+    pub foreign: Vec<Arc<Slot<Datum>>>,
+    /// A chore may run after the context has closed, when nothing else is sure to hold this.
+    pub keep_alive: Option<Arc<Shared>>,
+    pub errand: Errand,
+    throttled: Throttled,
+    /// Last, so that a group empties only after everything else is let go.
+    pub membership: Option<Arc<Membership>>,
+}
+
+#[derive(Default)]
+enum Throttled {
+    #[default]
+    Unasked,
+    Waiting(Pin<Box<dyn Future<Output = Shares> + Send>>),
+    Admitted {
+        _shares: Shares,
+    },
+}
+
+impl Life {
+    #[inline]
+    pub fn new(shared: &Shared, location: &'static Location<'static>) -> Self {
+        Self {
+            shared: shared.into(),
+            location,
+            extras: None,
+        }
+    }
+
+    #[inline]
+    pub fn shared<'a>(&self) -> &'a Shared {
+        // SAFETY: a builder borrows the context, and it outlives every unfinished task.
+        unsafe { self.shared.as_ref() }
+    }
+
+    #[inline]
+    pub fn extras(&self) -> Option<&Extras> {
+        self.extras.as_deref()
+    }
+
+    pub fn extras_mut(&mut self) -> &mut Extras {
+        self.extras.get_or_insert_default()
+    }
+
+    #[inline]
+    pub fn membership(&self) -> Option<&Arc<Membership>> {
+        self.extras()?.membership.as_ref()
+    }
+
+    /// The group that cancels the task and takes its failure.
+    fn group(&self) -> Option<&Arc<GroupState>> {
+        self.membership()
+            .and_then(|membership| membership.group())
+            .or(self.extras()?.group.as_ref())
+    }
+
+    pub fn label(&self) -> Label {
+        Label {
+            name: self.extras().and_then(|extras| extras.name.clone()),
+            location: self.location,
+        }
+    }
+
+    /// Whether a host task can go straight to its body (V2).
+    ///
+    /// # Safety
+    /// The links are this task's, and are due.
+    #[inline]
+    pub unsafe fn is_plain(&self, links: &[Link]) -> bool {
+        // SAFETY: T3. A task with a foreign link has a refusal, and so has extras.
+        self.extras.is_none()
+            && links
+                .iter()
+                .all(|link| unsafe { link.slot::<Datum>() }.flags() == 0)
+    }
+
+    /// Whether the task may still start, as far as its group and its data's marks go.
+    pub fn check(&self, run: &Run<'_>) -> Result<()> {
+        if let Some(extras) = self.extras() {
+            extras.refusal.clone().map_or(Ok(()), Err)?;
+            self.group().map_or(Ok(()), |group| group.check())?;
+        }
+        // SAFETY: the links of a task that is being polled are due.
+        unsafe { claims(run.links()) }
+            .try_for_each(|claim| claim.datum.check(claim.needs(), claim.writes()))
+    }
+
+    /// Waits for the input tasks, and makes the checks. Like the other polls, it may be called again.
+    pub fn poll_inputs<A: Declare>(&self, kept: &mut A::Kept, run: &Run<'_>) -> Poll<Result<()>> {
+        let inputs = if A::ACTIVE {
+            ready!(A::poll_inputs(kept, &run.waker()))
+        } else {
+            Ok(())
+        };
+        Poll::Ready(self.check(run).and(inputs))
+    }
+
+    /// Waits for the task's class and its declared memory.
+    pub fn poll_throttle(&mut self, run: &Run<'_>) -> Poll<Result<()>> {
+        let shared = self.shared();
+        let Some(extras) = self
+            .extras
+            .as_mut()
+            .filter(|extras| !extras.demand.is_light())
+        else {
+            return Poll::Ready(Ok(()));
+        };
+        if let Throttled::Unasked = extras.throttled {
+            extras.throttled = Throttled::Waiting(Box::pin(shared.throttle.admit(&extras.demand)?));
+        }
+        if let Throttled::Waiting(admission) = &mut extras.throttled {
+            let _shares = ready!(
+                admission
+                    .as_mut()
+                    .poll(&mut Context::from_waker(&run.waker()))
+            );
+            extras.throttled = Throttled::Admitted { _shares };
+        }
+        Poll::Ready(Ok(()))
+    }
+
+    /// Makes the host's memory hold what the task needs, with no device still using it (V2).
+    pub fn poll_home(&mut self, run: &Run<'_>) -> Poll<Result<()>> {
+        // SAFETY: the links of a task that is being polled are due.
+        let mut claims = unsafe { claims(run.links()) };
+        if claims
+            .clone()
+            .any(|claim| claim.datum.whole().flags() & flag::AWAY != 0)
+        {
+            ready!(self.shared().engine.bring_home(
+                claims.clone(),
+                &mut self.extras_mut().errand,
+                run
+            ))?;
+            // Failures on a device come to light only now.
+            self.check(run)?;
+        }
+        Poll::Ready(claims.try_for_each(|claim| claim.datum.bind()))
+    }
+
+    /// Runs the task's own code, so that the tasks that it submits join its groups.
+    #[inline]
+    pub fn enter<T>(&self, code: impl FnOnce() -> T) -> T {
+        Membership::enter(self.membership().map(Arc::as_ref), code)
+    }
+
+    /// Makes the overwritten data good.
+    pub fn succeed(&self, run: &Run<'_>) {
+        // SAFETY: the links of a task that is being polled are due.
+        for claim in unsafe { claims(run.links()) }.filter(|claim| claim.renews()) {
+            claim.datum.set_mark(None);
+        }
+    }
+
+    /// Marks the written data as failed, and makes the task's outcome.
+    #[cold]
+    pub fn fail<R>(&self, error: Error, started: bool, run: &Run<'_>) -> Outcome<R> {
+        let failure = self.untaken(error);
+        let cause = failure.error().first_cause();
+        // SAFETY: the links of a task that is being polled are due.
+        for claim in unsafe { claims(run.links()) }.filter(|claim| claim.spoils(started)) {
+            if claim.datum.whole().flags() & (flag::FROZEN | flag::GONE) == 0 {
+                // Contents that had failed already keep their first cause.
+                let earlier = claim
+                    .datum
+                    .mark()
+                    .filter(|mark| claim.needs() && matches!(mark, Mark::Failed(_)));
+                claim
+                    .datum
+                    .set_mark(earlier.or_else(|| Some(Mark::Failed(cause.clone()))));
+            }
+        }
+        Err(failure)
+    }
+
+    pub fn untaken(&self, error: Error) -> Untaken {
+        let reports = self
+            .group()
+            .map_or(&self.shared().reports, |group| &group.reports);
+        Untaken::new(error.of(&self.label()), reports.clone())
+    }
+}

@@ -1,0 +1,16 @@
+//! Tasks: describing, submitting, running and waiting for them.
+
+mod builder;
+mod chore;
+mod handle;
+mod host;
+mod life;
+mod prepared;
+mod submit;
+
+pub use builder::TaskBuilder;
+pub(crate) use chore::{Untyped, background, chore};
+pub use handle::Task;
+pub(crate) use life::Life;
+pub use prepared::Prepared;
+pub(crate) use submit::{Room, Submission};
