@@ -8,7 +8,7 @@ use super::{Stamps, SyncMap};
 const DEFAULT_COST: f64 = 1e-5;
 /// The price of a wait in mean costs. Estimates from hints deserve more trust.
 const PENALTY: f64 = 2.0;
-const HINTED_PENALTY: f64 = 4.0;
+const HINTED_PENALTY: f64 = 4.5;
 /// The mean follows about this many recent hints.
 const MEMORY: f64 = 1024.0;
 
