@@ -1,3 +1,10 @@
 //! Tests across Taskweft's crates.
 
 pub mod double;
+mod executor;
+mod gate;
+mod watchdog;
+
+pub use executor::{block_on, poll_once};
+pub use gate::{Gate, Latch};
+pub use watchdog::{alone, eventually, linger, watchdog};
