@@ -1,5 +1,12 @@
 //! The weft command: stress tests, benchmarks and conformance checks for Taskweft.
+//!
+//! Only the command is public. This library is its inside, and may change at any time.
 
+mod bench;
+pub mod cli;
+pub mod common;
+mod devices;
+pub mod kernels;
 pub mod matrix_market;
 mod text_input;
 pub mod workflow;

@@ -1,0 +1,45 @@
+//! The command line: one variant and one match arm for each subcommand.
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+use crate::common::{Outcome, Output};
+
+/// Stress tests, benchmarks and conformance checks for the Taskweft runtime.
+#[derive(Parser)]
+#[command(name = "weft", version)]
+#[command(
+    after_help = "Exit status: 0 verified, 1 a wrong result or a failed task, \
+                        2 bad input or a missing device."
+)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    /// Print one JSON object instead of a table
+    #[arg(long, global = true)]
+    json: bool,
+}
+
+/// Each variant takes its help from the doc comment of its arguments.
+#[derive(Subcommand)]
+enum Command {
+    Bench(crate::bench::Args),
+    Devices(crate::devices::Args),
+}
+
+fn run(command: &Command, output: Output) -> Outcome {
+    match command {
+        Command::Bench(args) => crate::bench::run(args),
+        Command::Devices(args) => crate::devices::run(args, output),
+    }
+}
+
+/// Runs the process's command line. Every context is closed by the time that it returns.
+pub fn main() -> ExitCode {
+    let cli = Cli::parse();
+    match run(&cli.command, Output::new(cli.json)) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(failure) => ExitCode::from(failure.announce()),
+    }
+}

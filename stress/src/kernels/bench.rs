@@ -1,0 +1,98 @@
+//! The task of `weft bench`.
+
+use taskweft::access::Read;
+use taskweft::{BoxError, Call, Context, Data, Place};
+
+use super::family::{Family, MOST_SLOTS};
+
+const TEXT: &str = "
+FUNCTION u64 scramble(u64 x) { return (x ^ (x >> 32)) * 0x9E3779B97F4A7C15UL; }
+
+KERNEL void NAME(GLOBAL u64* out, SLOT_PARAMETERS, u64 seed, u32 count, u32 grain, u32 resume) {
+    if (ITEM_X != 0) return;
+    GLOBAL u64* inputs[] = {SLOTS};
+    u64 x = resume ? *out : seed;
+    for (u32 k = 0; k < count; ++k) x = scramble(x + *inputs[k]);
+    for (u32 k = 0; k < grain; ++k) x = scramble(x);
+    *out = x;
+}
+";
+
+/// The workload's step, which no two inputs share a result of.
+#[inline]
+pub fn mix(x: u64) -> u64 {
+    (x ^ (x >> 32)).wrapping_mul(0x9E37_79B9_7F4A_7C15)
+}
+
+/// The value that a task writes.
+#[inline]
+pub fn compute<'a>(seed: u64, inputs: impl IntoIterator<Item = &'a u64>, grain: u32) -> u64 {
+    let absorb = |x: u64, cell: &u64| mix(x.wrapping_add(*cell));
+    (0..grain).fold(inputs.into_iter().fold(seed, absorb), |x, _| mix(x))
+}
+
+fn in_rust(call: &Call<'_>) -> Result<(), BoxError> {
+    let out = &mut call.write::<u64>(0)?[0];
+    let resume = call.scalar::<u32>(3)? != 0;
+    let mut x = if resume { *out } else { call.scalar(0)? };
+    for input in 1..=call.scalar::<u32>(1)? {
+        x = compute(x, call.read::<u64>(input as usize)?, 0);
+    }
+    *out = compute(x, [], call.scalar(2)?);
+    Ok(())
+}
+
+/// Launches [`compute`] on one place.
+pub struct Computer {
+    place: Place,
+    family: Family,
+}
+
+impl Computer {
+    /// Nothing is compiled before its first use.
+    pub fn new(place: Place) -> Self {
+        let widths = [1, 2, 3, 16, MOST_SLOTS];
+        let family = Family::new(&place, "weft_bench", &widths, TEXT, in_rust);
+        Self { place, family }
+    }
+
+    /// Where it launches.
+    pub fn place(&self) -> &Place {
+        &self.place
+    }
+
+    /// Compiles what tasks with this many inputs need.
+    pub fn load(&self, inputs: usize) -> taskweft::Result<()> {
+        let (kernel, _) = self.family.fitting(inputs.min(self.family.capacity()));
+        self.place.load(kernel).wait()
+    }
+
+    /// Submits one task. Inputs beyond one launch's slots go to more launches, which resume from `out`.
+    pub fn submit(
+        &self,
+        ctx: &Context,
+        (seed, grain): (u64, u32),
+        mut inputs: impl ExactSizeIterator<Item = Read<u64>>,
+        out: &Data<u64>,
+    ) {
+        let mut resume = false;
+        while inputs.len() > 0 {
+            let count = inputs.len().min(self.family.capacity());
+            let (kernel, slots) = self.family.fitting(count);
+            let mut reads: Vec<Read<u64>> = inputs.by_ref().take(count).collect();
+            while reads.len() < slots {
+                reads.push(reads[0].clone());
+            }
+            let out = if resume { out.write() } else { out.overwrite() };
+            let task = (ctx.task((out, reads)).on(&self.place))
+                .arg(seed)
+                .arg(count as u32)
+                .arg(if inputs.len() == 0 { grain } else { 0 })
+                .arg(u32::from(resume));
+            // SAFETY: these are the parameters of `TEXT`, which touches one `u64` in each buffer and
+            // writes only the first.
+            unsafe { task.launch_unchecked(kernel) };
+            resume = true;
+        }
+    }
+}
