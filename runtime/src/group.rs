@@ -18,6 +18,9 @@ use crate::{Access, Context, Error, ErrorKind, Result, TaskBuilder};
 /// Waits for, limits, cancels and reports the failures of its own tasks, and of the tasks that they
 /// submit. Dropping it cancels the tasks that have not started.
 ///
+/// What one of its tasks submits through another group is waited for by both, but cancelled and reported
+/// by that other group alone.
+///
 /// ```
 /// # let ctx = taskweft::Context::new()?;
 /// let served = ctx.value(0u32);
@@ -47,6 +50,8 @@ pub(crate) struct GroupState {
     pending: AtomicUsize,
     limit: usize,
     cancelled: AtomicBool,
+    /// The handle is gone, so nobody waits for the group any more.
+    abandoned: AtomicBool,
     deadline: Option<Instant>,
     /// Notified when the group empties, leaves its limit, or is cancelled.
     pub changed: Signal,
@@ -98,6 +103,7 @@ impl GroupBuilder<'_> {
             pending: AtomicUsize::new(0),
             limit: self.limit,
             cancelled: AtomicBool::new(false),
+            abandoned: AtomicBool::new(false),
             deadline: self.deadline,
             changed: Signal::default(),
             reports: Reports::new(Onward::Context(shared.reports.clone())),
@@ -158,6 +164,7 @@ impl Drop for Group {
         if self.cancel_on_drop {
             self.cancel();
         }
+        self.state.abandoned.store(true, Ordering::Relaxed);
         self.state.reports.abandon();
     }
 }
@@ -233,7 +240,9 @@ impl Membership {
         let parent =
             unsafe { RUNNING.with(Cell::get).as_ref() }.filter(|parent| parent.context == context);
         for group in parent.iter().flat_map(|parent| &parent.groups) {
-            if own.is_none_or(|own| !Arc::ptr_eq(own, group)) {
+            // A chain of tasks that each make a group must not carry all the earlier ones along.
+            let matters = groups.is_empty() || !group.abandoned.load(Ordering::Relaxed);
+            if matters && own.is_none_or(|own| !Arc::ptr_eq(own, group)) {
                 group.pending.fetch_add(1, Ordering::Relaxed);
                 groups.push(group.clone());
             }

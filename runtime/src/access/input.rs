@@ -18,6 +18,7 @@ impl<R: Send + 'static> Declare for Task<R> {
     type Kept = Input<R>;
 
     const ACTIVE: bool = true;
+    const INPUTS: bool = true;
 
     fn count(&self, _: Side) -> usize {
         0

@@ -108,6 +108,7 @@ impl<T: fmt::Debug> fmt::Debug for IntoIter<T> {
 macro_rules! sequence {
     () => {
         const ACTIVE: bool = A::ACTIVE;
+        const INPUTS: bool = A::INPUTS;
 
         #[inline]
         fn count(&self, side: Side) -> usize {
@@ -200,6 +201,7 @@ macro_rules! tuples {
             type Kept = ($($A::Kept,)*);
 
             const ACTIVE: bool = false $(|| $A::ACTIVE)*;
+            const INPUTS: bool = false $(|| $A::INPUTS)*;
 
             #[inline]
             fn count(&self, side: Side) -> usize {

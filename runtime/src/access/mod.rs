@@ -21,7 +21,7 @@ pub use lists::{IntoIter, List};
 pub use modes::{FrozenRead, Read, Write};
 pub(crate) use reduce::Partials;
 pub use reduce::{Reduce, Reduction};
-pub(crate) use uses::{Claim, Use, claims, count_links, refusal};
+pub(crate) use uses::{Claim, Use, claims, count_links, refusal, repeats_a_writer};
 
 use self::sealed::{Declare, Lender};
 #[cfg(doc)]
@@ -62,6 +62,8 @@ pub(crate) mod sealed {
     pub struct Sink<F> {
         pub(crate) push: F,
         pub(crate) on_device: bool,
+        /// Commuting accesses keep their place. See [`Declare::INPUTS`].
+        pub(crate) in_order: bool,
     }
 
     #[derive(Default)]
@@ -79,6 +81,10 @@ pub(crate) mod sealed {
 
         /// Whether `poll_inputs` or `conclude` has anything to do.
         const ACTIVE: bool = false;
+
+        /// Whether a task is among the accesses. Whoever waits for one must hold no commute turn,
+        /// because the input may need that turn first.
+        const INPUTS: bool = false;
 
         /// The number of links that `declare` gives.
         fn count(&self, side: Side) -> usize;

@@ -50,6 +50,7 @@ impl<T: ?Sized> Data<T> {
     }
 
     /// Like [`Data::write`], but neighbouring commuters run in whatever order they become ready.
+    /// A task that also takes another task as an input keeps its place.
     #[inline]
     pub fn commute(&self) -> Write<T> {
         Write {

@@ -1,9 +1,11 @@
 //! Reductions: tasks that add to one datum at the same time.
 //!
-//! On the host each task fills an accumulator of its own and then queues it on the datum. Whichever
-//! task finds nobody combining folds in the whole queue before its access ends, so the next other
-//! access sees all of it, and no reducer runs under a lock.
+//! On the host each task fills an accumulator of its own. Whichever task finds nobody combining folds
+//! that into the datum, and then all that others leave meanwhile, before its access ends. So the next
+//! other access sees all of it, and no reducer runs under a lock. A task that finds a contribution left
+//! already folds it into its own first, so a slow combiner has no queue growing behind it.
 
+use std::any::Any;
 use std::fmt;
 use std::ptr::NonNull;
 use std::sync::Arc;
@@ -197,11 +199,9 @@ impl<T: ?Sized> Clone for Reduce<T> {
     }
 }
 
-type Partial = Box<dyn FnOnce(&Datum) + Send>;
-
-/// The contributions that wait for a datum's combiner. It exists while there is one.
+/// It exists while a datum has a combiner, and holds the `Box<T>` that was left for it.
 #[derive(Default)]
-pub(crate) struct Partials(Vec<Partial>);
+pub(crate) struct Partials(Option<Box<dyn Any + Send>>);
 
 pub struct Accumulator<T: ?Sized> {
     fold: Arc<dyn Fold<T>>,
@@ -211,32 +211,42 @@ pub struct Accumulator<T: ?Sized> {
 // SAFETY: a datum is `Sync`, and the rest is `Send`.
 unsafe impl<T: ?Sized + Send> Send for Accumulator<T> {}
 
-fn contribute(datum: &Datum, own: Partial) -> Result<()> {
-    let mut cold = datum.cold.lock();
-    if let Some(queue) = &mut cold.partials {
-        queue.0.push(own);
-        return Ok(());
-    }
-    cold.partials = Some(Box::default());
-    drop(cold);
-    let (mut batch, mut outcome) = (vec![own], Ok(()));
-    while !batch.is_empty() {
-        for partial in batch {
-            let folded = catch(|| {
-                partial(datum);
-                Ok(())
-            });
-            outcome = outcome.and(folded);
-        }
+/// # Safety
+/// The datum is a `Data<T>`'s, and the caller has a reducing access to it (V2).
+unsafe fn contribute<T: ?Sized + Send + 'static>(
+    datum: &Datum,
+    fold: &dyn Fold<T>,
+    mut own: Box<T>,
+) -> Result<()> {
+    let unpack =
+        |left: Box<dyn Any + Send>| -> Box<T> { *left.downcast().expect("a datum has one type") };
+    loop {
         let mut cold = datum.cold.lock();
-        batch = cold
-            .partials
-            .as_mut()
-            .map(|queue| std::mem::take(&mut queue.0))
-            .unwrap_or_default();
-        cold.partials.take_if(|_| batch.is_empty());
+        let Some(partials) = &mut cold.partials else {
+            cold.partials = Some(Box::default());
+            break;
+        };
+        let Some(left) = partials.0.take() else {
+            partials.0 = Some(Box::new(own));
+            return Ok(());
+        };
+        drop(cold);
+        fold.fold(&mut own, unpack(left));
     }
-    outcome
+    let mut outcome = Ok(());
+    loop {
+        outcome = outcome.and(catch(|| {
+            // SAFETY: V2. Only reducers run beside the combiner, and they leave the contents to it.
+            fold.fold(unsafe { &mut *datum.view::<T>() }, own);
+            Ok(())
+        }));
+        let mut cold = datum.cold.lock();
+        let Some(left) = cold.partials.as_mut().and_then(|left| left.0.take()) else {
+            cold.partials = None;
+            return outcome;
+        };
+        own = unpack(left);
+    }
 }
 
 impl<T: ?Sized + Send + Sync + 'static> Declare for Reduce<T> {
@@ -268,11 +278,8 @@ impl<T: ?Sized + Send + Sync + 'static> Declare for Reduce<T> {
         let Some((part, datum)) = kept.lent.take() else {
             return Ok(());
         };
-        let fold = kept.fold.clone();
-        // SAFETY: V2. Only reducers run beside the combiner, and they leave the contents to it.
-        let partial = move |datum: &Datum| fold.fold(unsafe { &mut *datum.view::<T>() }, part);
-        // SAFETY: T3; the task still has its access.
-        contribute(unsafe { datum.as_ref() }, Box::new(partial))
+        // SAFETY: T3 and V2; the task still has its access.
+        unsafe { contribute(datum.as_ref(), &*kept.fold, part) }
     }
 }
 

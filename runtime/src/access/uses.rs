@@ -90,7 +90,11 @@ impl Use {
         if let Some(part) = &datum.part {
             (sink.push)(part.whole.link(Mode::Shared, part.partition, VIA));
         }
-        (sink.push)(datum.link(self.mode, key, self.tag));
+        let mode = match self.mode {
+            Mode::Turn if sink.in_order => Mode::Exclusive,
+            mode => mode,
+        };
+        (sink.push)(datum.link(mode, key, self.tag));
     }
 }
 
@@ -151,6 +155,13 @@ pub(crate) unsafe fn claims<'a>(links: &'a [Link]) -> impl Iterator<Item = Claim
         datum: unsafe { link.slot::<Datum>() },
         tag: link.tag(),
     })
+}
+
+/// Reducers may overlap, so the tracker sees nothing wrong in a task that reduces one datum twice.
+pub(crate) fn repeats_a_writer(links: &[Link]) -> bool {
+    links
+        .iter()
+        .any(|link| link.mode() == Mode::Untracked && link.tag() & WRITES != 0)
 }
 
 /// Why a task whose links the tracker found irregular cannot run, if it cannot.

@@ -256,14 +256,25 @@ impl Datum {
         (whole.flags() & flag::MARKED != 0).then(|| whole.cold.lock().marks.find(self.rect))?
     }
 
-    /// Gives this datum's contents another mark, or none. It may drop a user's error.
+    /// Gives this datum's contents another mark, or none once they are written. It may drop a user's
+    /// error.
     pub fn set_mark(&self, mark: Option<Mark>) {
+        let written = mark.is_none();
+        self.replace_marks(mark, written);
+    }
+
+    /// Takes away the failures. What was never written stays so.
+    pub(super) fn forgive(&self) {
+        self.replace_marks(None, false);
+    }
+
+    fn replace_marks(&self, mark: Option<Mark>, written: bool) {
         let whole = self.whole();
         if mark.is_none() && whole.flags() & flag::MARKED == 0 {
             return;
         }
         let mut cold = whole.cold.lock();
-        let displaced = cold.marks.clear(self.rect);
+        let displaced = cold.marks.clear(self.rect, written);
         if let Some(mark) = mark {
             cold.marks.add(self.rect, mark);
         }

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::ops::Deref;
 
+use super::retrieve::start_and_wait;
 use super::{Data, HostMemory, flag};
 use crate::access::Use;
 use crate::task::chore;
@@ -27,7 +28,7 @@ impl<T: ?Sized + Send + Sync + 'static> Data<T> {
     /// them are refused. Parts and borrowed data cannot be frozen.
     #[track_caller]
     pub fn freeze(&self) -> Result<Frozen<T>> {
-        self.freeze_async().wait()
+        start_and_wait(|| self.freeze_async())
     }
 
     /// [`Data::freeze`] without blocking. It takes its place in the order now.

@@ -96,11 +96,14 @@ impl Marks {
         }
     }
 
-    /// Unmarks a rectangle, and returns the old marks for the caller to drop outside its lock.
-    pub fn clear(&mut self, rect: Rect) -> Vec<(Rect, Mark)> {
+    /// Unmarks a rectangle, and returns the old marks for the caller to drop outside its lock. Unless it
+    /// was `written`, only failures go.
+    pub fn clear(&mut self, rect: Rect, written: bool) -> Vec<(Rect, Mark)> {
         let displaced: Vec<(Rect, Mark)> = self
             .0
-            .extract_if(.., |(marked, _)| marked.overlaps(rect))
+            .extract_if(.., |(marked, mark)| {
+                marked.overlaps(rect) && (written || matches!(mark, Mark::Failed(_)))
+            })
             .collect();
         for (marked, mark) in &displaced {
             self.0
@@ -122,7 +125,7 @@ mod tests {
             rows: (1, 3),
             cols: (2, 5),
         };
-        marks.clear(hole);
+        marks.clear(hole, true);
         for (row, col) in (0..5).flat_map(|row| (0..6).map(move |col| (row, col))) {
             let cell = Rect {
                 rows: (row, row + 1),

@@ -11,8 +11,8 @@ use crate::task::chore;
 use crate::wait::in_task_error;
 use crate::{Error, Result, Task};
 
-/// Moving out cannot be called off, so it must not start where nobody can wait for it.
-fn take_now<R>(start: impl FnOnce() -> Task<R>) -> Result<R> {
+/// What cannot be called off must not start where nobody can wait for it.
+pub(super) fn start_and_wait<R>(start: impl FnOnce() -> Task<R>) -> Result<R> {
     if inside_task() {
         Err(in_task_error())
     } else {
@@ -60,14 +60,14 @@ impl<T: ?Sized + Send + Sync + 'static> Data<T> {
     /// Accepts the contents as they are after a failure, in order with the tasks around it. The handle
     /// gives the first cause of the failure that it cleared, if there was one.
     ///
-    /// A task that failed half-way may have left them half-changed.
+    /// A task that failed half-way may have left them half-changed. What was never written stays unwritten.
     #[track_caller]
     pub fn clear_failure(&self) -> Task<Option<Error>> {
         chore("clear failure", &self.datum, Use::SALVAGE, |datum| {
             let Some(Mark::Failed(error)) = datum.mark() else {
                 return Ok(None);
             };
-            datum.set_mark(None);
+            datum.forgive();
             Ok(Some(error))
         })
     }
@@ -96,7 +96,7 @@ impl<T: Send + Sync + 'static> Data<T> {
     /// refused. On an error the value stays where it is.
     #[track_caller]
     pub fn into_inner(self) -> Result<T> {
-        take_now(|| self.into_inner_async())
+        start_and_wait(|| self.into_inner_async())
     }
 
     /// [`Data::into_inner`] without blocking. It takes its place in the order now.
@@ -136,7 +136,7 @@ macro_rules! element_retrieval {
             /// `Vec`. Later tasks on other handles are refused. On an error they stay where they are.
             #[track_caller]
             pub fn into_vec(self) -> Result<Vec<T>> {
-                take_now(|| self.into_vec_async())
+                start_and_wait(|| self.into_vec_async())
             }
 
             /// `into_vec` without blocking. It takes its place in the order now.

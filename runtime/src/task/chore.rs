@@ -102,6 +102,9 @@ impl crate::Context {
     /// The outcome of the task that a task returns, with no thread waiting for either. It joins a
     /// recursion whose tasks submit their own children.
     ///
+    /// The inner task may take its place in the order later than a task that has the result as an input.
+    /// So that task must name no data that the inner one needs after it, or each waits for the other.
+    ///
     /// ```
     /// use taskweft::{Context, Task};
     ///

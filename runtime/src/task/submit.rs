@@ -7,8 +7,8 @@ use taskweft_scheduler::{Admission, Draft, Job, Options, Permit, Refusal, inside
 
 use super::{Life, Task};
 use crate::Error;
-use crate::access::refusal;
 use crate::access::sealed::{Declare, Side, Sink};
+use crate::access::{refusal, repeats_a_writer};
 use crate::device::release_holds;
 use crate::group::{GroupState, Membership};
 use crate::report::Outcome;
@@ -149,10 +149,11 @@ impl<'a, A: Declare> Submission<'a, A> {
         accesses.declare(&mut Sink {
             push: |link| draft.push(link),
             on_device,
+            in_order: A::INPUTS,
         });
         // SAFETY: the accesses hold the handles until `keep`, which keeps those of untracked links.
         let ticketed = unsafe { draft.ticket(&shared.scheduler, permit) };
-        if ticketed.is_irregular() {
+        if ticketed.is_irregular() || (A::ACTIVE && repeats_a_writer(ticketed.links())) {
             // SAFETY: the accesses still hold the handles.
             let found = unsafe { refusal(ticketed.links()) };
             let extras = life.extras_mut();
