@@ -174,6 +174,11 @@ pub trait Device: Any + Send + Sync + Debug {
     /// The raw context (`CUcontext`, `cl_context`), or null where there is none.
     fn raw_context(&self) -> *mut c_void;
 
+    /// The `cl_device_id`, or null where devices are numbers.
+    fn raw_device(&self) -> *mut c_void {
+        std::ptr::null_mut()
+    }
+
     /// Uses a caller's stream, which is never destroyed.
     ///
     /// # Safety

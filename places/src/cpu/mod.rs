@@ -172,15 +172,20 @@ impl Device for CpuDevice {
     }
 
     fn wait(&self, stream: &Stream, event: &Event) -> Result<()> {
-        let stream = self.0.admit(Call::Wait, stream)?;
+        // A lost stream still keeps its order, because other devices may be ordered through it.
+        let admitted = match self.0.health.admit(Call::Wait) {
+            Err(fault) if fault.kind != FaultKind::Lost => return Err(fault),
+            admitted => admitted,
+        };
+        let stream = self.0.own_stream(stream)?;
         let completion: &Completion = event.get()?;
         if completion.domain != self.0.info.domain {
             return Err(self.0.invalid("an event of another domain"));
         }
-        if completion.is_complete() {
-            return Ok(());
+        if !completion.is_complete() {
+            stream.push(Command::Wait(event.clone()))?;
         }
-        stream.push(Command::Wait(event.clone()))
+        admitted
     }
 
     fn record(&self, stream: &Stream) -> Result<Event> {

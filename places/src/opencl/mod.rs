@@ -198,6 +198,10 @@ impl Device for OpenClDevice {
         self.context.raw()
     }
 
+    fn raw_device(&self) -> *mut c_void {
+        self.id.0
+    }
+
     unsafe fn adopt_stream(&self, raw: *mut c_void) -> Result<Stream> {
         self.admit_raw("queue", raw)?;
         let api = self.context.api;

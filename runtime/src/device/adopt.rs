@@ -148,6 +148,13 @@ impl Place {
             .map_or(std::ptr::null_mut(), |port| port.device.raw_context())
     }
 
+    /// The `cl_device_id`. It is null on other places, whose device is the number in their name, and
+    /// after closing.
+    pub fn raw_device(&self) -> *mut c_void {
+        self.port()
+            .map_or(std::ptr::null_mut(), |port| port.device.raw_device())
+    }
+
     /// Wraps the caller's device memory as data, with no copy. Tasks on this place use the buffer
     /// itself. After tasks elsewhere, [`Data::prefetch`] brings the results back into it.
     ///

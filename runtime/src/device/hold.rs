@@ -46,11 +46,12 @@ impl Place {
         }
         let shared = &self.0.shared;
         let mut holding = holding();
+        shared.engine.hold(self.0.index)?;
         if holding.iter().all(|(id, _)| *id != shared.id()) {
             holding.push((shared.id(), Arc::downgrade(shared)));
         }
         COUNT.store(holding.len(), Ordering::Release);
-        shared.engine.hold(self.0.index)
+        Ok(())
     }
 
     /// Sends what was held.

@@ -160,7 +160,7 @@ impl DeviceTask {
             });
             let chosen = shared
                 .engine
-                .choose_place(able, &claims)
+                .choose_place(able, &claims, &self.spec.scratch)
                 .unwrap_or(&self.spec.ports[0])
                 .clone();
             self.spec.ports = smallvec::smallvec![chosen];

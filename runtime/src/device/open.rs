@@ -83,6 +83,8 @@ pub struct PlaceBuilder<'a> {
     budget: Option<usize>,
     max_in_flight: usize,
     simulation: Option<Simulation>,
+    /// Opened early, so that the handles that the caller was given stay the place's.
+    device: Option<Arc<dyn Device>>,
 }
 
 impl Context {
@@ -102,6 +104,7 @@ impl Context {
             budget: None,
             max_in_flight: DEFAULT_IN_FLIGHT,
             simulation: None,
+            device: None,
         }
     }
 }
@@ -118,12 +121,40 @@ impl PlaceBuilder<'_> {
     ///
     /// # Safety
     /// Each is a distinct in-order stream (`CUstream`, `hipStream_t`, `cl_command_queue`) of this device,
-    /// in CUDA's primary context or in the OpenCL context that [`Place::raw_context`] gives. Each stays
+    /// in CUDA's primary context or in the OpenCL context that [`raw_context`](Self::raw_context) gives. Each stays
     /// valid until the context is closed.
     pub unsafe fn adopt_streams(mut self, streams: &[*mut c_void]) -> Self {
         self.streams = streams.len();
         self.adopted = streams.to_vec();
         self
+    }
+
+    /// What [`Place::raw_context`] will be, for making the streams to adopt. It starts the driver.
+    pub fn raw_context(&mut self) -> Result<*mut c_void> {
+        Ok(self.early_device()?.raw_context())
+    }
+
+    /// What [`Place::raw_device`] will be. It starts the driver.
+    pub fn raw_device(&mut self) -> Result<*mut c_void> {
+        Ok(self.early_device()?.raw_device())
+    }
+
+    fn early_device(&mut self) -> Result<&Arc<dyn Device>> {
+        let (kind, index) = parse(self.name)?;
+        let device = self
+            .real_device(kind, index)
+            .map_err(|fault| self.failed(fault))?;
+        Ok(self.device.insert(device))
+    }
+
+    fn real_device(&self, kind: Kind, index: usize) -> taskweft_places::Result<Arc<dyn Device>> {
+        self.device
+            .clone()
+            .map_or_else(|| taskweft_places::open(kind, index), Ok)
+    }
+
+    fn failed(&self, fault: taskweft_places::Fault) -> Error {
+        Error::from_fault(fault, format_args!("cannot open {}", self.name))
     }
 
     /// The bytes of device memory that the place may hold. Past it, the data that was used longest ago
@@ -181,11 +212,14 @@ impl PlaceBuilder<'_> {
         if let Some(outcome) = existing() {
             return outcome;
         }
-        let failed = |fault| Error::from_fault(fault, format_args!("cannot open {}", self.name));
-        let (device, streams) = self.open_device(kind, index).map_err(failed)?;
+        let (device, streams) = self
+            .open_device(kind, index)
+            .map_err(|fault| self.failed(fault))?;
         let info = PlaceInfo::new(device.info().clone());
         let simulated = self.simulation.as_ref().and_then(Simulation::memory_size);
         let budget = self.budget.or(simulated).unwrap_or(info.memory() / 10 * 9);
+        // No allocation is larger, and the pool's sums then cannot overflow.
+        let budget = budget.min(isize::MAX.unsigned_abs());
         let port = shared
             .engine
             .add_device(streams.len(), |index, first_stream| Port {
@@ -239,7 +273,7 @@ impl PlaceBuilder<'_> {
     ) -> taskweft_places::Result<(Arc<dyn Device>, Vec<Stream>)> {
         let device = match &self.simulation {
             Some(simulation) => taskweft_places::open_simulated(index, simulation.settings()),
-            None => taskweft_places::open(kind, index),
+            None => self.real_device(kind, index),
         }?;
         let stream = |number: usize| match self.adopted.get(number) {
             // SAFETY: the promise of `adopt_streams`.

@@ -14,7 +14,8 @@ impl DeviceAccess for Untyped {}
 #[track_caller]
 fn keep<T: ?Sized>(data: &Data<T>, place: &Place, name: &'static str, intent: Intent) -> Task<()> {
     let how = if matches!(intent, Intent::Unpin) {
-        Use::LOOK
+        // A turn, because as a reader it could overtake the pin before it.
+        Use::LOOK.as_turn()
     } else {
         Use::READ
     };

@@ -8,6 +8,7 @@ use taskweft_scheduler::Stamps;
 use super::flight::{Plan, Sources};
 use super::replica::key_of;
 use super::{Errand, Stall, State, Step};
+use crate::Error;
 use crate::access::Claim;
 use crate::data::Datum;
 use crate::device::Port;
@@ -15,6 +16,9 @@ use crate::device::work::{EventSlot, Op, Work};
 
 /// Only for estimates: about what a PCIe link moves.
 pub(super) const BYTES_PER_SECOND: f64 = 1e10;
+
+/// Closing is the contents' last chance, so a failed copy is tried once more.
+const EVACUATIONS: u8 = 2;
 
 fn stamps_of(op: &Option<Arc<Op>>) -> Option<taskweft_scheduler::Stamp> {
     op.as_ref().map(|op| op.stamp)
@@ -42,11 +46,13 @@ impl State {
     /// Starts to copy contents that the host lacks back to it.
     pub(super) fn write_back(&mut self, id: usize, errand: &mut Errand) -> Step {
         let member = &self.members[id];
+        // A replica that is complete is the best source, and one that a copy has yet to fill the worst.
+        let is_copy = |filler: &Arc<Op>| Some(filler.stamp) != stamps_of(&member.writer);
         let Some(replica) = member
             .replicas
             .iter()
-            .find(|replica| replica.valid)
-            .filter(|_| !member.host_valid)
+            .filter(|replica| replica.valid && !member.host_valid)
+            .min_by_key(|replica| replica.filler.as_ref().map(is_copy))
         else {
             return Ok(());
         };
@@ -241,7 +247,7 @@ impl State {
     }
 
     /// Writes everything back, and then frees every block.
-    pub(super) fn evacuate(&mut self) -> Step {
+    pub(super) fn evacuate(&mut self, errand: &mut Errand) -> Step {
         let ids: Vec<usize> = self.members.iter().map(|(id, _)| id).collect();
         let tails = |state: &Self| {
             (0..state.flights.len())
@@ -250,30 +256,21 @@ impl State {
         };
         // With nothing in flight, no write-back can stall.
         self.after(tails(self))?;
-        if !std::mem::replace(&mut self.evacuated, true) {
-            for &id in &ids {
-                let member = &mut self.members[id];
-                if member
-                    .host_filler
-                    .as_ref()
-                    .is_some_and(|op| op.failure().is_some())
-                {
-                    member.host_valid = false;
-                }
-                // A replica whose copy failed is no source. Its filler stays, for `refresh` to find.
-                member.replicas.sort_by_key(|replica| {
-                    replica
-                        .filler
-                        .as_ref()
-                        .is_some_and(|op| op.failure().is_some())
-                        || self.sites[replica.site].lost.is_some()
-                });
-                self.write_back(id, &mut Errand::default())?;
-            }
+        ids.iter().for_each(|&id| self.review(id));
+        while self.evacuations < EVACUATIONS {
+            self.evacuations += 1;
+            errand.copies.clear();
+            ids.iter().try_for_each(|&id| self.write_back(id, errand))?;
             self.after(tails(self))?;
         }
+        let failure = errand.copies.iter().find_map(|op| op.failure());
         for id in ids {
-            std::mem::take(&mut self.members[id].replicas)
+            let member = &mut self.members[id];
+            if !member.host_valid {
+                member.failure = Some(failure.cloned().unwrap_or_else(Error::closed));
+                member.host_valid = true;
+            }
+            std::mem::take(&mut member.replicas)
                 .into_iter()
                 .for_each(|replica| self.give_back(replica));
         }

@@ -5,7 +5,7 @@ use std::task::Waker;
 
 use smallvec::SmallVec;
 use taskweft_scheduler::sync::Mutex;
-use taskweft_scheduler::{Stamp, Stamps};
+use taskweft_scheduler::{Stamp, Stamps, SyncMap};
 
 use super::{Engine, Stall, State, Step};
 use crate::device::work::{Command, EventSlot, Op, Work};
@@ -21,6 +21,8 @@ pub(super) struct Flight {
     event: EventSlot,
     /// The operations that made its inputs. If one fails, this one counts as skipped.
     sources: Sources,
+    /// What it was ordered after.
+    dependencies: Stamps,
     /// What its watcher saw.
     finished: Option<Result<()>>,
     wakers: SmallVec<[Waker; 1]>,
@@ -41,8 +43,12 @@ pub(super) struct Plan<'a> {
 
 impl Flight {
     /// `None` until it and its sources are over.
-    fn outcome(&self) -> Option<Result<()>> {
+    fn outcome(&self, map: &SyncMap) -> Option<Result<()>> {
         let own = self.finished.as_ref()?;
+        // A lost device gives up without waiting, and retiring would declare healthy work complete.
+        if own.is_err() && !self.dependencies.iter().all(|stamp| map.is_complete(stamp)) {
+            return None;
+        }
         let mut inherited = Ok(());
         for source in &self.sources {
             inherited = inherited.and(source.outcome.get()?.clone());
@@ -112,6 +118,7 @@ impl State {
             label,
             event,
             sources,
+            dependencies: dependencies.clone(),
             finished: None,
             wakers: SmallVec::new(),
         };
@@ -142,7 +149,10 @@ impl State {
         let mut progressed = true;
         while std::mem::take(&mut progressed) {
             for (stream, (site, flights)) in self.flights.iter_mut().enumerate() {
-                while let Some(outcome) = flights.front().and_then(Flight::outcome) {
+                while let Some(outcome) = flights
+                    .front()
+                    .and_then(|flight| flight.outcome(&self.board.map))
+                {
                     let Some(mut flight) = flights.pop_front() else {
                         break;
                     };
@@ -170,7 +180,9 @@ impl Engine {
     pub(in crate::device) fn complete(&self, finished: &mut Vec<(Stamp, Result<()>)>) {
         let mut state = self.state.lock();
         for (stamp, outcome) in finished.drain(..) {
-            state.board.map.note_complete(stamp);
+            if outcome.is_ok() {
+                state.board.map.note_complete(stamp);
+            }
             let site = state.flights[stamp.stream].0;
             if let Some(error) = outcome
                 .as_ref()

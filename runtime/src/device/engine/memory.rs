@@ -229,30 +229,18 @@ impl State {
         last_used: u64,
         errand: &mut Errand,
     ) -> Option<usize> {
-        let member = self.members.get_mut(id)?;
-        let replica = member
-            .on(site)
-            .filter(|replica| replica.last_used == last_used && !replica.pinned)?;
-        if last_used == self.tick {
+        let replica = self.members.get(id)?.on(site)?;
+        if replica.last_used != last_used || replica.pinned || last_used == self.tick {
             return None;
         }
-        let bytes = replica.block.bytes;
-        let failed = |op: &Option<Arc<crate::device::work::Op>>| {
-            op.as_ref().is_some_and(|op| op.failure().is_some())
-        };
-        // Contents that are spoilt need no saving, and `refresh` will find the writer's failure.
-        let worthless =
-            failed(&member.writer) || (failed(&replica.filler) && member.replicas.len() > 1);
-        if member.is_home() || worthless {
+        // A failed copy or a lost device must not pass for a safe home, nor serve as the source.
+        self.review(id);
+        let member = &self.members[id];
+        let bytes = member.on(site)?.block.bytes;
+        if member.is_home() {
             self.invalidate(id, |replica| replica.site == site);
             return None;
         }
-        if failed(&member.host_filler) {
-            member.host_valid = false;
-        }
-        member
-            .replicas
-            .sort_by_key(|replica| failed(&replica.filler));
         // If it cannot start yet, an operation in flight will wake the queue when it retires.
         let _ = self.write_back(id, errand);
         Some(bytes)

@@ -38,7 +38,7 @@ use super::work::{Command, Op};
 use crate::access::Claim;
 use crate::data::Datum;
 use crate::report::Reports;
-use crate::{Error, Result};
+use crate::{Error, ErrorKind, Result};
 
 pub(crate) struct Engine {
     state: Dispatcher<State>,
@@ -57,8 +57,8 @@ pub(crate) struct State {
     /// Counts plans, for the order of arrival and of last use.
     tick: u64,
     holds_forbidden: bool,
-    /// Closing has started its write-backs.
-    evacuated: bool,
+    /// The rounds of write-backs that closing has started.
+    evacuations: u8,
     reports: Option<Arc<Reports>>,
     after: Aftermath,
 }
@@ -114,11 +114,13 @@ pub(crate) struct Errand {
 
 impl Errand {
     fn check(&mut self) -> Result<()> {
-        // A copy of failed contents fails too, and then the datum's mark says more.
+        // A copy of failed contents fails too, and then the datum's mark says more. After a device's
+        // loss, either another has the contents or they are marked as well.
         let failure = self
             .copies
             .iter()
             .filter_map(|op| op.failure())
+            .filter(|error| error.kind() != ErrorKind::DeviceLost)
             .find(|error| error.first_cause().location().is_none());
         let failure = failure.cloned();
         self.copies.retain(|op| op.outcome.get().is_none());
@@ -247,17 +249,21 @@ impl Engine {
         })
     }
 
-    /// Gives back the replicas of a whole whose contents nobody will ask for again.
-    pub fn forget(&self, whole: &Datum) {
-        if whole.family.load(Ordering::Relaxed) != 0 {
-            self.update(|state| state.forget(whole));
+    /// Gives back the replicas of a datum that nobody will name again.
+    pub fn forget(&self, datum: &Datum) {
+        if datum.whole().family.load(Ordering::Relaxed) != 0 {
+            self.update(|state| match datum.part {
+                Some(_) => state.forget_part(datum),
+                None => state.forget(datum),
+            });
         }
     }
 
     /// Brings all data home, frees all device memory and stops the watchers. No task is left.
     pub fn shut_down(&self) {
+        let mut errand = Errand::default();
         let settled = std::future::poll_fn(|cx| {
-            self.update(|state| match state.evacuate() {
+            self.update(|state| match state.evacuate(&mut errand) {
                 Err(Stall::On(stamp)) => {
                     state.wake_after(stamp, cx.waker().clone());
                     Poll::Pending
@@ -267,6 +273,11 @@ impl Engine {
         });
         // Only a thread outside any task closes, and there is no deadline.
         let _ = block_on(settled, None);
+        let reports = self.state.lock().reports.clone();
+        let failure = errand.copies.iter().find_map(|op| op.failure());
+        if let Some((reports, failure)) = reports.zip(failure) {
+            reports.add(failure.clone());
+        }
         // A thread that drops data at this moment may be the one that sends the frees.
         while !self
             .state

@@ -84,10 +84,12 @@ impl Engine {
         &self,
         ports: impl Iterator<Item = &'p Arc<Port>>,
         claims: &[Claim<'_>],
+        scratch: &[usize],
     ) -> Option<&'p Arc<Port>> {
         let state = self.state.lock();
         let rated = ports.map(|port| {
-            let (mut dependencies, mut moved, mut total) = (Stamps::default(), 0, 0usize);
+            let (mut dependencies, mut moved) = (Stamps::default(), 0usize);
+            let mut total = scratch.iter().copied().fold(0, usize::saturating_add);
             for claim in claims {
                 let member = state.find_member(claim.datum).map(|id| &state.members[id]);
                 dependencies.extend(
@@ -97,7 +99,7 @@ impl Engine {
                 );
                 total = total.saturating_add(claim.datum.bytes());
                 if claim.fetches() && !member.is_some_and(|member| member.is_valid_on(port.index)) {
-                    moved += claim.datum.bytes();
+                    moved = moved.saturating_add(claim.datum.bytes());
                 }
             }
             let (site, map) = (&state.sites[port.index], &state.board.map);

@@ -30,6 +30,8 @@ pub(super) struct Member {
     /// The kernels that read this version, and the copies that read it from the host.
     pub readers: Stamps,
     pub replicas: SmallVec<[Replica; 1]>,
+    /// Why the contents are gone, until `refresh` has marked the datum.
+    pub failure: Option<Error>,
 }
 
 /// The contents on one device. Only a pinned one stays when it is out of date.
@@ -130,6 +132,7 @@ impl State {
             writer: None,
             readers: Stamps::default(),
             replicas: SmallVec::new(),
+            failure: None,
         });
         let family = family_of(datum).unwrap_or_else(|| self.families.insert(Family::new()));
         self.families[family].insert(key_of(datum), id);
@@ -184,8 +187,33 @@ impl State {
         }
     }
 
-    /// Draws the conclusions from the member's retired operations and from lost devices.
+    /// Lets go of a part that nobody can name any more. Contents that only a device has stay there
+    /// until they are evicted or asked for through the whole.
+    pub(super) fn forget_part(&mut self, part: &Datum) {
+        let Some(id) = self.find_member(part) else {
+            return;
+        };
+        self.refresh(id, part.whole());
+        let member = &mut self.members[id];
+        for replica in &mut member.replicas {
+            replica.pinned = false;
+        }
+        let home = member.is_home();
+        self.invalidate(id, |_| home);
+        self.drop_if_idle(part.whole(), key_of(part), id);
+    }
+
+    /// Reviews the member, and marks the datum if its contents are gone.
     pub(super) fn refresh(&mut self, id: usize, whole: &Datum) {
+        self.review(id);
+        let member = &mut self.members[id];
+        if let Some(error) = member.failure.take() {
+            whole.add_failure(member.rect, error);
+        }
+    }
+
+    /// Draws the conclusions from the member's retired operations and from lost devices.
+    pub(super) fn review(&mut self, id: usize) {
         let member = &mut self.members[id];
         let retired = |op: &mut Arc<Op>| op.outcome.get().is_some();
         let failure_of = |op: Option<Arc<Op>>| op?.failure().cloned();
@@ -200,7 +228,9 @@ impl State {
         }
         let nowhere = !member.host_valid && !member.replicas.iter().any(|replica| replica.valid);
         if let Some(error) = spoilt.or(trouble.filter(|_| nowhere)) {
-            whole.add_failure(member.rect, error.first_cause().clone());
+            member
+                .failure
+                .get_or_insert_with(|| error.first_cause().clone());
             // What the host has is old but initialised, and the mark keeps tasks from relying on it.
             member.host_valid = true;
         }

@@ -1,0 +1,119 @@
+//! Failed copies and lost devices.
+
+use taskweft::device::{DriverCall, Fault, Simulation};
+use taskweft::{Context, ErrorKind};
+use taskweft_tests::{Gate, eventually, linger, watchdog};
+
+use crate::support::*;
+
+#[test]
+fn a_failed_write_back_loses_nothing() {
+    watchdog(|| {
+        let (ctx, saboteur) = (Context::new()?, Saboteur::default());
+        let simulation = saboteur.simulation(DriverCall::CopyOut, Fault::Failed);
+        let place = simulated(&ctx, "cpu:0", simulation.memory(16))?;
+        let [x, y] = [(); 2].map(|()| ctx.data(vec![0u32; 4]));
+        ctx.task(x.write()).on(&place).launch(&bump());
+        saboteur.strike(2);
+        assert_eq!(
+            y.prefetch(&place).wait().unwrap_err().kind(),
+            ErrorKind::Device
+        );
+        assert_eq!(x.to_vec().unwrap_err().kind(), ErrorKind::Device);
+        y.prefetch(&place).wait()?;
+        assert_eq!(x.to_vec()?, [1; 4]);
+        Ok(())
+    });
+}
+
+#[test]
+fn closing_tries_a_copy_again_and_reports_one_that_keeps_failing() {
+    watchdog(|| {
+        for (failures, saved) in [(1, Some(vec![1])), (usize::MAX, None)] {
+            let (ctx, saboteur) = (Context::new()?, Saboteur::default());
+            let place = simulated(
+                &ctx,
+                "cpu:0",
+                saboteur.simulation(DriverCall::CopyOut, Fault::Failed),
+            )?;
+            let x = ctx.data(vec![0u32]);
+            ctx.task(x.write()).on(&place).launch(&bump());
+            saboteur.strike(failures);
+            assert_eq!(ctx.close().is_ok(), saved.is_some());
+            assert_eq!(x.to_vec().ok(), saved);
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn a_lost_device_takes_only_the_contents_that_nobody_else_has() {
+    watchdog(|| {
+        for evict in [false, true] {
+            let (ctx, saboteur) = (Context::new()?, Saboteur::default());
+            let doomed = simulated(
+                &ctx,
+                "cpu:0",
+                saboteur.simulation(DriverCall::CopyOut, Fault::Lost),
+            )?;
+            let healthy = simulated(&ctx, "cpu:1", Simulation::new().memory(4))?;
+            let [shared, alone, other] = [(); 3].map(|()| ctx.data(vec![0u32]));
+            ctx.task((shared.write(), alone.write()))
+                .on(&doomed)
+                .launch(&bump());
+            shared.prefetch(&healthy).wait()?;
+            // Whichever copy comes first is tried from the doomed device, and reveals the loss.
+            saboteur.strike(1);
+            if evict {
+                other.prefetch(&healthy).wait()?;
+            }
+            assert_eq!(shared.to_vec()?, [1]);
+            assert_eq!(
+                alone.to_vec().unwrap_err().first_cause().kind(),
+                ErrorKind::DeviceLost
+            );
+            let refused = ctx.task(()).on(&doomed).launch(&bump()).wait();
+            assert_eq!(refused.unwrap_err().kind(), ErrorKind::DeviceLost);
+            ctx.task(alone.overwrite())
+                .on_any([&doomed, &healthy])
+                .launch(&bump())
+                .wait()?;
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn order_that_passes_through_a_lost_device_still_holds() {
+    watchdog(|| {
+        let (ctx, saboteur) = (Context::new()?, Saboteur::default());
+        let doomed = simulated(
+            &ctx,
+            "cpu:0",
+            saboteur.simulation(DriverCall::Wait, Fault::Lost),
+        )?;
+        let healthy = ctx.place("cpu:1")?;
+        let gate = Gate::new();
+        let x = ctx.data(vec![0u32]);
+        let producer = ctx.task(x.write()).on(&healthy).launch(&gated(&gate));
+        saboteur.strike(1);
+        // A lost stream is synchronised in place of an event, which blocks the thread that sends.
+        let sender = std::thread::spawn({
+            let (ctx, x) = (ctx.clone(), x.clone());
+            move || ctx.task(x.read()).on(&doomed).launch(&bump()).wait()
+        });
+        eventually(|| ctx.pending_tasks() != 1 || sender.is_finished());
+        linger();
+        let seven = ctx.data(vec![0u32]);
+        let consumer = ctx
+            .task((x.read(), seven.write()))
+            .on(&healthy)
+            .launch(&bump());
+        linger();
+        assert!(!consumer.is_finished() && !sender.is_finished());
+        gate.open();
+        assert!(sender.join().unwrap().is_err());
+        assert_eq!(seven.to_vec()?, [8]);
+        producer.wait().and(consumer.wait())
+    });
+}

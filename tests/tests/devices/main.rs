@@ -1,0 +1,8 @@
+//! Device tasks through the public API: on simulated places, on OpenCL, and on the driver double.
+
+mod copies;
+mod faults;
+mod memory;
+mod model;
+mod placement;
+mod support;

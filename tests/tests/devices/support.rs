@@ -1,0 +1,95 @@
+//! Kernels for `cpu` places, and ways to read a trace.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use taskweft::device::{DriverCall, Fault, OperationKind, Simulation, Trace};
+use taskweft::{Context, Kernel, Place, Result};
+use taskweft_tests::Gate;
+
+/// Adds one, and the first element of every buffer that it reads, to every buffer that it writes.
+pub fn bump() -> Kernel {
+    Kernel::new("bump").rust(|call| {
+        let (written, read): (Vec<usize>, Vec<usize>) =
+            (0..call.buffers()).partition(|&at| call.is_writable(at));
+        let mut amount = 1;
+        for buffer in read {
+            amount += call.read::<u32>(buffer)?[0];
+        }
+        for buffer in written {
+            call.write::<u32>(buffer)?
+                .iter_mut()
+                .for_each(|x| *x += amount);
+        }
+        Ok(())
+    })
+}
+
+/// Waits at the gate, and then sets its first buffer, if it writes one, to seven.
+pub fn gated(gate: &Gate) -> Kernel {
+    let latch = gate.latch();
+    Kernel::new("gated").rust(move |call| {
+        latch.pass();
+        if call.is_writable(0) {
+            call.write::<u32>(0)?.fill(7);
+        }
+        Ok(())
+    })
+}
+
+pub fn traced(ctx: &Context, name: &str) -> Result<Place> {
+    let place = ctx.place(name)?;
+    place.start_trace(usize::MAX);
+    Ok(place)
+}
+
+pub fn simulated(ctx: &Context, name: &str, simulation: Simulation) -> Result<Place> {
+    ctx.place_builder(name).simulate(simulation).open()?;
+    traced(ctx, name)
+}
+
+/// The size of each operation of one kind.
+pub fn sizes(trace: &Trace, kind: OperationKind) -> Vec<usize> {
+    let operations = trace.operations().iter();
+    operations
+        .filter(|op| op.kind() == kind)
+        .map(|op| op.bytes())
+        .collect()
+}
+
+/// The sizes of the copies from the host, to the host, and from a peer.
+pub fn copies(place: &Place) -> [Vec<usize>; 3] {
+    let trace = place.take_trace();
+    place.start_trace(usize::MAX);
+    [
+        OperationKind::CopyIn,
+        OperationKind::CopyOut,
+        OperationKind::CopyPeer,
+    ]
+    .map(|kind| sizes(&trace, kind))
+}
+
+pub fn launches(place: &Place) -> Vec<String> {
+    let trace = place.take_trace();
+    let names = trace.operations().iter().filter_map(|op| op.task_name());
+    names.map(str::to_owned).collect()
+}
+
+/// Makes the next calls of one kind fail.
+#[derive(Clone, Default)]
+pub struct Saboteur(Arc<AtomicUsize>);
+
+impl Saboteur {
+    pub fn simulation(&self, target: DriverCall, fault: Fault) -> Simulation {
+        let left = self.0.clone();
+        let strikes = move || {
+            left.fetch_update(Ordering::SeqCst, Ordering::SeqCst, |n| n.checked_sub(1))
+                .is_ok()
+        };
+        Simulation::new().faults(move |call| (call == target && strikes()).then_some(fault))
+    }
+
+    pub fn strike(&self, calls: usize) {
+        self.0.store(calls, Ordering::SeqCst);
+    }
+}
