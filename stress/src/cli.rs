@@ -25,12 +25,14 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     Bench(crate::bench::Args),
+    Cholesky(crate::cholesky::Args),
     Devices(crate::devices::Args),
 }
 
 fn run(command: &Command, output: Output) -> Outcome {
     match command {
         Command::Bench(args) => crate::bench::run(args),
+        Command::Cholesky(args) => crate::cholesky::run(args, output),
         Command::Devices(args) => crate::devices::run(args, output),
     }
 }

@@ -1,0 +1,152 @@
+//! The command's flags, refusals and report.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Instant;
+
+use indicatif::HumanBytes;
+use taskweft::device::Driver;
+use taskweft::{Context, Place, available_memory};
+
+use super::{Device, Input, NotPositiveDefinite, Tiles, Tiling};
+use crate::common::{Failure, Outcome, Output, Report, number, open_place};
+use crate::matrix_market::SymmetricMatrix;
+
+/// A larger relative residual is a wrong result.
+const TOLERANCE: f64 = 1e-12;
+/// About what a tile costs beside its elements: its datum, and the task that checks it.
+const TILE_OVERHEAD: f64 = 1024.0;
+
+/// Factor a symmetric positive definite matrix in tiles, and check the result
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// A Matrix Market file. Without one, a matrix is generated
+    #[arg(value_name = "FILE.mtx")]
+    file: Option<PathBuf>,
+    /// The rows of the generated matrix
+    #[arg(
+        long,
+        value_name = "N",
+        default_value_t = 2048,
+        conflicts_with = "file"
+    )]
+    #[arg(value_parser = number(1, usize::MAX))]
+    n: usize,
+    /// The rows of a tile [default: to suit the matrix and the cores]
+    #[arg(long, value_name = "N", value_parser = number(1, usize::MAX))]
+    tile: Option<usize>,
+    /// Factor on cpu:N, cuda:N, hip:N or opencl:N, rather than in host tasks
+    #[arg(long, value_name = "P")]
+    place: Option<String>,
+}
+
+#[derive(Debug)]
+pub(super) struct Figures {
+    pub residual: f64,
+    pub log_det: f64,
+    /// Of the factorisation alone, with its copies to the place.
+    pub seconds: f64,
+}
+
+/// Runs the command.
+pub fn run(args: &Args, output: Output) -> Outcome {
+    let context = Context::new()?;
+    let place = args.place.as_ref().map(|name| open_place(&context, name));
+    let place = place.transpose()?;
+    let memory = available_memory();
+    let input = match &args.file {
+        None => Input::Generated { order: args.n },
+        // The tiles take half as much again as the matrix.
+        Some(path) => {
+            let matrix = SymmetricMatrix::open(path, memory / 3 * 2).map_err(Failure::input)?;
+            Input::Read(Arc::new(matrix))
+        }
+    };
+    let tiling = match args.tile {
+        Some(tile) => Tiling::new(input.order(), tile),
+        None => Tiling::for_cores(input.order(), context.workers()),
+    };
+    check_fits(&input, tiling, place.as_ref(), memory)?;
+    let figures = factor(&context, place.as_ref(), &input, tiling, output)?;
+    let report = Report::new()
+        .with("n", tiling.order())
+        .with("tile", tiling.tile())
+        .with("place", place.as_ref().map_or("host", Place::name))
+        .with("seconds", figures.seconds)
+        .with("gflops", tiling.flops() / figures.seconds / 1e9)
+        .with("log_det", figures.log_det)
+        .with("residual", figures.residual);
+    output.report(&report)?;
+    if figures.residual < TOLERANCE {
+        return Ok(());
+    }
+    Err(Failure::wrong(format!(
+        "the residual is {:e}, and should be below {TOLERANCE:e}",
+        figures.residual
+    )))
+}
+
+/// It counts in floating point, which no size overflows.
+pub(super) fn check_fits(
+    input: &Input,
+    tiling: Tiling,
+    place: Option<&Place>,
+    memory: usize,
+) -> Outcome {
+    let (order, tile) = (tiling.order(), tiling.tile());
+    let [rows, side] = [order, tiling.side()].map(|count| count as f64);
+    let triangle = rows * (rows + tile as f64) / 2.0;
+    // A `cpu` place keeps its replicas in the host's memory.
+    let on_cpu = place.is_some_and(|place| place.info().driver() == Driver::Cpu);
+    let elements = triangle * if on_cpu { 2.0 } else { 1.0 }
+        + match input {
+            Input::Generated { .. } => 0.0,
+            Input::Read(_) => rows * rows,
+        };
+    let needed = elements * size_of::<f64>() as f64 + side * (side + 1.0) / 2.0 * TILE_OVERHEAD;
+    if needed <= memory as f64 {
+        return Ok(());
+    }
+    Err(Failure::input(format!(
+        "the matrix is too large for memory: \
+         {order} x {order} in tiles of {tile} needs at least {}, and {} are available",
+        HumanBytes(needed as u64),
+        HumanBytes(memory as u64),
+    )))
+}
+
+pub(super) fn factor(
+    context: &Context,
+    place: Option<&Place>,
+    input: &Input,
+    tiling: Tiling,
+    output: Output,
+) -> Outcome<Figures> {
+    let scale = input.scale().map_err(Failure::input)?;
+    let progress = output.progress(3, "stages");
+    progress.set_message("preparing");
+    let device = place.map(Device::load).transpose()?;
+    let tiles = Tiles::new(context, tiling, input)?;
+
+    progress.inc(1);
+    progress.set_message("factoring");
+    let start = Instant::now();
+    tiles.factor(device.as_ref()).map_err(blame)?;
+    let seconds = start.elapsed().as_secs_f64();
+
+    progress.inc(1);
+    progress.set_message("checking");
+    Ok(Figures {
+        log_det: tiles.log_det().map_err(blame)?,
+        residual: tiles.residual(input, scale)?,
+        seconds,
+    })
+}
+
+/// A bad pivot is the input's fault, not the task's.
+fn blame(error: taskweft::Error) -> Failure {
+    match error.first_cause().downcast_ref::<NotPositiveDefinite>() {
+        Some(cause) => Failure::input(cause),
+        None => error.into(),
+    }
+}

@@ -1,0 +1,97 @@
+//! The operations as kernels, for any place.
+
+use taskweft::{BoxError, Call, Context, Data, Kernel, Place, Source};
+
+use super::{BadPivot, Operation, Sizes, Step};
+
+/// The items along each side of a group that updates a tile.
+const SIDE: usize = 16;
+/// The rows, and the columns, that each of those items updates.
+const SHARE: usize = 4;
+/// The items of a group that factors or solves.
+const LINE: usize = 128;
+
+/// A place with the four kernels loaded.
+#[derive(Debug)]
+pub struct Device {
+    place: Place,
+    /// In the order of [`Operation`].
+    kernels: [Kernel; 4],
+}
+
+impl Device {
+    /// Compiles and loads the kernels.
+    pub fn load(place: &Place) -> taskweft::Result<Self> {
+        use Operation::{Factor, Multiply, Solve, Square};
+        let source = Source::new(include_str!("kernels.cl"))
+            .name("cholesky")
+            .option(format!("-DSIDE={SIDE}"))
+            .option(format!("-DSHARE={SHARE}"));
+        let kernels = [Factor, Solve, Square, Multiply].map(|operation| {
+            Kernel::new(operation.name())
+                .rust(move |call| on_cpu(operation, call))
+                .opencl(source.clone())
+                .cuda(source.clone())
+                .hip(source.clone())
+        });
+        for loading in kernels.each_ref().map(|kernel| place.load(kernel)) {
+            loading.wait()?;
+        }
+        let place = place.clone();
+        Ok(Self { place, kernels })
+    }
+
+    /// Submits a step.
+    ///
+    /// # Safety
+    /// The tiles are the step's, and have these sizes.
+    pub(super) unsafe fn submit<'a>(
+        &self,
+        context: &Context,
+        step: Step,
+        sizes: Sizes,
+        inputs: impl Iterator<Item = &'a Data<[f64]>>,
+        target: &Data<[f64]>,
+    ) {
+        let operation = step.operation();
+        let (items, group) = match operation {
+            Operation::Factor => ([LINE, 1], [LINE, 1]),
+            Operation::Solve => ([sizes.rows, 1], [LINE, 1]),
+            Operation::Square | Operation::Multiply => {
+                let cover = |elements: usize| elements.div_ceil(SIDE * SHARE) * SIDE;
+                ([sizes.rows, sizes.columns].map(cover), [SIDE, SIDE])
+            }
+        };
+        let inputs: Vec<_> = inputs.map(Data::read).collect();
+        // A square tile of 2³² rows fits no memory, so the sizes fit their type.
+        let task = context
+            .task((inputs, target.write()))
+            .on(&self.place)
+            .priority(step.priority())
+            .items(items)
+            .group_size(group)
+            .arg(sizes.rows as u32)
+            .arg(sizes.columns as u32)
+            .arg(sizes.depth as u32);
+        // SAFETY: each kernel takes these parameters, stays within these sizes, and writes its target.
+        unsafe { task.launch_unchecked(&self.kernels[operation as usize]) };
+    }
+}
+
+fn on_cpu(operation: Operation, call: &Call<'_>) -> Result<(), BoxError> {
+    let size = |index: usize| call.scalar::<u32>(index).map(|size| size as usize);
+    let sizes = Sizes {
+        rows: size(0)?,
+        columns: size(1)?,
+        depth: size(2)?,
+    };
+    let last = call.buffers() - 1;
+    let inputs = (0..last).map(|buffer| call.read(buffer));
+    let inputs: Vec<&[f64]> = inputs.collect::<Result<_, _>>()?;
+    let target = call.write(last)?;
+    if let Err(BadPivot(row)) = operation.apply(sizes, &inputs, target) {
+        // As a GPU does, which cannot return an error.
+        target[row * sizes.rows + row] = f64::NAN;
+    }
+    Ok(())
+}
