@@ -1,12 +1,13 @@
 //! The operations as kernels, for any place.
 
-use taskweft::{BoxError, Call, Context, Data, Kernel, Place, Source};
+use taskweft::{BoxError, Call, Context, Data, Kernel, Place};
 
 use super::{BadPivot, Operation, Sizes, Step};
+use crate::kernels::portable;
 
-/// The items along each side of a group that updates a tile.
+/// The items along each side of a group that updates a tile, as in `kernels.cl`.
 const SIDE: usize = 16;
-/// The rows, and the columns, that each of those items updates.
+/// The rows, and the columns, that each of those items updates, as in `kernels.cl`.
 const SHARE: usize = 4;
 /// The items of a group that factors or solves.
 const LINE: usize = 128;
@@ -23,16 +24,9 @@ impl Device {
     /// Compiles and loads the kernels.
     pub fn load(place: &Place) -> taskweft::Result<Self> {
         use Operation::{Factor, Multiply, Solve, Square};
-        let source = Source::new(include_str!("kernels.cl"))
-            .name("cholesky")
-            .option(format!("-DSIDE={SIDE}"))
-            .option(format!("-DSHARE={SHARE}"));
         let kernels = [Factor, Solve, Square, Multiply].map(|operation| {
-            Kernel::new(operation.name())
+            portable(operation.name(), include_str!("kernels.cl"))
                 .rust(move |call| on_cpu(operation, call))
-                .opencl(source.clone())
-                .cuda(source.clone())
-                .hip(source.clone())
         });
         for loading in kernels.each_ref().map(|kernel| place.load(kernel)) {
             loading.wait()?;
