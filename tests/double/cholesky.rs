@@ -39,9 +39,15 @@ fn factor(call: &Call) {
     for j in 0..n {
         (0..j).for_each(|i| tile.set(j * n + i, 0.0));
         for i in j..n {
-            let known: f64 = (0..j).map(|k| tile.get(k * n + i) * tile.get(k * n + j)).sum();
+            let known: f64 = (0..j)
+                .map(|k| tile.get(k * n + i) * tile.get(k * n + j))
+                .sum();
             let rest = tile.get(j * n + i) - known;
-            let value = if i == j { rest.sqrt() } else { rest / tile.get(j * n + j) };
+            let value = if i == j {
+                rest.sqrt()
+            } else {
+                rest / tile.get(j * n + j)
+            };
             tile.set(j * n + i, value);
         }
     }

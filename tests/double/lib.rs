@@ -9,6 +9,7 @@
 
 #![allow(unexpected_cfgs)] // `old_drivers`, which only a build by plain rustc sets.
 
+mod cholesky;
 mod clock;
 mod devices;
 mod exports;

@@ -6,7 +6,6 @@ use std::slice;
 
 use crate::clock::Clock;
 use crate::image::Image;
-use crate::kernels::TWINS;
 use crate::state::{Api, ILLEGAL_ADDRESS, INVALID_VALUE, Object, Outcome, Vendor, breach};
 use crate::twin::{Call, Parameter, Twin};
 use crate::worker::Work;
@@ -64,7 +63,8 @@ impl Api {
         if !image.holds(name) {
             return Err(500);
         }
-        let Some(twin) = TWINS.iter().find(|twin| twin.name == name) else {
+        let twins = [crate::kernels::TWINS, crate::cholesky::TWINS];
+        let Some(twin) = twins.into_iter().flatten().find(|twin| twin.name == name) else {
             self.breach(&format!(
                 "kernel `{name}` has no twin in tests/double/kernels.rs"
             ));
