@@ -10,18 +10,18 @@ use crate::{Data, Frozen, Matrix, Pod};
 
 /// Lends `&T`. See [`Data::read`].
 #[must_use = "an access does nothing until a task names it"]
-pub struct Read<T: ?Sized>(Data<T>);
+pub struct Read<T: ?Sized>(pub(crate) Data<T>);
 
 /// Lends `&mut T`. See [`Data::write`], [`Data::overwrite`] and [`Data::commute`].
 #[must_use = "an access does nothing until a task names it"]
 pub struct Write<T: ?Sized> {
-    data: Data<T>,
-    how: Use,
+    pub(crate) data: Data<T>,
+    pub(crate) how: Use,
 }
 
 /// Lends `&T`, and orders nothing. See [`Frozen::read`].
 #[must_use = "an access does nothing until a task names it"]
-pub struct FrozenRead<T: ?Sized>(Frozen<T>);
+pub struct FrozenRead<T: ?Sized>(pub(crate) Frozen<T>);
 
 impl<T: ?Sized> Data<T> {
     /// Reads the contents, after the last writer and beside other readers.

@@ -110,7 +110,7 @@ impl<T> fmt::Debug for Reduction<T> {
 }
 
 /// A reduction applied to whole contents.
-trait Fold<T: ?Sized>: Send + Sync {
+pub(crate) trait Fold<T: ?Sized>: Send + Sync {
     fn fresh(&self, len: usize) -> Box<T>;
     fn fold(&self, total: &mut T, part: Box<T>);
 }
@@ -147,10 +147,10 @@ impl<T> Fold<[T]> for EachElement<T> {
 /// turns. So combine into it, and never assign to it or rely on what it holds.
 #[must_use = "an access does nothing until a task names it"]
 pub struct Reduce<T: ?Sized> {
-    data: Data<T>,
+    pub(crate) data: Data<T>,
     how: Use,
     key: u64,
-    fold: Arc<dyn Fold<T>>,
+    pub(crate) fold: Arc<dyn Fold<T>>,
 }
 
 impl<T: 'static> Data<T> {

@@ -9,7 +9,7 @@ use crate::shared::Shared;
 use crate::{Context, Error, ErrorKind, Pod, Result};
 
 /// Data of type `T`, whose elements are `E`.
-fn make<T: ?Sized, E: 'static>(
+pub(crate) fn make<T: ?Sized, E: 'static>(
     shared: &Arc<Shared>,
     form: Form,
     shape: &[usize],

@@ -90,7 +90,7 @@ impl ElementType {
 
 /// How the view is made from the address of the first element.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Form {
+pub(crate) enum Form {
     Value,
     Slice,
     Matrix,
@@ -159,7 +159,7 @@ impl Datum {
         }
     }
 
-    pub(super) fn form(&self) -> Form {
+    pub(crate) fn form(&self) -> Form {
         self.form
     }
 

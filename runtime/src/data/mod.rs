@@ -12,7 +12,8 @@ mod retrieve;
 use std::fmt;
 use std::marker::PhantomData;
 
-pub(crate) use datum::{Datum, ElementType, Handle, flag, new_key};
+pub(crate) use create::make;
+pub(crate) use datum::{Datum, ElementType, Form, Handle, flag, new_key};
 pub use frozen::Frozen;
 pub(crate) use marks::{Mark, Rect};
 pub use matrix::Matrix;

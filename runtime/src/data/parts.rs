@@ -17,7 +17,7 @@ fn steps(len: usize, step: usize) -> impl Iterator<Item = Range<usize>> + Clone 
 
 impl<T: ?Sized> Data<T> {
     /// Returns a function that makes the next part. The rectangles given to it must be disjoint.
-    fn partition(&self) -> Result<impl FnMut(&[usize], Rect) -> Self> {
+    pub(crate) fn partition(&self) -> Result<impl FnMut(&[usize], Rect) -> Self> {
         let whole = &self.datum;
         if whole.part.is_some() {
             return Err(Error::invalid(

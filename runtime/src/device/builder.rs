@@ -179,7 +179,7 @@ impl<'a, A: DeviceAccess> DeviceTaskBuilder<'a, A> {
         self.with_kernel(kernel, true).prepared()
     }
 
-    fn with_kernel(mut self, kernel: &Kernel, unchecked: bool) -> Self {
+    pub(super) fn with_kernel(mut self, kernel: &Kernel, unchecked: bool) -> Self {
         self.submission
             .life
             .extras_mut()

@@ -1,5 +1,6 @@
 //! Tasks: describing, submitting, running and waiting for them.
 
+mod assist;
 mod builder;
 mod chore;
 mod handle;
@@ -8,6 +9,7 @@ mod life;
 mod prepared;
 mod submit;
 
+pub(crate) use assist::assist;
 pub use builder::TaskBuilder;
 pub(crate) use chore::{Untyped, background, chore};
 pub use handle::Task;

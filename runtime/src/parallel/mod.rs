@@ -1,0 +1,10 @@
+//! Parallel loops: one task whose indices are shared among workers or places.
+
+mod host;
+mod items;
+mod range;
+mod spread;
+
+pub use items::LoopAccess;
+pub use range::LoopRange;
+pub use spread::Spread;

@@ -1,0 +1,235 @@
+//! A loop over several places: a graph of one launch per block, replayed once.
+
+use std::ops::Range;
+
+use super::range::Bounds;
+use super::{LoopAccess, LoopRange};
+use crate::access::{Reduce, Use};
+use crate::data::{Form, Handle, Rect};
+use crate::device::RepeatLaunch;
+use crate::graph::submit_replay;
+use crate::task::{Life, Untyped};
+use crate::{
+    Data, DeviceAccess, DeviceTaskBuilder, Error, Graph, GraphBuilder, Kernel, Result, Task,
+};
+
+/// A loop is cut into no more launches than this, since all are described before any is sent.
+const MOST_BLOCKS: usize = 1 << 16;
+
+/// How a [loop](DeviceTaskBuilder::parallel_for)'s outermost axis is shared among places.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Spread {
+    /// One block for each place, all about equally long.
+    Blocked,
+    /// Blocks of this many indices, dealt to the places in turn. There may be 65,536 blocks at most.
+    Cyclic(usize),
+}
+
+impl Spread {
+    fn blocks(self, axis: &Range<usize>, places: usize) -> Result<Vec<Range<usize>>> {
+        let (count, length, longer) = match self {
+            Self::Blocked => (places, axis.len() / places, axis.len() % places),
+            Self::Cyclic(0) => return Err(Error::invalid("a block needs at least one index")),
+            Self::Cyclic(length) => (axis.len().div_ceil(length), length, 0),
+        };
+        if count > MOST_BLOCKS {
+            return Err(Error::invalid(format!(
+                "it has {count} blocks, and may have {MOST_BLOCKS}; make them longer"
+            )));
+        }
+        let edge = |block: usize| {
+            let before = block.saturating_mul(length) + block.min(longer);
+            axis.start + before.min(axis.len())
+        };
+        let blocks = (0..count).map(|block| edge(block)..edge(block + 1));
+        Ok(blocks.filter(|block| !block.is_empty()).collect())
+    }
+}
+
+impl<A: DeviceAccess> DeviceTaskBuilder<'_, A> {
+    /// Submits the task as a loop whose outermost axis is cut into blocks, with one
+    /// [launch](Self::launch) for each, shared among all the places given to
+    /// [`on_any`](crate::TaskBuilder::on_any).
+    ///
+    /// A launch gets all of the data that the task reads, only its block's rows of the data that it
+    /// writes, and its place's accumulator for each reduction. After the task's own scalars come two
+    /// `u64`s for each axis, outermost first: the launch's first index and its number of indices.
+    /// Those numbers, innermost first, are also its [items](Self::items).
+    ///
+    /// ```
+    /// use taskweft::{Kernel, Spread};
+    ///
+    /// # let ctx = taskweft::Context::new()?;
+    /// let ramp = Kernel::new("ramp").rust(|call| {
+    ///     let first: u64 = call.scalar(0)?;
+    ///     call.write::<u64>(0)?.iter_mut().zip(first..).for_each(|(x, i)| *x = i);
+    ///     Ok(())
+    /// });
+    /// let places = [ctx.place("cpu:0")?, ctx.place("cpu:1")?];
+    /// let x = ctx.data_from_shape::<u64>(&[5])?;
+    /// ctx.task(x.overwrite()).on_any(&places).parallel_for(0..5, Spread::Blocked, &ramp);
+    /// assert_eq!(x.to_vec()?, [0, 1, 2, 3, 4]);
+    /// # Ok::<(), taskweft::Error>(())
+    /// ```
+    pub fn parallel_for<R>(self, range: R, spread: Spread, kernel: &Kernel) -> Task<()>
+    where
+        R: LoopRange,
+        A: LoopAccess<R>,
+    {
+        self.submit_loop(range, spread, kernel, false)
+    }
+
+    /// Like [`parallel_for`](Self::parallel_for), with any implementation of the kernel.
+    ///
+    /// # Safety
+    /// As for [`launch_unchecked`](Self::launch_unchecked), for each launch.
+    pub unsafe fn parallel_for_unchecked<R>(
+        self,
+        range: R,
+        spread: Spread,
+        kernel: &Kernel,
+    ) -> Task<()>
+    where
+        R: LoopRange,
+        A: LoopAccess<R>,
+    {
+        self.submit_loop(range, spread, kernel, true)
+    }
+
+    fn submit_loop<R>(self, range: R, spread: Spread, kernel: &Kernel, unchecked: bool) -> Task<()>
+    where
+        R: LoopRange,
+        A: LoopAccess<R>,
+    {
+        let (mut submission, launch) = self.into_repeatable(kernel, unchecked);
+        let (life, accesses) = (&submission.life, &submission.accesses);
+        let graph = record(life, accesses, &range.bounds(), spread, &launch);
+        let room = submission.room();
+        match graph {
+            Ok(graph) => submit_replay(graph.into_recording(), submission.life, room),
+            Err(error) => {
+                // As a task with the loop's accesses, it marks what the loop would have written.
+                submission.life.extras_mut().refusal = Some(error);
+                // SAFETY: the body borrows nothing.
+                unsafe { submission.submit_body(room, |_| Ok(())) }
+            }
+        }
+    }
+}
+
+fn record<R: LoopRange, A: LoopAccess<R>>(
+    life: &Life,
+    accesses: &A,
+    bounds: &Bounds,
+    spread: Spread,
+    launch: &RepeatLaunch,
+) -> Result<Graph> {
+    (life.extras().and_then(|extras| extras.refusal.clone())).map_or(Ok(()), Err)?;
+    accesses.fit(bounds)?;
+    let outermost = if bounds.count()? == 0 {
+        &(0..0)
+    } else {
+        &bounds.axes()[0]
+    };
+    let blocks = spread.blocks(outermost, launch.places())?;
+    let mut cutter = Cutter {
+        life,
+        places: launch.places().min(blocks.len()),
+        launches: blocks.into_iter().map(|rows| (rows, Vec::new())).collect(),
+        combines: Vec::new(),
+    };
+    accesses.cut(&mut cutter)?;
+    let mut graph = GraphBuilder::new(life.shared());
+    for (block, (rows, buffers)) in cutter.launches.iter().enumerate() {
+        let axes = || [rows].into_iter().chain(&bounds.axes()[1..]);
+        let mut items = [1; 3];
+        for (item, axis) in items.iter_mut().zip(axes().rev()) {
+            *item = axis.len();
+        }
+        let scalars = axes().flat_map(|axis| [axis.start as u64, axis.len() as u64]);
+        let launch = launch.narrowed(block % cutter.places, items, scalars);
+        graph.add_launch(inner_life(life), buffers, launch);
+    }
+    (cutter.combines.into_iter()).for_each(|combine| combine(&mut graph));
+    graph.build()
+}
+
+/// That of a step of the loop: its name and priority, but not its group.
+fn inner_life(outer: &Life) -> Life {
+    let label = outer.label();
+    let mut life = Life::new(outer.shared(), label.location);
+    life.extras_mut().name = label.name;
+    life.extras_mut().priority = outer.extras().map_or(0, |extras| extras.priority);
+    life
+}
+
+/// Records the step that adds one place's accumulator to the total.
+type Combine = Box<dyn FnOnce(&mut GraphBuilder)>;
+
+/// Turns a loop's accesses into those of its launches.
+pub struct Cutter<'a> {
+    life: &'a Life,
+    /// Those that have a block.
+    places: usize,
+    /// Each one's part of the outermost axis, and its buffers so far.
+    launches: Vec<(Range<usize>, Vec<Untyped>)>,
+    combines: Vec<Combine>,
+}
+
+impl Cutter<'_> {
+    /// Gives every launch the whole datum.
+    pub(super) fn share(&mut self, datum: &Handle, how: Use) {
+        for (_, buffers) in &mut self.launches {
+            buffers.push(Untyped(datum.clone(), how));
+        }
+    }
+
+    /// Gives each launch its rows of the data, seen as having this shape.
+    pub(super) fn split<T: ?Sized>(
+        &mut self,
+        data: &Data<T>,
+        shape: &[usize],
+        how: Use,
+    ) -> Result<()> {
+        let (mut part, mut shape) = (data.partition()?, shape.to_vec());
+        let row: usize = shape[1..].iter().product();
+        for (rows, buffers) in &mut self.launches {
+            shape[0] = rows.len();
+            let rect = match data.datum.form() {
+                Form::Matrix => Rect {
+                    rows: (rows.start, rows.end),
+                    cols: (0, row),
+                },
+                _ => Rect {
+                    rows: (0, 1),
+                    cols: (rows.start * row, rows.end * row),
+                },
+            };
+            buffers.push(Untyped(part(&shape, rect).datum, how));
+        }
+        Ok(())
+    }
+
+    /// Gives each place a `fresh` accumulator, so that places need not take turns.
+    pub(super) fn accumulate<T: ?Sized + Send + Sync + 'static>(
+        &mut self,
+        total: &Reduce<T>,
+        fresh: impl Fn() -> Data<T>,
+        swap: fn(&mut T, &mut T),
+    ) {
+        for place in 0..self.places {
+            let own = fresh();
+            for (_, buffers) in self.launches.iter_mut().skip(place).step_by(self.places) {
+                buffers.push(Untyped(own.datum.clone(), Use::WRITE));
+            }
+            let (life, accesses) = (inner_life(self.life), (total.clone(), own.write()));
+            self.combines.push(Box::new(move |graph| {
+                graph.add_body(life, accesses, move |(contribution, own)| {
+                    swap(contribution, own);
+                    Ok(())
+                });
+            }));
+        }
+    }
+}

@@ -1,0 +1,6 @@
+//! Recorded graphs and parallel loops.
+
+mod graphs;
+mod loops;
+mod random;
+mod spread;
