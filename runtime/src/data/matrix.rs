@@ -5,7 +5,7 @@ use std::marker::PhantomData;
 use std::ops::{Index, IndexMut};
 
 #[repr(C)]
-pub(super) struct Grid {
+pub(crate) struct Grid {
     pub first: *mut u8,
     pub rows: usize,
     pub cols: usize,

@@ -16,6 +16,7 @@ pub(crate) use create::make;
 pub(crate) use datum::{Datum, ElementType, Form, Handle, flag, new_key};
 pub use frozen::Frozen;
 pub(crate) use marks::{Mark, Rect};
+pub(crate) use matrix::Grid;
 pub use matrix::Matrix;
 pub(crate) use memory::HostMemory;
 

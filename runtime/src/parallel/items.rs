@@ -8,7 +8,7 @@ use super::range::{Bounds, LoopRange, Point};
 use super::spread::Cutter;
 use crate::access::sealed::Lender;
 use crate::access::{FrozenRead, Read, Reduce, Use, Write};
-use crate::data::{Form, HostMemory, make};
+use crate::data::{Form, Grid, HostMemory, make};
 use crate::graph::for_tuples;
 use crate::{Access, Matrix, RepeatAccess, Result};
 
@@ -59,22 +59,75 @@ pub trait LoopAccess<R: LoopRange>: RepeatAccess + Clone {
     fn cut(&self, cutter: &mut Cutter<'_>) -> Result<()>;
 }
 
-macro_rules! reads {
-    ($($access:ident: |$this:ident| $data:expr, $how:expr;)*) => {$(
-        impl<R: LoopRange, T: ?Sized + Send + Sync + 'static> LoopAccess<R> for $access<T> {
-            type Item<'a> = &'a T;
-            type Cursor = *const T;
+/// Contents that a loop can read: a value, a slice or a matrix. Public only in name.
+pub trait Viewed: Send + Sync + 'static {
+    /// All that finds an element, copied to where the loop's writes plainly cannot change it.
+    type View;
+
+    fn view(&self) -> Self::View;
+
+    fn contents(view: &Self::View) -> *const Self;
+}
+
+macro_rules! viewed_by_pointer {
+    ($($type:ty),*) => {$(
+        impl<T: Send + Sync + 'static> Viewed for $type {
+            type View = *const Self;
 
             #[inline(always)]
-            unsafe fn open(&self, kept: &mut Self::Kept, lender: &mut Lender<'_>) -> *const T {
-                // SAFETY: the caller's promise; shared loans may coexist.
-                unsafe { lend::<Self, _>(kept, lender, std::ptr::from_ref) }
+            fn view(&self) -> *const Self {
+                self
             }
 
             #[inline(always)]
-            unsafe fn item(cursor: &mut *const T, _: Point) -> &T {
+            fn contents(view: &*const Self) -> *const Self {
+                *view
+            }
+        }
+    )*};
+}
+
+viewed_by_pointer!(T, [T]);
+
+#[repr(transparent)]
+pub struct MatrixView(Grid);
+
+impl<T: Send + Sync + 'static> Viewed for Matrix<T> {
+    type View = MatrixView;
+
+    #[inline(always)]
+    fn view(&self) -> MatrixView {
+        MatrixView(Grid {
+            first: self.as_ptr().cast_mut().cast(),
+            rows: self.rows(),
+            cols: self.cols(),
+            stride: self.stride(),
+        })
+    }
+
+    #[inline(always)]
+    fn contents(view: &MatrixView) -> *const Self {
+        // A matrix is its grid with an empty tail.
+        std::ptr::slice_from_raw_parts(view, 0) as *const Self
+    }
+}
+
+macro_rules! reads {
+    ($($access:ident: |$this:ident| $data:expr, $how:expr;)*) => {$(
+        impl<R: LoopRange, T: ?Sized + Viewed> LoopAccess<R> for $access<T> {
+            type Item<'a> = &'a T;
+            type Cursor = T::View;
+
+            #[inline(always)]
+            unsafe fn open(&self, kept: &mut Self::Kept, lender: &mut Lender<'_>) -> T::View {
+                // SAFETY: the caller's promise; shared loans may coexist.
+                unsafe { lend::<Self, _>(kept, lender, T::view) }
+            }
+
+            #[inline(always)]
+            unsafe fn item(cursor: &mut T::View, _: Point) -> &T {
                 // SAFETY: the task still has its access (P2).
-                unsafe { &**cursor }
+                unsafe { &*T::contents(cursor) }
             }
 
             fn cut(&self, cutter: &mut Cutter<'_>) -> Result<()> {

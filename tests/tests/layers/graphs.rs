@@ -2,7 +2,6 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
 
-use taskweft::device::OperationKind;
 use taskweft::{Context, ErrorKind, Kernel, Reduction, Result};
 use taskweft_tests::{Gate, block_on, eventually, linger, watchdog};
 
@@ -209,16 +208,9 @@ fn launches_are_issued_ahead_within_and_between_replays() {
         // With the only worker busy and the first kernel stalled, nothing can make a round trip.
         ctx.task(()).run(move |()| busy.pass());
         gate.await_arrivals(1);
-        place.start_trace(100);
         let replays = [graph.replay(), graph.replay()];
-        let mut launches = 0;
-        eventually(|| {
-            let trace = place.take_trace();
-            place.start_trace(100);
-            let kinds = trace.operations().iter().map(|operation| operation.kind());
-            launches += kinds.filter(|&kind| kind == OperationKind::Launch).count();
-            launches == 6
-        });
+        // This sends nothing, so it ends as soon as all the launches before it are planned.
+        x.unpin(&place).wait()?;
         assert!(!replays[0].is_finished());
         gate.open();
         assert_eq!(x.to_vec()?, [22; 4]);
