@@ -33,6 +33,9 @@ const SEALED: usize = 1 << (usize::BITS - 1);
 const WATCH_EVERY: Duration = Duration::from_micros(5);
 /// Sharing pays for steps that take about this long, or longer.
 const WORTH_SHARING: Duration = Duration::from_nanos(500);
+/// About what one step's counter takes to set up. The leader may fall behind by that much for each step
+/// that is left, so that a mere interrupt does not end the solo of a large graph.
+const COUNTER_COST: Duration = Duration::from_nanos(10);
 
 /// Submits a replay with the name, group and priority in `life`.
 pub(crate) fn submit(recording: Arc<Recording>, life: Life, room: Room<'_>) -> Task<()> {
@@ -216,17 +219,20 @@ impl Replay {
     /// Holds a worker only while the steps are tiny, so for no longer than a runner would.
     fn watch(self: &Arc<Self>) {
         self.count_released(1);
+        let steps = self.recording.steps.len();
+        let times = |each: Duration, count: usize| each * count.try_into().unwrap_or(u32::MAX);
         let (mut seen, mut since) = (self.position.load(Ordering::Relaxed), Instant::now());
-        while seen < self.recording.steps.len() {
-            thread::yield_now();
-            let elapsed = since.elapsed();
-            if elapsed >= WATCH_EVERY {
-                let position = self.position.load(Ordering::Relaxed);
-                if ((position - seen) as u128) < elapsed.as_nanos() / WORTH_SHARING.as_nanos() {
-                    return self.seal();
-                }
-                (seen, since) = (position, Instant::now());
+        let mut behind = Duration::ZERO;
+        while seen < steps {
+            if behind > times(COUNTER_COST, steps - seen) {
+                return self.seal();
             }
+            while since.elapsed() < WATCH_EVERY {
+                thread::yield_now();
+            }
+            let (position, now) = (self.position.load(Ordering::Relaxed), Instant::now());
+            behind = (behind + (now - since)).saturating_sub(times(WORTH_SHARING, position - seen));
+            (seen, since) = (position, now);
         }
     }
 
