@@ -26,6 +26,7 @@ struct Cli {
 enum Command {
     Bench(crate::bench::Args),
     Cholesky(crate::cholesky::Args),
+    Conform(crate::conform::Args),
     Devices(crate::devices::Args),
 }
 
@@ -33,6 +34,7 @@ fn run(command: &Command, output: Output) -> Outcome {
     match command {
         Command::Bench(args) => crate::bench::run(args),
         Command::Cholesky(args) => crate::cholesky::run(args, output),
+        Command::Conform(args) => crate::conform::run(args, output),
         Command::Devices(args) => crate::devices::run(args, output),
     }
 }

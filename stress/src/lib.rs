@@ -6,6 +6,7 @@ mod bench;
 pub mod cholesky;
 pub mod cli;
 pub mod common;
+mod conform;
 mod devices;
 pub mod kernels;
 pub mod matrix_market;

@@ -11,6 +11,7 @@
 
 mod cholesky;
 mod clock;
+mod conform_kernels;
 mod devices;
 mod exports;
 mod image;

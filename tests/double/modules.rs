@@ -63,7 +63,11 @@ impl Api {
         if !image.holds(name) {
             return Err(500);
         }
-        let twins = [crate::kernels::TWINS, crate::cholesky::TWINS];
+        let twins = [
+            crate::conform_kernels::TWINS,
+            crate::kernels::TWINS,
+            crate::cholesky::TWINS,
+        ];
         let Some(twin) = twins.into_iter().flatten().find(|twin| twin.name == name) else {
             self.breach(&format!(
                 "kernel `{name}` has no twin in tests/double/kernels.rs"

@@ -1,5 +1,7 @@
 //! Device tasks through the public API: on simulated places, on OpenCL, and on the driver double.
 
+mod adoption;
+mod callers;
 mod copies;
 mod faults;
 mod memory;

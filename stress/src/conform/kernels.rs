@@ -1,0 +1,121 @@
+//! The suite's kernels. The driver double has their twins in `tests/double/conform_kernels.rs`.
+
+use std::thread;
+use std::time::Duration;
+
+use taskweft::{BoxError, Call, Kernel};
+
+use crate::kernels::portable;
+
+const FOLD: &str = "
+KERNEL void conform_fold(GLOBAL const u32* x, GLOBAL u32* y, u32 factor, u32 len) {
+    if (ITEM_X < len) y[ITEM_X] = y[ITEM_X] * factor + x[ITEM_X];
+}";
+
+/// The generator never reaches zero, but no compiler can tell, so the loop stays.
+const SLOW: &str = "
+KERNEL void conform_slow(GLOBAL u32* out, u32 first, u32 rounds, u32 len) {
+    if (ITEM_X != 0) return;
+    u32 state = 1;
+    for (u32 k = 0; k < rounds; ++k) {
+        state ^= state << 13;
+        state ^= state >> 17;
+        state ^= state << 5;
+    }
+    for (u32 i = 0; i < len; ++i) out[i] = first + i + (state == 0);
+}";
+
+const REVERSE: &str = "
+KERNEL void conform_reverse(GLOBAL u32* x, GLOBAL u32* scratch, u32 len) {
+    if (ITEM_X != 0) return;
+    for (u32 i = 0; i < len; ++i) scratch[i] = x[i];
+    for (u32 i = 0; i < len; ++i) x[i] = scratch[len - 1 - i];
+}";
+
+const GRID: &str = "
+KERNEL void conform_grid(GLOBAL u64* out, u32 width, u32 height, u32 depth) {
+    u64 x = ITEM_X, y = ITEM_Y, z = ITEM_Z;
+    if (x < width && y < height && z < depth) out[(z * height + y) * width + x] += 1 + (x << 8) + (y << 24) + (z << 40);
+}";
+
+const SCALARS: &str = "
+KERNEL void conform_scalars(GLOBAL u64* out, u8 a, u64 b, short c, float d, int e) {
+    if (ITEM_X != 0) return;
+    out[0] = a;
+    out[1] = b;
+    out[2] = (u64)c;
+    out[3] = (u64)(d * 4.0f);
+    out[4] = (u64)e;
+}";
+
+pub struct Kernels {
+    pub fold: Kernel,
+    pub slow: Kernel,
+    pub reverse: Kernel,
+    pub grid: Kernel,
+    pub scalars: Kernel,
+}
+
+impl Kernels {
+    pub fn new() -> Self {
+        Self {
+            fold: portable("conform_fold", FOLD).rust(fold),
+            slow: portable("conform_slow", SLOW).rust(slow),
+            reverse: portable("conform_reverse", REVERSE).rust(reverse),
+            grid: portable("conform_grid", GRID).rust(grid),
+            scalars: portable("conform_scalars", SCALARS).rust(scalars),
+        }
+    }
+}
+
+fn fold(call: &Call<'_>) -> Result<(), BoxError> {
+    let len = call.items()[0].min(call.scalar::<u32>(1)? as usize);
+    super::rig::fold(&call.read(0)?[..len], call.write(1)?, call.scalar(0)?);
+    Ok(())
+}
+
+fn slow(call: &Call<'_>) -> Result<(), BoxError> {
+    thread::sleep(Duration::from_nanos(call.scalar::<u32>(1)?.into()));
+    let ramp = call.scalar::<u32>(0)?..;
+    call.write(0)?
+        .iter_mut()
+        .zip(ramp)
+        .for_each(|(out, value)| *out = value);
+    Ok(())
+}
+
+fn reverse(call: &Call<'_>) -> Result<(), BoxError> {
+    let (x, scratch) = (call.write::<u32>(0)?, call.write::<u32>(1)?);
+    scratch.copy_from_slice(x);
+    x.iter_mut()
+        .zip(scratch.iter().rev())
+        .for_each(|(x, saved)| *x = *saved);
+    Ok(())
+}
+
+/// What the grid kernel adds to each element, in their order.
+pub fn grid_marks([width, height, depth]: [usize; 3]) -> impl Iterator<Item = u64> {
+    (0..width * height * depth).map(move |at| {
+        let [x, y, z] =
+            [at % width, at / width % height, at / width / height].map(|axis| axis as u64);
+        1 + (x << 8) + (y << 24) + (z << 40)
+    })
+}
+
+fn grid(call: &Call<'_>) -> Result<(), BoxError> {
+    let out = call.write::<u64>(0)?.iter_mut();
+    out.zip(grid_marks(call.items()))
+        .for_each(|(out, mark)| *out += mark);
+    Ok(())
+}
+
+fn scalars(call: &Call<'_>) -> Result<(), BoxError> {
+    call.write(0)?.copy_from_slice(&[
+        call.scalar::<u8>(0)?.into(),
+        call.scalar::<u64>(1)?,
+        call.scalar::<i16>(2)? as u64,
+        (call.scalar::<f32>(3)? * 4.0) as u64,
+        call.scalar::<i32>(4)? as u64,
+    ]);
+    Ok(())
+}

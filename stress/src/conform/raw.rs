@@ -1,0 +1,114 @@
+//! A closure enqueues a driver call of its own, in order with the tasks around it.
+
+use std::env;
+use std::ffi::{OsString, c_void};
+use std::ptr::{null, null_mut};
+
+use libloading::Library;
+use taskweft::device::{Driver, RawLaunch};
+use taskweft::{BoxError, ErrorKind};
+
+use super::rig::{Rig, Stop, Verdict, cases, ensure, fails, ramp, same};
+
+cases![a_raw_copy_runs_in_order, a_raw_closure_fails_its_task_alone];
+
+type Raw = *mut c_void;
+type GpuCopy = unsafe extern "C" fn(Raw, Raw, usize, Raw) -> i32;
+type OpenClCopy =
+    unsafe extern "system" fn(Raw, Raw, Raw, usize, usize, usize, u32, *const Raw, *mut Raw) -> i32;
+
+/// The library that the place has loaded, which the loader finds again by the same name.
+fn library(driver: Driver) -> Verdict<Option<Library>> {
+    let (named, usual): (Option<OsString>, &[&str]) = match driver {
+        Driver::Cpu => return Ok(None),
+        Driver::Cuda => (env::var_os("TASKWEFT_CUDA_LIBRARY"), &["libcuda.so.1"]),
+        Driver::Hip => (
+            env::var_os("TASKWEFT_HIP_LIBRARY"),
+            &["libamdhip64.so.7", "libamdhip64.so.6", "libamdhip64.so.5"],
+        ),
+        _ => (None, &["libOpenCL.so.1"]),
+    };
+    let mut names = named.into_iter().chain(usual.iter().map(OsString::from));
+    // SAFETY: it is the driver, whose initialisers have run.
+    let found = names.find_map(|name| unsafe { Library::new(name) }.ok());
+    found
+        .map(Some)
+        .ok_or_else(|| Stop::Skipped(format!("the driver is none of {usual:?}")))
+}
+
+/// Copies the first buffer to the second, as a vendor's library would.
+///
+/// # Safety
+/// `library` is the place's driver, and the second buffer is writable and no shorter.
+unsafe fn copy(
+    driver: Driver,
+    library: Option<&Library>,
+    launch: &RawLaunch<'_>,
+) -> Result<(), BoxError> {
+    let (stream, from, to, bytes) = (
+        launch.stream(),
+        launch.buffer(0),
+        launch.buffer(1),
+        launch.bytes(0),
+    );
+    // SAFETY: the caller's promise, and these are the signatures in the vendors' headers.
+    let status = unsafe {
+        match (driver, library) {
+            (_, None) => {
+                to.copy_from(from, bytes);
+                0
+            }
+            (Driver::Cuda, Some(cuda)) => {
+                cuda.get::<GpuCopy>(b"cuMemcpyDtoDAsync_v2")?(to, from, bytes, stream)
+            }
+            (Driver::Hip, Some(hip)) => {
+                hip.get::<GpuCopy>(b"hipMemcpyDtoDAsync")?(to, from, bytes, stream)
+            }
+            (_, Some(opencl)) => {
+                let copy = opencl.get::<OpenClCopy>(b"clEnqueueCopyBuffer")?;
+                copy(stream, from, to, 0, 0, bytes, 0, null(), null_mut())
+            }
+        }
+    };
+    if status == 0 {
+        Ok(())
+    } else {
+        Err(format!("the driver's copy gave status {status}").into())
+    }
+}
+
+fn a_raw_copy_runs_in_order(rig: &Rig) -> Verdict {
+    let place = rig.place()?;
+    let driver = place.info().driver();
+    let library = library(driver)?;
+    let [x, y, z] = [(); 3].map(|()| rig.ctx.data(vec![0u32; 100]));
+    rig.slow(&place)?.fill(&x, 12);
+    let task = rig.ctx.task((x.read(), y.overwrite())).on(&place);
+    // SAFETY: the copy goes on the task's stream, between buffers of one size, into the written one.
+    unsafe { task.enqueue(move |launch| copy(driver, library.as_ref(), launch)) };
+    rig.fold(&place, &y, &z, 0);
+    same("the copy", &z.into_vec()?, &ramp(12, 100))
+}
+
+fn a_raw_closure_fails_its_task_alone(rig: &Rig) -> Verdict {
+    let place = rig.place()?;
+    let [x, y, z] = [(); 3].map(|()| rig.ctx.data(vec![1u32; 4]));
+    let task = rig.ctx.task(x.write()).on(&place).name("refuser");
+    // SAFETY: it enqueues nothing.
+    let refuser = unsafe { task.enqueue(|_| Err(std::fmt::Error.into())) };
+    let dependent = rig.fold(&place, &x, &y, 1);
+    let error = fails(refuser, ErrorKind::Failed)?;
+    ensure(
+        error.downcast_ref::<std::fmt::Error>().is_some(),
+        "the closure's own error comes back",
+    )?;
+    let error = fails(dependent, ErrorKind::Skipped)?;
+    ensure(
+        error.first_cause().task_name() == Some("refuser"),
+        "a skipped task names the first cause",
+    )?;
+    fails(y.to_vec_async(), ErrorKind::Skipped)?;
+    // SAFETY: both have 4 elements.
+    unsafe { rig.fold_into(&place, (z.read(), y.overwrite()), 0, 4) };
+    same("overwritten data", &y.into_vec()?, &[1; 4])
+}
