@@ -2,8 +2,11 @@
 
 use std::cell::Cell;
 use std::fmt;
+use std::future::poll_fn;
+use std::pin::pin;
 use std::ptr;
 use std::sync::Arc;
+use std::task::Poll;
 use std::time::{Duration, Instant};
 
 use smallvec::SmallVec;
@@ -53,8 +56,9 @@ pub(crate) struct GroupState {
     /// The handle is gone, so nobody waits for the group any more.
     abandoned: AtomicBool,
     deadline: Option<Instant>,
-    /// Notified when the group empties, leaves its limit, or is cancelled.
-    pub changed: Signal,
+    /// Notified when the group empties or leaves its limit.
+    changed: Signal,
+    cancellation: Signal,
     pub reports: Arc<Reports>,
 }
 
@@ -106,6 +110,7 @@ impl GroupBuilder<'_> {
             abandoned: AtomicBool::new(false),
             deadline: self.deadline,
             changed: Signal::default(),
+            cancellation: Signal::default(),
             reports: Reports::new(Onward::Context(shared.reports.clone())),
         };
         Group {
@@ -145,7 +150,7 @@ impl Group {
     /// predecessors.
     pub fn cancel(&self) {
         self.state.cancelled.store(true, Ordering::Release);
-        self.state.changed.notify();
+        self.state.cancellation.notify();
     }
 
     /// Whether it was cancelled or its deadline has passed.
@@ -206,6 +211,24 @@ impl GroupState {
             .until(|| (self.pending.load(Ordering::Acquire) < self.limit).then_some(()))
             .await;
     }
+}
+
+/// Awaits a task's turn, but gives up as soon as its group is cancelled.
+#[allow(dead_code)]
+pub(crate) async fn unless_cancelled<T>(
+    group: Option<Arc<GroupState>>,
+    turn: impl Future<Output = T>,
+) -> Result<T> {
+    let Some(group) = group else {
+        return Ok(turn.await);
+    };
+    let mut cancelled = pin!(group.cancellation.until(|| group.check().err()));
+    let mut turn = pin!(turn);
+    poll_fn(|cx| match turn.as_mut().poll(cx) {
+        Poll::Ready(value) => Poll::Ready(Ok(value)),
+        Poll::Pending => cancelled.as_mut().poll(cx).map(Err),
+    })
+    .await
 }
 
 /// The groups that count a task as unfinished: its own, and those of the task that submitted it.

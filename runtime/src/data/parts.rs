@@ -7,12 +7,24 @@ use std::ops::Range;
 
 use super::datum::Part;
 use super::{Data, Datum, Matrix, Rect, new_key};
-use crate::{Error, Result};
+use crate::{Error, ErrorKind, Result, available_memory};
 
 fn steps(len: usize, step: usize) -> impl Iterator<Item = Range<usize>> + Clone {
     (0..len)
         .step_by(step)
         .map(move |start| start..start.saturating_add(step).min(len))
+}
+
+/// Data from a shape can have more parts than any machine has memory to describe.
+fn check_count(parts: usize) -> Result<()> {
+    const SURELY_FIT: usize = 1 << 16;
+    if parts <= SURELY_FIT || parts <= available_memory() / size_of::<Datum>() {
+        return Ok(());
+    }
+    Err(Error::new(
+        ErrorKind::OutOfMemory,
+        format!("{parts} parts do not fit in memory; make them larger"),
+    ))
 }
 
 impl<T: ?Sized> Data<T> {
@@ -90,6 +102,7 @@ impl<T> Data<[T]> {
         if len == 0 {
             return Err(Error::invalid("a chunk needs at least one element"));
         }
+        check_count(self.len().div_ceil(len))?;
         self.split(steps(self.len(), len))
     }
 }
@@ -101,6 +114,8 @@ impl<T> Data<Matrix<T>> {
         if rows == 0 || cols == 0 {
             return Err(Error::invalid(format!("a tile cannot be {rows} by {cols}")));
         }
+        // A band with no tiles still takes room.
+        check_count(self.shape()[0].div_ceil(rows) * self.shape()[1].div_ceil(cols).max(1))?;
         let mut part = self.partition()?;
         let across = steps(self.shape()[1], cols);
         let band = |rows: Range<usize>| {

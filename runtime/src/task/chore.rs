@@ -2,6 +2,7 @@
 
 use std::panic::Location;
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use taskweft_scheduler::{Admission, Job, Link, Run};
@@ -10,6 +11,7 @@ use super::{Life, Room, Submission, Task};
 use crate::access::sealed::{Declare, Lender, Side, Sink};
 use crate::access::{Use, count_links};
 use crate::data::{Datum, Handle};
+use crate::group::Membership;
 use crate::report::Outcome;
 use crate::shared::Shared;
 use crate::{Access, Result};
@@ -78,7 +80,8 @@ impl<R: Send> Job for Background<R> {
     }
 }
 
-/// Drives one of the runtime's futures, which never blocks or panics. Closing waits for it.
+/// Drives one of the runtime's futures, which never blocks or panics. Closing waits for it, and so do
+/// the groups of the task that starts it.
 #[track_caller]
 pub(crate) fn background<R: Send + 'static>(
     shared: &Shared,
@@ -88,6 +91,10 @@ pub(crate) fn background<R: Send + 'static>(
     let mut submission = Submission::new(shared, (), Location::caller());
     submission.inline = true;
     submission.life.extras_mut().name = Some(name.into());
+    if Membership::is_inherited() {
+        let membership = Membership::join(shared.id(), None, false);
+        submission.life.extras_mut().membership = membership.map(Arc::new);
+    }
     let room = Room::exempt(shared, Admission::Unlimited);
     // SAFETY: the future borrows nothing.
     unsafe {
