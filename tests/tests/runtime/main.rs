@@ -1,0 +1,20 @@
+//! The public API, as a program uses it. Every test runs under a watchdog.
+
+mod admission;
+mod api;
+mod asynchronous;
+#[cfg(not(sanitized))]
+mod compile_fail;
+mod fault_injection;
+mod field;
+mod frozen;
+mod groups;
+mod inputs;
+mod modes;
+mod parts;
+mod priorities;
+mod promises;
+mod random_programs;
+mod retrieval;
+mod scopes;
+mod support;
