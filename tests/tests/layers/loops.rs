@@ -158,3 +158,24 @@ fn a_loop_that_could_race_or_overrun_is_refused() {
         Ok(())
     });
 }
+
+#[test]
+fn a_loop_ends_only_after_the_index_of_each_worker() {
+    for last in [0, 1] {
+        watchdog(move || {
+            let ctx = context(2)?;
+            let gates = [Gate::new(), Gate::new()];
+            let latches = gates.each_ref().map(Gate::latch);
+            let task = ctx
+                .task(())
+                .parallel_for(0..2, move |i, ()| latches[i].pass());
+            gates.iter().for_each(|gate| gate.await_arrivals(1));
+            gates[1 - last].open();
+            // The other worker is free again once it has run this.
+            ctx.task(()).run(|()| ()).wait()?;
+            assert!(!task.is_finished());
+            gates[last].open();
+            task.wait()
+        });
+    }
+}

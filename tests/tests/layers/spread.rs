@@ -1,5 +1,6 @@
 use taskweft::device::OperationKind;
 use taskweft::{Context, ErrorKind, Kernel, Place, Reduction, Result, Spread};
+use taskweft_places::testing::or_skip;
 use taskweft_tests::{Gate, watchdog};
 
 use crate::graphs::context;
@@ -141,5 +142,41 @@ fn a_failed_block_spoils_its_own_rows_and_mistakes_are_refused() {
         assert_eq!(halves[0].to_vec()?, [1, 1]);
         assert!(halves[1].to_vec().is_err());
         Ok(())
+    });
+}
+
+#[test]
+fn one_kernel_spreads_over_two_drivers_and_replays_on_opencl() {
+    watchdog(|| {
+        let ctx = context(2)?;
+        let Some(opencl) = or_skip(ctx.place("opencl:0")) else {
+            return Ok(());
+        };
+        let ramp = Kernel::new("ramp")
+            .rust(|call| {
+                let first: u64 = call.scalar(0)?;
+                (call.write::<u64>(0)?.iter_mut().zip(first..)).for_each(|(x, i)| *x += i);
+                Ok(())
+            })
+            .opencl(
+                "__kernel void ramp(__global ulong* x, ulong first, ulong count) {
+                    size_t i = get_global_id(0);
+                    if (i < count) x[i] += first + i;
+                }",
+            );
+        let x = ctx.data(vec![0u64; 100]);
+        let mut graph = ctx.graph_builder();
+        let whole = ctx.task(x.write()).on(&opencl).arg(0u64).arg(100u64);
+        let blocks = ctx.task(x.write()).on_any([&opencl, &ctx.place("cpu:0")?]);
+        // SAFETY: the kernel takes a buffer, its first index and its length.
+        unsafe {
+            whole.record_unchecked(&mut graph, &ramp);
+            blocks.parallel_for_unchecked(0..100, Spread::Cyclic(16), &ramp);
+        }
+        let graph = graph.build()?;
+        graph.replay();
+        graph.replay();
+        assert!(x.to_vec()?.into_iter().eq((0..100).map(|i| 3 * i)));
+        ctx.wait_all()
     });
 }
