@@ -11,6 +11,7 @@ use taskweft_scheduler::{Scheduler, inside_task};
 use crate::compile::Compiler;
 use crate::device::Engine;
 use crate::kernel::Compiles;
+use crate::observe::Settings;
 use crate::report::{Hook, Onward, Reports};
 use crate::shared::Shared;
 use crate::threads::{Promise, Threads, spawn_error};
@@ -49,6 +50,7 @@ pub struct ContextBuilder {
     classes: BTreeMap<String, usize>,
     compiler: Option<Compiler>,
     hook: Option<Hook>,
+    pub(crate) observe: Settings,
 }
 
 impl ContextBuilder {
@@ -97,7 +99,8 @@ impl ContextBuilder {
         self
     }
 
-    /// Starts the workers. It fails if a number is out of range or a thread cannot start.
+    /// Starts the workers. It fails if a number is out of range, a thread cannot start, or a
+    /// [trace's file](Self::trace_file) cannot be created.
     pub fn build(self) -> Result<Context> {
         let cores = || {
             std::thread::available_parallelism()
@@ -124,11 +127,14 @@ impl ContextBuilder {
                 "the limit of class {name:?} must be at least 1"
             )));
         }
+        let observer = Arc::new(self.observe.start(workers)?);
         let scheduler = Scheduler::start(workers, limit, self.stack_size).map_err(spawn_error)?;
         let reports = Reports::new(self.hook.map_or(Onward::Nowhere, Onward::Hook));
         let shared = Arc::new_cyclic(|this| Shared {
             this: this.clone(),
             scheduler,
+            records: observer.journal.is_some(),
+            observer,
             workers,
             throttle: Throttle::new(self.memory_budget, self.classes),
             engine: Engine::new(&reports),
@@ -208,7 +214,8 @@ impl Context {
     /// Waits for the work, brings all data back to the host, frees device memory and joins the
     /// threads, whatever clones exist. Later tasks are refused, but data can still be read out.
     ///
-    /// It reports failures as [`Context::wait_all`] does. Inside a task it fails and closes nothing.
+    /// It reports failures as [`Context::wait_all`] does, and among them a [trace](ContextBuilder::trace_file)
+    /// that could not be written. Inside a task it fails and closes nothing.
     pub fn close(&self) -> Result<()> {
         self.shared().close()?;
         self.shared().reports.take()

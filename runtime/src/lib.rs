@@ -31,6 +31,7 @@ mod error;
 mod graph;
 mod group;
 mod kernel;
+pub mod observe;
 mod parallel;
 mod report;
 mod scalar;

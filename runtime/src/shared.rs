@@ -7,6 +7,7 @@ use taskweft_scheduler::Scheduler;
 use crate::Result;
 use crate::device::{Engine, release_holds};
 use crate::kernel::Compiles;
+use crate::observe::Observer;
 use crate::report::Reports;
 use crate::threads::Threads;
 use crate::throttle::Throttle;
@@ -16,6 +17,9 @@ use crate::wait::in_task_error;
 pub(crate) struct Shared {
     pub this: Weak<Self>,
     pub scheduler: Arc<Scheduler>,
+    /// Whether the observer has a journal. It is here to save every submission a pointer chase.
+    pub records: bool,
+    pub observer: Arc<Observer>,
     pub workers: usize,
     pub reports: Arc<Reports>,
     pub throttle: Throttle,
@@ -40,12 +44,20 @@ impl Shared {
             self.engine.forbid_holds();
             release_holds(self.id());
         }
+        let mut written = Ok(());
         let teardown = || {
             self.engine.shut_down();
             self.threads.join();
             self.engine.close_devices();
             self.throttle.warn_of_unused_classes();
+            written = self.observer.write_files();
         };
-        self.scheduler.close(teardown).map_err(|_| in_task_error())
+        self.scheduler
+            .close(teardown)
+            .map_err(|_| in_task_error())?;
+        if let Err(error) = written {
+            self.reports.add(error);
+        }
+        Ok(())
     }
 }

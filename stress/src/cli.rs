@@ -19,6 +19,8 @@ struct Cli {
     /// Print one JSON object instead of a table
     #[arg(long, global = true)]
     json: bool,
+    #[command(flatten)]
+    pictures: crate::pictures::Flags,
 }
 
 /// Each variant takes its help from the doc comment of its arguments.
@@ -42,7 +44,11 @@ fn run(command: &Command, output: Output) -> Outcome {
 /// Runs the process's command line. Every context is closed by the time that it returns.
 pub fn main() -> ExitCode {
     let cli = Cli::parse();
-    match run(&cli.command, Output::new(cli.json)) {
+    // SAFETY: no other thread has started yet.
+    match unsafe {
+        cli.pictures
+            .around(|| run(&cli.command, Output::new(cli.json)))
+    } {
         Ok(()) => ExitCode::SUCCESS,
         Err(failure) => ExitCode::from(failure.announce()),
     }

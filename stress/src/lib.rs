@@ -10,5 +10,6 @@ mod conform;
 mod devices;
 pub mod kernels;
 pub mod matrix_market;
+mod pictures;
 mod text_input;
 pub mod workflow;

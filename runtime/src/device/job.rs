@@ -17,6 +17,7 @@ use crate::access::{Claim, claims};
 use crate::error::{Label, catch};
 use crate::group::Membership;
 use crate::kernel::{Loaded, Loading};
+use crate::observe::Trail;
 use crate::report::Outcome;
 use crate::task::Life;
 use crate::{DeviceAccess, Error, Kernel, Result};
@@ -108,6 +109,9 @@ impl DeviceTask {
             }
             Poll::Ready(Ok(op)) => {
                 self.life.succeed(run);
+                if let Some(op) = &op {
+                    self.life.note_sent(op.stamp);
+                }
                 run.release();
                 self.sent = op;
                 if self.sent.is_some() {
@@ -289,7 +293,9 @@ impl DeviceTask {
     /// Wraps user code that another thread runs, so that what it submits counts with this task.
     fn as_part_of_task(&self, body: RawBody, run: &Run<'_>) -> Code {
         let (parent, membership) = (run.parent(), self.life.membership().cloned());
+        let trail = self.life.trail().cloned();
         Code::Raw(Box::new(move |stream, bound| {
+            let _visit = trail.as_ref().map(Trail::visit);
             // SAFETY: the task ends only after its operation has retired.
             unsafe {
                 parent.enter(|| {

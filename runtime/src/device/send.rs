@@ -15,6 +15,7 @@ use super::engine::State;
 use super::trace::{Operation, OperationKind, id_of};
 use super::watch::{Held, Watched};
 use super::work::{Block, Code, Command, Follower, Launch, Op, Work};
+use crate::observe::{Counter, Sent};
 use crate::{Error, Result};
 
 pub(super) struct Drivers;
@@ -54,6 +55,18 @@ impl Wire<State> for Drivers {
                         stream: &port.lane(stamp.stream).stream,
                     };
                     let (kind, bytes) = describe(&work);
+                    let observer = port.observer();
+                    observer.count(Counter::WaitsMade, awaited.len());
+                    observer.count(Counter::BytesCopied, bytes);
+                    let entry = observer.journal.as_ref().and_then(|journal| {
+                        journal.sending(Sent {
+                            stamp,
+                            kind,
+                            name: label.as_ref().and_then(|label| label.name.clone()),
+                            waits: awaited.clone(),
+                            bytes,
+                        })
+                    });
                     let follower = match &mut work {
                         Work::Launch(launch) => launch.follower.take(),
                         _ => None,
@@ -88,6 +101,7 @@ impl Wire<State> for Drivers {
                         kind,
                         event,
                         outcome: enqueued.and(closed),
+                        entry,
                         _held: held,
                     });
                     device = Some(port);
@@ -142,6 +156,13 @@ fn free(port: &Port, block: &Block) -> Result<()> {
     port.device
         .free(buffer)
         .map_err(|fault| port.error(fault, &format!("the release of {} bytes", block.bytes)))
+}
+
+/// The memory of a block that is read. If the operation that should have filled it could not allocate,
+/// the reader is skipped anyway. It must not allocate in its place: other readers would not follow that.
+fn filled(block: &Block) -> Result<Buffer> {
+    let buffer = block.buffer.lock().clone();
+    buffer.ok_or_else(|| Error::invalid("its input never reached the device"))
 }
 
 struct Sender<'a> {
@@ -217,14 +238,6 @@ impl Sender<'_> {
     fn enqueue(&self, work: Work, op: &Arc<Op>, held: &mut Held) -> Result<()> {
         let (device, stream) = (&self.port.device, self.stream);
         let (kind, _) = describe(&work);
-        // If the operation that should have filled it could not allocate, this one is skipped anyway.
-        let filled = |block: &Block| {
-            block
-                .buffer
-                .lock()
-                .clone()
-                .ok_or_else(|| Error::invalid("a copy has no source"))
-        };
         // SAFETY: the engine ordered this operation after all that conflict with it, and sized each block
         // for its datum. It plans a copy from the host only once the host's contents are complete, and
         // lets nobody touch host memory before a copy retires (D4). `held` keeps that memory alive.
@@ -263,7 +276,11 @@ impl Sender<'_> {
             .iter_mut()
             .zip(&blocks)
             .try_for_each(|(argument, block)| {
-                let buffer = block.as_ref().map(|block| self.buffer(block)).transpose()?;
+                let buffer = match block {
+                    Some(block) if argument.reads => Some(filled(block)?),
+                    Some(block) => Some(self.buffer(block)?),
+                    None => None,
+                };
                 if let Code::Raw(_) = code {
                     let raw = buffer
                         .map(|buffer| device.raw_buffer(&buffer))

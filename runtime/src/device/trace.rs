@@ -1,9 +1,12 @@
 //! A record of what a place's driver was told.
 
+use std::sync::{Arc, OnceLock};
+
 use taskweft_scheduler::Stamp;
 use taskweft_scheduler::sync::{AtomicBool, Mutex, Ordering};
 
-use super::Place;
+use super::{Driver, Place, Port};
+use crate::observe::{Observer, StreamName};
 
 /// What an [`Operation`] does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -103,6 +106,34 @@ impl Trace {
 pub(super) struct Recorder {
     on: AtomicBool,
     trace: Mutex<(usize, Trace)>,
+    observer: OnceLock<Arc<Observer>>,
+}
+
+impl Port {
+    /// Joins the place to its context's observer, before it is offered.
+    pub(super) fn report_to(&self, observer: &Arc<Observer>) {
+        self.recorder.observer.get_or_init(|| observer.clone());
+        let Some(journal) = &observer.journal else {
+            return;
+        };
+        for (lane, stream) in (self.first_stream..).take(self.lanes.len()).enumerate() {
+            let role = match lane.checked_sub(self.compute_streams) {
+                None => format!("stream {lane}"),
+                Some(copies) => format!("copy stream {copies}"),
+            };
+            let name = StreamName {
+                place: self.info.name().to_owned(),
+                role,
+                is_thread: self.info.driver() == Driver::Cpu,
+            };
+            journal.add_stream(stream, name);
+        }
+    }
+
+    pub(crate) fn observer(&self) -> &Observer {
+        let observer = self.recorder.observer.get();
+        observer.expect("a place is offered only once it has an observer")
+    }
 }
 
 impl Recorder {

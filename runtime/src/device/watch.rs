@@ -26,6 +26,8 @@ pub(super) struct Watched {
     pub event: EventSlot,
     /// How sending it went.
     pub outcome: Result<()>,
+    /// Its entry in the journal.
+    pub entry: Option<usize>,
     pub _held: Held,
 }
 
@@ -73,6 +75,7 @@ impl Watchlist {
 }
 
 pub(super) fn start(shared: &Arc<Shared>, port: &Arc<Port>) -> Result<()> {
+    port.report_to(&shared.observer);
     (0..port.lanes.len()).try_for_each(|lane| {
         let (owner, port) = (shared.clone(), port.clone());
         shared
@@ -104,6 +107,9 @@ fn finish(port: &Port, watched: Watched) -> (Stamp, Result<()>) {
         .event
         .get()
         .map_or(Ok(()), |event| port.device.finish(event));
+    if let Some((entry, journal)) = watched.entry.zip(port.observer().journal.as_ref()) {
+        journal.completed(entry);
+    }
     let ran = ran.map_err(|fault| port.error(fault, watched.kind.doing()));
     let raised = watched
         .op

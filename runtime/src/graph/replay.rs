@@ -24,6 +24,7 @@ use super::step::Work;
 use super::{Recording, child};
 use crate::Error;
 use crate::group::Membership;
+use crate::observe::Trail;
 use crate::report::Outcome;
 use crate::shared::Shared;
 use crate::task::{Life, Room, Submission, Task, assist};
@@ -92,6 +93,7 @@ pub(super) struct Replay {
     pub shared: Arc<Shared>,
     /// That of the replay's job, which stands for all its steps in their groups.
     pub membership: Option<Arc<Membership>>,
+    trail: Option<Trail>,
     priority: i32,
     waker: Waker,
     position: AtomicUsize,
@@ -133,6 +135,7 @@ impl Replay {
         let replay = Arc::new(Self {
             shared: shared.share(),
             membership: life.membership().cloned(),
+            trail: life.trail().cloned(),
             priority: life.extras().map_or(0, |extras| extras.priority),
             waker: run.waker(),
             position: AtomicUsize::new(0),
@@ -161,7 +164,7 @@ impl Replay {
         let this = self.clone();
         let work = move || Membership::enter(this.membership.as_deref(), || work(&this));
         // SAFETY: the work borrows nothing.
-        unsafe { assist(&self.shared, self.priority, work) };
+        unsafe { assist(&self.shared, self.priority, self.trail.as_ref(), work) };
     }
 
     /// Runs a step on this worker. False if it got a job of its own instead, which will release it.
@@ -192,6 +195,8 @@ impl Replay {
             self.seal();
         }
         self.children.fetch_add(1, Ordering::Relaxed);
+        // The step's job is a child of the replay, in its span, whichever thread starts it.
+        let _visit = self.trail.as_ref().map(Trail::visit);
         child::start(self, index, failure);
     }
 

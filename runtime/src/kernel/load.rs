@@ -11,6 +11,7 @@ use taskweft_scheduler::sync::Mutex;
 use super::{Definition, Implementation, Kernel, RustKernel, Source};
 use crate::compile::{CompileError, Compiler, Language};
 use crate::device::Port;
+use crate::observe::Counter;
 use crate::shared::Shared;
 use crate::task::background;
 use crate::threads::{Pledge, Promise};
@@ -157,10 +158,12 @@ async fn load(
             Implementation::Rust(body) => Ok(Loaded::Rust(body.clone())),
             Implementation::Mlir(source) => mlir::load(&port.device, &artifact, &entry(source))
                 .map(|program| Loaded::Mlir(Arc::new(program))),
-            Implementation::Text(Kind::OpenCl, source) => unchecked(Code::OpenCl {
-                source: &source.text,
-                entry: &entry(source),
-                options: &source.options,
+            Implementation::Text(Kind::OpenCl, source) => port.observer().compiling(&name, || {
+                unchecked(Code::OpenCl {
+                    source: &source.text,
+                    entry: &entry(source),
+                    options: &source.options,
+                })
             }),
             Implementation::Text(_, source) => unchecked(Code::Binary {
                 image: &artifact.bytes,
@@ -201,6 +204,7 @@ async fn compile_once(shared: &Shared, request: &Request) -> Result<Arc<Artifact
         Ok(compiler.cached(&request).map(Arc::new))
     });
     if let Some(artifact) = cached.get().await.clone()? {
+        shared.observer.count(Counter::CacheHits, 1);
         return Ok(artifact);
     }
     // A cached kernel never waits behind a compile that waits for memory.
@@ -213,10 +217,11 @@ async fn compile_once(shared: &Shared, request: &Request) -> Result<Arc<Artifact
         })?
         .await;
     let (_thread, (compiler, request)) = (slot().await, job());
+    let observer = shared.observer.clone();
     shared
         .threads
         .run("weft-compile", move || {
-            compiler.build(&request).map(Arc::new)
+            observer.compiling(&request.name, || compiler.build(&request).map(Arc::new))
         })
         .get()
         .await

@@ -268,7 +268,7 @@ where
                 }
             };
             // SAFETY: the body's borrows outlive the job, and so this use of them.
-            unsafe { assist(life.shared(), priority, share) };
+            unsafe { assist(life.shared(), priority, life.trail(), share) };
         }
         // SAFETY: the caller's promise.
         life.enter(|| unsafe { work.work(run.links()) });

@@ -7,6 +7,7 @@ use taskweft_scheduler::{Admission, Job, Run};
 
 use super::{Life, Room, Submission};
 use crate::Result;
+use crate::observe::Trail;
 use crate::report::Outcome;
 use crate::shared::Shared;
 
@@ -22,11 +23,23 @@ impl<F: FnOnce() + Send> Job for Assistant<F> {
 }
 
 /// Has a worker do some of the calling job's work, which must not unwind. A child is always admitted.
+/// `trail` is that job's.
 ///
 /// # Safety
 /// What the work borrows outlives its last use of it.
-pub(crate) unsafe fn assist(shared: &Shared, priority: i32, work: impl FnOnce() + Send) {
+pub(crate) unsafe fn assist(
+    shared: &Shared,
+    priority: i32,
+    trail: Option<&Trail>,
+    work: impl FnOnce() + Send,
+) {
     let mut submission = Submission::new(shared, (), Location::caller());
+    submission.assists = true;
+    let trail = trail.cloned();
+    let work = move || {
+        let _visit = trail.as_ref().map(Trail::visit);
+        work();
+    };
     if priority != 0 {
         submission.life.extras_mut().priority = priority;
     }

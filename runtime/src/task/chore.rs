@@ -69,6 +69,7 @@ impl<R: Send> Job for Background<R> {
     type Output = Outcome<R>;
 
     fn poll(&mut self, run: &mut Run<'_>) -> Poll<Outcome<R>> {
+        let _awaiting = self.life.awaiting();
         let future = self
             .future
             .as_mut()

@@ -9,6 +9,7 @@ use std::time::Duration;
 use taskweft_scheduler::Handle;
 
 use crate::device::release_holds;
+use crate::observe::note_awaited;
 use crate::report::{Outcome, Untaken};
 use crate::wait::block;
 use crate::{Error, Result};
@@ -21,6 +22,8 @@ use crate::{Error, Result};
 pub struct Task<R> {
     state: State<R>,
     context: u64,
+    /// Its number in the context's journal, until a task is noted as taking its result. Otherwise zero.
+    number: u64,
 }
 
 enum State<R> {
@@ -39,10 +42,11 @@ fn deliver<R>(outcome: Option<Outcome<R>>) -> Result<R> {
 
 impl<R> Task<R> {
     #[inline]
-    pub(crate) fn submitted(context: u64, handle: Handle<Outcome<R>>) -> Self {
+    pub(crate) fn submitted(context: u64, number: u64, handle: Handle<Outcome<R>>) -> Self {
         Self {
             state: State::Submitted(handle),
             context,
+            number,
         }
     }
 
@@ -50,6 +54,7 @@ impl<R> Task<R> {
         Self {
             state: State::Refused(Some(failure)),
             context,
+            number: 0,
         }
     }
 
@@ -105,6 +110,9 @@ impl<R> Task<R> {
 
     /// Polls without releasing held places: a task that waits for its input blocks nobody.
     pub(crate) fn poll_quietly(&mut self, waker: &Waker) -> Poll<Result<R>> {
+        if self.number != 0 && note_awaited(self.context, self.number) {
+            self.number = 0;
+        }
         match &mut self.state {
             State::Submitted(handle) => handle.poll(waker).map(deliver),
             State::Refused(failure) => Poll::Ready(deliver(failure.take().map(Err))),

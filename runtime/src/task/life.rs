@@ -7,7 +7,7 @@ use std::ptr::NonNull;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
-use taskweft_scheduler::{Link, Run, Slot};
+use taskweft_scheduler::{Link, Run, Slot, Stamp};
 
 use crate::access::claims;
 use crate::access::sealed::Declare;
@@ -15,6 +15,7 @@ use crate::data::{Datum, Mark, flag};
 use crate::device::Errand;
 use crate::error::Label;
 use crate::group::{GroupState, Membership};
+use crate::observe::{Arrival, Awaiting, OwnTrail, Stage, Trail};
 use crate::report::{Outcome, Untaken};
 use crate::shared::Shared;
 use crate::throttle::{Demand, Shares};
@@ -46,6 +47,7 @@ pub(crate) struct Extras {
     pub keep_alive: Option<Arc<Shared>>,
     pub errand: Errand,
     throttled: Throttled,
+    trail: Option<Box<OwnTrail>>,
     /// Last, so that a group empties only after everything else is let go.
     pub membership: Option<Arc<Membership>>,
 }
@@ -104,6 +106,49 @@ impl Life {
         }
     }
 
+    /// Takes the submitter's span, and enters the task in the journal. Returns its number there, or zero.
+    ///
+    /// # Safety
+    /// The links are this task's, with their tickets, and the caller holds a handle to each datum.
+    #[cold]
+    pub unsafe fn observe(&mut self, links: &[Link], on_device: bool, inline: bool) -> u64 {
+        let arrival = || Arrival {
+            label: self.label(),
+            links,
+            on_device,
+            internal: inline && !on_device,
+        };
+        // SAFETY: the caller's promise.
+        let Some(trail) = (unsafe { Trail::begin(self.shared(), arrival) }) else {
+            return 0;
+        };
+        let number = trail.number();
+        self.extras_mut().trail = Some(Box::new(OwnTrail(trail)));
+        number
+    }
+
+    /// `None` unless the context records or the submitter was in a span.
+    #[inline]
+    pub fn trail(&self) -> Option<&Trail> {
+        Some(&self.extras()?.trail.as_ref()?.0)
+    }
+
+    fn reach(&self, stage: impl FnOnce() -> Stage) {
+        if let Some(trail) = self.trail() {
+            trail.reach(stage);
+        }
+    }
+
+    /// Notes the stream operation that a device task ends with.
+    pub fn note_sent(&self, stamp: Stamp) {
+        self.reach(|| Stage::Planned(stamp));
+    }
+
+    /// While the guard lives, the tasks that this thread polls count as this task's inputs.
+    pub fn awaiting(&self) -> Option<Awaiting<'_>> {
+        self.trail()?.awaiting()
+    }
+
     /// Whether a host task can go straight to its body (V2).
     ///
     /// # Safety
@@ -131,10 +176,15 @@ impl Life {
     /// Waits for the input tasks, and makes the checks. Like the other polls, it may be called again.
     pub fn poll_inputs<A: Declare>(&self, kept: &mut A::Kept, run: &Run<'_>) -> Poll<Result<()>> {
         let inputs = if A::ACTIVE {
-            ready!(A::poll_inputs(kept, &run.waker()))
+            let _awaiting = self.awaiting();
+            A::poll_inputs(kept, &run.waker())
         } else {
-            Ok(())
+            Poll::Ready(Ok(()))
         };
+        if let Some(trail) = self.trail() {
+            trail.polled_inputs(inputs.is_ready());
+        }
+        let inputs = ready!(inputs);
         Poll::Ready(self.check(run).and(inputs))
     }
 
@@ -152,11 +202,17 @@ impl Life {
             extras.throttled = Throttled::Waiting(Box::pin(shared.throttle.admit(&extras.demand)?));
         }
         if let Throttled::Waiting(admission) = &mut extras.throttled {
-            let _shares = ready!(
-                admission
-                    .as_mut()
-                    .poll(&mut Context::from_waker(&run.waker()))
-            );
+            let waker = run.waker();
+            let Poll::Ready(_shares) = admission.as_mut().poll(&mut Context::from_waker(&waker))
+            else {
+                let Demand { class, memory } = &extras.demand;
+                if let Some(trail) = &extras.trail {
+                    trail
+                        .0
+                        .reach(|| Stage::Throttled(class.as_deref().map(str::to_owned), *memory));
+                }
+                return Poll::Pending;
+            };
             extras.throttled = Throttled::Admitted { _shares };
         }
         Poll::Ready(Ok(()))
@@ -170,20 +226,23 @@ impl Life {
             .clone()
             .any(|claim| claim.datum.whole().flags() & flag::AWAY != 0)
         {
+            self.reach(|| Stage::Home);
             ready!(self.shared().engine.bring_home(
                 claims.clone(),
                 &mut self.extras_mut().errand,
                 run
             ))?;
-            // Failures on a device come to light only now.
-            self.check(run)?;
         }
+        // Failures on a device come to light only now, also where another reader brought the data home.
+        self.check(run)?;
         Poll::Ready(claims.try_for_each(|claim| claim.datum.bind()))
     }
 
-    /// Runs the task's own code, so that the tasks that it submits join its groups.
+    /// Runs the task's own code, so that the tasks that it submits join its groups. The code runs in its
+    /// submitter's span, and each call is one slice of the timeline.
     #[inline]
     pub fn enter<T>(&self, code: impl FnOnce() -> T) -> T {
+        let _visit = self.trail().map(Trail::visit);
         Membership::enter(self.membership().map(Arc::as_ref), code)
     }
 
@@ -217,6 +276,9 @@ impl Life {
     }
 
     pub fn untaken(&self, error: Error) -> Untaken {
+        if let Some(trail) = self.trail() {
+            trail.fail(error.kind());
+        }
         let reports = self
             .group()
             .map_or(&self.shared().reports, |group| &group.reports);

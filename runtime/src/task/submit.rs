@@ -11,6 +11,7 @@ use crate::access::sealed::{Declare, Side, Sink};
 use crate::access::{refusal, repeats_a_writer};
 use crate::device::release_holds;
 use crate::group::{GroupState, Membership};
+use crate::observe::Trail;
 use crate::report::Outcome;
 use crate::shared::Shared;
 use crate::wait::{block, releasing};
@@ -96,6 +97,8 @@ pub(crate) struct Submission<'a, A> {
     pub on_device: bool,
     /// Polled by whichever thread makes it due, rather than by a worker.
     pub inline: bool,
+    /// It does part of another task's work, and is observed as that task.
+    pub assists: bool,
 }
 
 impl<'a, A: Declare> Submission<'a, A> {
@@ -107,6 +110,7 @@ impl<'a, A: Declare> Submission<'a, A> {
             life: Life::new(shared, location),
             on_device: false,
             inline: false,
+            assists: false,
         }
     }
 
@@ -138,6 +142,7 @@ impl<'a, A: Declare> Submission<'a, A> {
             mut life,
             on_device,
             inline,
+            assists,
         } = self;
         let Some(permit) = room.permit else {
             return Task::refused(shared.id(), life.untaken(Error::closed()));
@@ -166,12 +171,18 @@ impl<'a, A: Declare> Submission<'a, A> {
             // SAFETY: as above.
             extras.foreign = foreign.map(|link| unsafe { link.share() }).collect();
         }
+        let number = if Trail::is_wanted(shared) && !assists {
+            // SAFETY: the accesses still hold the handles.
+            unsafe { life.observe(ticketed.links(), on_device, inline) }
+        } else {
+            0
+        };
         let options = Options {
             priority: life.extras().map_or(0, |extras| extras.priority),
             inline,
         };
         // SAFETY: the caller's promise, and the output borrows nothing.
-        Task::submitted(shared.id(), unsafe {
+        Task::submitted(shared.id(), number, unsafe {
             ticketed.start(make(accesses.keep(), life), options)
         })
     }

@@ -13,6 +13,7 @@ use super::replica::Replica;
 use super::{Errand, Stall, State, Step};
 use crate::device::Port;
 use crate::device::work::{Block, Command};
+use crate::observe::Counter;
 use crate::{Error, ErrorKind};
 
 /// Idle blocks may hold this much, or as much as the blocks in use, before they are freed.
@@ -238,6 +239,7 @@ impl State {
         let member = &self.members[id];
         let bytes = member.on(site)?.block.bytes;
         if member.is_home() {
+            self.port(site).observer().count(Counter::Evictions, 1);
             self.invalidate(id, |replica| replica.site == site);
             return None;
         }

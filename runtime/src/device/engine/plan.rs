@@ -18,6 +18,7 @@ use crate::data::Datum;
 use crate::device::Port;
 use crate::device::work::{Block, EventSlot, Launch, Op, Work};
 use crate::error::Label;
+use crate::observe::Counter;
 use crate::{Error, ErrorKind, Result};
 
 /// What a device task is for.
@@ -352,15 +353,17 @@ impl State {
             .iter()
             .for_each(|(_, uses)| dependencies.extend(uses.iter()));
         let map = &mut self.board.map;
-        let (cost, dependencies) = (map.cost(request.cost), map.reduce(&dependencies));
+        let (cost, reduced) = (map.cost(request.cost), map.reduce(&dependencies));
         let streams = request.port.kernel_streams();
+        let stream = map
+            .choose(streams.clone(), &reduced)
+            .map_or(streams.start, |(stream, _)| stream);
+        let crossing = dependencies.iter().filter(|stamp| stamp.stream != stream);
+        let saved = crossing.count() - map.waits(stream, &reduced).count();
+        request.port.observer().count(Counter::WaitsSaved, saved);
         let op = self.issue(Plan {
-            stream: self
-                .board
-                .map
-                .choose(streams.clone(), &dependencies)
-                .map_or(streams.start, |(stream, _)| stream),
-            dependencies: &dependencies,
+            stream,
+            dependencies: &reduced,
             sources,
             after: request.after,
             cost,
