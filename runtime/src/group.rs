@@ -214,7 +214,6 @@ impl GroupState {
 }
 
 /// Awaits a task's turn, but gives up as soon as its group is cancelled.
-#[allow(dead_code)]
 pub(crate) async fn unless_cancelled<T>(
     group: Option<Arc<GroupState>>,
     turn: impl Future<Output = T>,

@@ -14,7 +14,7 @@ use crate::access::sealed::Declare;
 use crate::data::{Datum, Mark, flag};
 use crate::device::Errand;
 use crate::error::Label;
-use crate::group::{GroupState, Membership};
+use crate::group::{GroupState, Membership, unless_cancelled};
 use crate::observe::{Arrival, Awaiting, OwnTrail, Stage, Trail};
 use crate::report::{Outcome, Untaken};
 use crate::shared::Shared;
@@ -56,7 +56,7 @@ pub(crate) struct Extras {
 enum Throttled {
     #[default]
     Unasked,
-    Waiting(Pin<Box<dyn Future<Output = Shares> + Send>>),
+    Waiting(Pin<Box<dyn Future<Output = Result<Shares>> + Send>>),
     Admitted {
         _shares: Shares,
     },
@@ -190,30 +190,32 @@ impl Life {
 
     /// Waits for the task's class and its declared memory.
     pub fn poll_throttle(&mut self, run: &Run<'_>) -> Poll<Result<()>> {
-        let shared = self.shared();
-        let Some(extras) = self
-            .extras
-            .as_mut()
-            .filter(|extras| !extras.demand.is_light())
-        else {
+        let Some(extras) = self.extras().filter(|extras| !extras.demand.is_light()) else {
             return Poll::Ready(Ok(()));
         };
         if let Throttled::Unasked = extras.throttled {
-            extras.throttled = Throttled::Waiting(Box::pin(shared.throttle.admit(&extras.demand)?));
+            let turn = self.shared().throttle.admit(&extras.demand)?;
+            let turn = unless_cancelled(self.group().cloned(), turn);
+            self.extras_mut().throttled = Throttled::Waiting(Box::pin(turn));
         }
-        if let Throttled::Waiting(admission) = &mut extras.throttled {
+        let Extras {
+            throttled,
+            demand,
+            trail,
+            ..
+        } = self.extras_mut();
+        if let Throttled::Waiting(turn) = throttled {
             let waker = run.waker();
-            let Poll::Ready(_shares) = admission.as_mut().poll(&mut Context::from_waker(&waker))
-            else {
-                let Demand { class, memory } = &extras.demand;
-                if let Some(trail) = &extras.trail {
-                    trail
-                        .0
-                        .reach(|| Stage::Throttled(class.as_deref().map(str::to_owned), *memory));
+            let Poll::Ready(shares) = turn.as_mut().poll(&mut Context::from_waker(&waker)) else {
+                if let Some(OwnTrail(trail)) = trail.as_deref() {
+                    let class = || demand.class.as_deref().map(str::to_owned);
+                    trail.reach(|| Stage::Throttled(class(), demand.memory));
                 }
                 return Poll::Pending;
             };
-            extras.throttled = Throttled::Admitted { _shares };
+            // A future that has ended is not polled again, even if it failed.
+            *throttled = Throttled::Unasked;
+            *throttled = Throttled::Admitted { _shares: shares? };
         }
         Poll::Ready(Ok(()))
     }
