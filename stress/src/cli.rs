@@ -29,7 +29,10 @@ enum Command {
     Bench(crate::bench::Args),
     Cholesky(crate::cholesky::Args),
     Conform(crate::conform::Args),
+    Compile(crate::compile::Args),
     Devices(crate::devices::Args),
+    Race(crate::race::Args),
+    Replay(crate::replay::Args),
 }
 
 fn run(command: &Command, output: Output) -> Outcome {
@@ -37,7 +40,10 @@ fn run(command: &Command, output: Output) -> Outcome {
         Command::Bench(args) => crate::bench::run(args),
         Command::Cholesky(args) => crate::cholesky::run(args, output),
         Command::Conform(args) => crate::conform::run(args, output),
+        Command::Compile(args) => crate::compile::run(args, output),
         Command::Devices(args) => crate::devices::run(args, output),
+        Command::Race(args) => crate::race::run(args, output),
+        Command::Replay(args) => crate::replay::run(args, output),
     }
 }
 

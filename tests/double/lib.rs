@@ -22,4 +22,5 @@ mod settings;
 mod state;
 mod streams;
 mod twin;
+mod weft_kernels;
 mod worker;

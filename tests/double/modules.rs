@@ -66,6 +66,7 @@ impl Api {
         let twins = [
             crate::conform_kernels::TWINS,
             crate::kernels::TWINS,
+            crate::weft_kernels::TWINS,
             crate::cholesky::TWINS,
         ];
         let Some(twin) = twins.into_iter().flatten().find(|twin| twin.name == name) else {

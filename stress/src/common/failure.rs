@@ -45,3 +45,8 @@ impl From<taskweft::Error> for Failure {
         }
     }
 }
+
+/// Prints a line on stderr that changes nothing about the exit status.
+pub fn warn(message: impl Display) {
+    let _ = writeln!(io::stderr(), "warning: {message}");
+}

@@ -5,7 +5,7 @@ mod memory;
 mod output;
 mod threads;
 
-pub use failure::{Failure, Outcome};
+pub use failure::{Failure, Outcome, warn};
 pub use memory::{check_fits, peak_rss_kb};
 pub use output::{Output, Report, columns, hex};
 pub use threads::{MOST_THREADS, on_threads};

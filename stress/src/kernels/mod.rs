@@ -6,5 +6,7 @@
 pub mod bench;
 mod dialect;
 mod family;
+pub mod race;
+pub mod replay;
 
 pub use dialect::portable;

@@ -1,0 +1,285 @@
+//! The task of `weft race`: it logs the words that it sees, and writes words that no other task does.
+
+use std::hint::black_box;
+
+use taskweft::{Call, DeviceAccess, DeviceTaskBuilder, Kernel};
+
+use super::bench::mix;
+use super::portable;
+
+/// The words of a block. A datum is a block, or some of its words.
+pub const WORDS: usize = 8;
+/// The most data that one task names.
+pub const OPERANDS: usize = 3;
+
+const TEXT: &str = "
+FUNCTION u64 scramble(u64 x) { return (x ^ (x >> 32)) * 0x9E3779B97F4A7C15UL; }
+
+#define EACH_WORD(wanted) \\
+    for (u32 slot = 0; slot < 3; ++slot) \\
+        for (u32 word = 0, next = 0, mode = operands[slot] >> 8 & 7; word < 8; ++word) \\
+            if ((operands[slot] >> word & 1) && (++next, wanted))
+#define CONTENTS data[slot][next - 1]
+#define SEEN receipt[2 + slot * 8 + word]
+
+KERNEL void weft_race(GLOBAL u64* receipt, GLOBAL u64* a, GLOBAL u64* b, GLOBAL u64* c, u64 input,
+                      u64 seed, u32 first, u32 second, u32 third, u32 passes, u32 mishap) {
+    if (ITEM_X != 0) return;
+    GLOBAL volatile u64* data[] = {a, b, c};
+    u32 operands[] = {first, second, third};
+    u64 state = scramble(seed ^ input), torn = 0;
+    EACH_WORD(mode <= 1) state = scramble(state + (SEEN = CONTENTS));
+    for (u32 pass = 0; pass < passes; ++pass) EACH_WORD(mode <= 1) torn |= SEEN ^ CONTENTS;
+    EACH_WORD(mode != 0) {
+        u64 made = scramble(state + slot * 8 + word);
+        if (mode <= 2) CONTENTS = made;
+        else if (word == (operands[slot] >> 11 & 7)) CONTENTS = CONTENTS + made;
+    }
+    receipt[0] = input;
+    receipt[1] = torn;
+}
+";
+
+/// An access mode. The kernel knows them by number.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Mode {
+    /// Sees every word.
+    #[default]
+    Read,
+    /// Sees and replaces every word.
+    Write,
+    /// Replaces every word.
+    Overwrite,
+    /// Adds to one word.
+    Commute,
+    /// Adds to one word, or to its accumulator.
+    Reduce,
+}
+
+/// One datum of a task, and what the task does to it. The default has no words.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Operand {
+    /// The block that the datum belongs to.
+    pub block: u16,
+    /// A bit for each of the block's words that the datum has.
+    pub mask: u8,
+    /// How the task uses it.
+    pub mode: Mode,
+    /// The word that a commuter or reducer adds to.
+    pub target: u8,
+    /// Whether it stays good if the task never starts.
+    pub intact: bool,
+}
+
+/// The numbers of a mask's bits, ascending.
+pub fn words_of(mask: u8) -> impl Iterator<Item = usize> {
+    (0..WORDS).filter(move |word| mask >> word & 1 != 0)
+}
+
+impl Operand {
+    /// The words that the task logs.
+    pub fn seen(self) -> u8 {
+        match self.mode {
+            Mode::Read | Mode::Write => self.mask,
+            _ => 0,
+        }
+    }
+
+    /// The words that the task changes.
+    pub fn changed(self) -> u8 {
+        match self.mode {
+            Mode::Read => 0,
+            Mode::Write | Mode::Overwrite => self.mask,
+            Mode::Commute | Mode::Reduce => 1 << self.target,
+        }
+    }
+
+    /// The new contents of a changed word.
+    pub fn after(self, before: u64, made: u64) -> u64 {
+        match self.mode {
+            Mode::Commute | Mode::Reduce => before.wrapping_add(made),
+            _ => made,
+        }
+    }
+
+    fn pack(self) -> u32 {
+        let detail = self.mode as u8 | self.target << 3 | u8::from(self.intact) << 6;
+        u32::from(self.block) << 16 | u32::from(detail) << 8 | u32::from(self.mask)
+    }
+
+    fn unpack(code: u32) -> Self {
+        use Mode::{Commute, Overwrite, Read, Reduce, Write};
+        Self {
+            block: (code >> 16) as u16,
+            mask: code as u8,
+            mode: [Read, Write, Overwrite, Commute, Reduce][code as usize >> 8 & 7],
+            target: (code >> 11 & 7) as u8,
+            intact: code >> 14 & 1 != 0,
+        }
+    }
+}
+
+/// What befalls a task between its reads and its writes. Only Rust code heeds it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Mishap {
+    /// Nothing.
+    #[default]
+    None,
+    /// It gives up its core.
+    Yield,
+    /// It sleeps.
+    Sleep,
+    /// It panics.
+    Panic,
+}
+
+/// What a task logs.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Receipt {
+    /// The result of its input task, or zero.
+    pub input: u64,
+    /// Whether a word changed while it ran.
+    pub torn: bool,
+    /// By operand and word. Only the [seen](Operand::seen) ones mean anything.
+    pub seen: [[u64; WORDS]; OPERANDS],
+}
+
+impl Receipt {
+    /// The elements of the buffer that a kernel logs to.
+    pub const LEN: usize = 2 + OPERANDS * WORDS;
+
+    /// Reads such a buffer.
+    pub fn from_buffer(buffer: &[u64]) -> Self {
+        Self {
+            input: buffer[0],
+            torn: buffer[1] != 0,
+            seen: bytemuck::pod_read_unaligned(bytemuck::cast_slice(&buffer[2..])),
+        }
+    }
+
+    /// Fills such a buffer.
+    pub fn to_buffer(&self, buffer: &mut [u64]) {
+        buffer[..2].copy_from_slice(&[self.input, self.torn.into()]);
+        buffer[2..].copy_from_slice(self.seen.as_flattened());
+    }
+}
+
+/// An operand's words, in order.
+#[derive(Debug)]
+pub enum Loan<'a> {
+    /// To read.
+    Shared(Vec<&'a u64>),
+    /// To change.
+    Exclusive(Vec<&'a mut u64>),
+}
+
+impl Loan<'_> {
+    /// Loads the word again, though the compiler may assume that nobody else changes it.
+    fn load(&self, index: usize) -> u64 {
+        *black_box::<&u64>(match self {
+            Self::Shared(words) => words[index],
+            Self::Exclusive(words) => words[index],
+        })
+    }
+}
+
+/// All that one task does.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Program {
+    /// Makes what it writes unique.
+    pub seed: u64,
+    /// In the order of its accesses. The unused ones come last.
+    pub operands: [Operand; OPERANDS],
+    /// How often it checks that what it saw is still there.
+    pub passes: u32,
+    /// What befalls it.
+    pub mishap: Mishap,
+}
+
+impl Program {
+    /// The operand and word of everything that it logs.
+    pub fn sights(&self) -> impl Iterator<Item = (usize, usize)> {
+        let operands = self.operands.iter().enumerate();
+        operands.flat_map(|(slot, operand)| words_of(operand.seen()).map(move |word| (slot, word)))
+    }
+
+    /// The task's result, from which all that it writes follows.
+    pub fn result(&self, receipt: &Receipt) -> u64 {
+        let seen = self.sights().map(|(slot, word)| receipt.seen[slot][word]);
+        seen.fold(mix(self.seed ^ receipt.input), |state, value| {
+            mix(state.wrapping_add(value))
+        })
+    }
+
+    /// What a task with this result stores in a word, or adds to it.
+    pub fn made(result: u64, slot: usize, word: usize) -> u64 {
+        mix(result.wrapping_add((slot * WORDS + word) as u64))
+    }
+
+    /// Runs it, with `pause` between its reads and its writes.
+    pub fn execute(&self, input: u64, loans: &mut [Loan<'_>], pause: impl FnOnce()) -> Receipt {
+        let index = |slot: usize, word: usize| {
+            (self.operands[slot].mask & ((1 << word) - 1)).count_ones() as usize
+        };
+        let look = |loans: &[Loan<'_>]| {
+            let mut seen = [[0; WORDS]; OPERANDS];
+            for (slot, word) in self.sights() {
+                seen[slot][word] = loans[slot].load(index(slot, word));
+            }
+            seen
+        };
+        let seen = look(loans);
+        pause();
+        let torn = (0..self.passes).any(|_| look(loans) != seen);
+        let receipt = Receipt { input, torn, seen };
+        let result = self.result(&receipt);
+        for (slot, (loan, operand)) in loans.iter_mut().zip(self.operands).enumerate() {
+            if let Loan::Exclusive(words) = loan {
+                for word in words_of(operand.changed()) {
+                    let contents = &mut *words[index(slot, word)];
+                    *contents = operand.after(*contents, Self::made(result, slot, word));
+                }
+            }
+        }
+        receipt
+    }
+
+    /// Adds the scalars that follow `input`.
+    pub fn pass_to<'a, A: DeviceAccess>(
+        &self,
+        task: DeviceTaskBuilder<'a, A>,
+    ) -> DeviceTaskBuilder<'a, A> {
+        let [first, second, third] = self.operands.map(Operand::pack);
+        let scalars = [first, second, third, self.passes, self.mishap as u32];
+        (scalars.into_iter()).fold(task.items(1).arg(self.seed), DeviceTaskBuilder::arg)
+    }
+
+    fn of_call(call: &Call<'_>) -> taskweft::Result<Self> {
+        let mishaps = [Mishap::None, Mishap::Yield, Mishap::Sleep, Mishap::Panic];
+        Ok(Self {
+            seed: call.scalar(1)?,
+            operands: [call.scalar(2)?, call.scalar(3)?, call.scalar(4)?].map(Operand::unpack),
+            passes: call.scalar(5)?,
+            mishap: mishaps[call.scalar::<u32>(6)? as usize],
+        })
+    }
+}
+
+/// The kernel, whose Rust implementation is `perform`. Its parameters are a receipt's buffer, three
+/// more buffers, the input, and what [`Program::pass_to`] adds.
+pub fn kernel(
+    perform: impl Fn(&Program, u64, &mut [Loan<'_>]) -> Receipt + Send + Sync + 'static,
+) -> Kernel {
+    portable("weft_race", TEXT).rust(move |call| {
+        let lend = |buffer: usize| {
+            Ok(match call.is_writable(buffer) {
+                true => Loan::Exclusive(call.write(buffer)?.iter_mut().collect()),
+                false => Loan::Shared(call.read(buffer)?.iter().collect()),
+            })
+        };
+        let loans: taskweft::Result<Vec<Loan<'_>>> = (1..=OPERANDS).map(lend).collect();
+        let receipt = perform(&Program::of_call(call)?, call.scalar(0)?, &mut loans?);
+        receipt.to_buffer(call.write(0)?);
+        Ok(())
+    })
+}

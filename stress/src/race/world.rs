@@ -1,0 +1,175 @@
+//! What the submitters share.
+
+use std::ops::Range;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::time::{Duration, Instant};
+
+use taskweft::device::{DriverCall, Fault, Simulation};
+use taskweft::{Context, Frozen, Kernel, Place};
+
+use super::Args;
+use super::block::{Block, View};
+use super::body::Stage;
+use super::record::Record;
+use crate::common::{Failure, Outcome};
+use crate::kernels::bench::mix;
+use crate::kernels::race::kernel;
+
+/// The blocks that never fail. Host tasks favour the first and kernels the last, so that both build
+/// long chains, and they meet in the middle.
+pub const ROBUST: Range<usize> = 0..12;
+pub const FOR_HOST: Range<usize> = 0..8;
+pub const FOR_DEVICE: Range<usize> = 6..12;
+/// The blocks that faults may spoil.
+pub const FRAGILE: Range<usize> = 12..18;
+pub const FROZEN: usize = 18;
+/// Each submitter's own blocks follow these.
+pub const SHARED_BLOCKS: usize = 20;
+
+/// Low enough for submitters to meet the limit often, and high enough for workers to steal.
+const PENDING_TASKS: usize = 512;
+const WORKERS: usize = 4;
+/// So small that the unreliable place evicts.
+const UNRELIABLE_MEMORY: usize = 4096;
+const CALLS_PER_FAULT: u64 = 200;
+
+/// The mismatches. The first ends the run.
+#[derive(Default)]
+pub struct Findings {
+    first: OnceLock<String>,
+    count: AtomicU64,
+}
+
+impl Findings {
+    pub fn add(&self, finding: impl ToString) {
+        self.first.get_or_init(|| finding.to_string());
+        self.count.fetch_add(1, Ordering::Relaxed);
+    }
+
+    pub fn any(&self) -> bool {
+        self.first.get().is_some()
+    }
+
+    pub fn summary(&self) -> (u64, Option<&String>) {
+        (self.count.load(Ordering::Relaxed), self.first.get())
+    }
+}
+
+pub struct World {
+    pub ctx: Context,
+    pub place: Place,
+    /// A second `cpu` place, whose driver calls fail at random.
+    pub unreliable: Option<Place>,
+    pub faults: bool,
+    pub kernel: Kernel,
+    pub blocks: Vec<Block>,
+    /// Fills a kernel's unused slots.
+    pub filler: Frozen<[u64]>,
+    pub stage: Arc<Stage>,
+    pub findings: Arc<Findings>,
+    creations: Mutex<Vec<Record>>,
+    checked: AtomicU64,
+    epoch: Instant,
+}
+
+impl World {
+    pub fn new(args: &Args) -> Outcome<Self> {
+        let workers = std::thread::available_parallelism().map_or(1, usize::from);
+        let ctx = Context::builder()
+            .workers(workers.clamp(WORKERS, 64))
+            .max_pending_tasks(PENDING_TASKS)
+            .build()?;
+        let place = crate::common::open_place(&ctx, &args.place.place)?;
+        let index = place
+            .name()
+            .strip_prefix("cpu:")
+            .and_then(|n| n.parse().ok());
+        let unreliable = (index.filter(|_| args.faults))
+            .map(|index: usize| open_unreliable(&ctx, index ^ 1, args.seed))
+            .transpose()?;
+
+        let findings = Arc::<Findings>::default();
+        let stage = Arc::new(Stage::new(findings.clone()));
+        let kernel = kernel({
+            let stage = stage.clone();
+            move |program, input, loans| stage.perform(program, input, loans, true)
+        });
+        place.load(&kernel).wait()?;
+
+        let create = |id: u16| Block::create(&ctx, id, mix(args.seed) ^ u64::from(id), 0);
+        let (mut blocks, creations): (Vec<Block>, Vec<Record>) = (0..SHARED_BLOCKS as u16)
+            .map(create)
+            .collect::<taskweft::Result<_>>()?;
+        blocks[FROZEN].freeze()?;
+        let View::Frozen(filler) = blocks[FROZEN].whole().clone() else {
+            return Err(Failure::wrong("the frozen block must be a slice"));
+        };
+        Ok(Self {
+            ctx,
+            place,
+            unreliable,
+            faults: args.faults,
+            kernel,
+            blocks,
+            filler,
+            stage,
+            findings,
+            creations: Mutex::new(creations),
+            checked: AtomicU64::new(0),
+            epoch: Instant::now(),
+        })
+    }
+
+    /// The records of the shared blocks' first contents.
+    pub fn take_creations(&self) -> Vec<Record> {
+        std::mem::take(
+            &mut self
+                .creations
+                .lock()
+                .unwrap_or_else(PoisonError::into_inner),
+        )
+    }
+
+    /// Nanoseconds, from one. A shared counter would order the submitters, and hide their races.
+    pub fn now(&self) -> u64 {
+        self.epoch.elapsed().as_nanos() as u64 + 1
+    }
+
+    /// The times before and after a submission. Whatever starts once this has returned is later.
+    pub fn timed<R>(&self, submit: impl FnOnce() -> R) -> (Range<u64>, R) {
+        let start = self.now();
+        let submitted = submit();
+        let end = self.now();
+        while self.now() == end {}
+        (start..end, submitted)
+    }
+
+    pub fn checked(&self) -> u64 {
+        self.checked.load(Ordering::Relaxed)
+    }
+
+    pub fn set_checked(&self, tasks: u64) {
+        self.checked.store(tasks, Ordering::Relaxed);
+    }
+}
+
+fn open_unreliable(ctx: &Context, index: usize, seed: u64) -> taskweft::Result<Place> {
+    use DriverCall::{Allocate, CopyIn, CopyOut, CopyPeer, Launch, Record, Wait};
+    let calls = AtomicU64::new(mix(seed));
+    let decide = move |call: DriverCall| {
+        let fault = match call {
+            Allocate => Fault::OutOfMemory,
+            CopyIn | CopyOut | CopyPeer | Launch | Record | Wait => Fault::Failed,
+            _ => return None,
+        };
+        let draw = mix(mix(calls.fetch_add(1, Ordering::Relaxed))) >> 32;
+        draw.is_multiple_of(CALLS_PER_FAULT).then_some(fault)
+    };
+    let simulation = Simulation::new()
+        .memory(UNRELIABLE_MEMORY)
+        .jitter(Duration::from_micros(20), seed)
+        .faults(decide);
+    let name = format!("cpu:{index}");
+    ctx.place_builder(&name).simulate(simulation).open()
+}
