@@ -13,13 +13,14 @@
 
 use std::collections::VecDeque;
 use std::ptr::{self, NonNull};
+use std::sync::atomic::AtomicU64 as Statistic;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use crossbeam_utils::CachePadded;
 
 use crate::current;
-use crate::sync::{AtomicI64, AtomicPtr, Mutex, Ordering};
+use crate::sync::{AtomicBool, AtomicI64, AtomicPtr, Mutex, Ordering};
 use crate::{Scheduler, Signal, block_on};
 
 /// A lane keeps its credit in the low bits of its cohort's address.
@@ -34,6 +35,10 @@ pub(crate) struct Cohort {
     count: AtomicI64,
     /// A completion that leaves the count at or below this looks at the books.
     alarm: AtomicI64,
+    /// All the children that it has ever admitted, which spend no credit.
+    children: Statistic,
+    /// Its jobs came after closing, so no worker is sure to be left for their children.
+    closed: AtomicBool,
     pub scheduler: Weak<Scheduler>,
 }
 
@@ -73,6 +78,7 @@ impl Permit<'_> {
 
 impl Drop for Permit<'_> {
     fn drop(&mut self) {
+        self.ledger.unspent.fetch_add(1, Ordering::Relaxed);
         // SAFETY: L3, and the permit borrows the ledger.
         self.ledger.finish(unsafe { self.cohort.as_ref() });
     }
@@ -86,6 +92,8 @@ pub(crate) struct Ledger {
     books: CachePadded<Mutex<Books>>,
     room: Signal,
     drained: Signal,
+    /// Permits that were dropped.
+    unspent: Statistic,
 }
 
 #[derive(Debug, Default)]
@@ -93,6 +101,8 @@ struct Books {
     closed: bool,
     /// Room that the last count found and no lane has bought yet.
     room: i64,
+    /// All the credit ever bought, less what was taken back.
+    bought: u64,
     generation: u64,
     open: Vec<Option<Arc<Cohort>>>,
     sealed: VecDeque<(u64, Arc<Cohort>)>,
@@ -146,6 +156,7 @@ impl Ledger {
             })),
             room: Signal::default(),
             drained: Signal::default(),
+            unspent: Statistic::new(0),
         }
     }
 
@@ -179,8 +190,9 @@ impl Ledger {
         {
             // SAFETY: the running job is unfinished (`Parent::enter`), so its scheduler is alive.
             let parent = unsafe { cohort.as_ref() };
-            if parent.scheduler.ptr_eq(&self.scheduler) {
+            if parent.scheduler.ptr_eq(&self.scheduler) && !parent.closed.load(Ordering::Relaxed) {
                 parent.count.fetch_add(1, Ordering::Relaxed);
+                parent.children.fetch_add(1, Ordering::Relaxed);
                 return Some(self.permit(cohort));
             }
         }
@@ -261,16 +273,27 @@ impl Ledger {
         };
         let bought = books.room.clamp(1, most);
         books.room -= bought;
-        let Books { open, spare, .. } = &mut *books;
+        books.bought += bought as u64;
+        let Books {
+            open,
+            spare,
+            closed,
+            ..
+        } = &mut *books;
         let cohort = open[lane].get_or_insert_with(|| {
             spare.pop().unwrap_or_else(|| {
                 Arc::new(Cohort {
                     count: AtomicI64::new(0),
                     alarm: AtomicI64::new(0),
+                    children: Statistic::new(0),
+                    closed: AtomicBool::new(false),
                     scheduler: self.scheduler.clone(),
                 })
             })
         });
+        if *closed {
+            cohort.closed.store(true, Ordering::Relaxed);
+        }
         cohort.count.fetch_add(bought, Ordering::Relaxed);
         let cohort = NonNull::from(&**cohort);
         let grant = cohort
@@ -307,18 +330,20 @@ impl Ledger {
                     alarm.max(cohort.alarm.load(Ordering::Relaxed)),
                     Ordering::Relaxed,
                 );
-                room -= cohort.count.fetch_add(0, Ordering::AcqRel); // L4
+                // L4. A child that came since the load would end without reaching the alarm.
+                room -= cohort.count.fetch_add(0, Ordering::AcqRel).min(count);
             }
         }
         books.room = if room < wanted { 0 } else { room };
         books.room > 0
     }
 
-    fn reclaim_credit(&self, books: &Books) {
+    fn reclaim_credit(&self, books: &mut Books) {
         for (lane, cohort) in self.lanes.iter().zip(&books.open) {
             if let Some(cohort) = cohort {
                 let credit = lane.swap(ptr::null_mut(), Ordering::Relaxed).addr() & CREDIT;
                 cohort.count.fetch_sub(credit as i64, Ordering::AcqRel);
+                books.bought -= credit as u64;
             }
         }
     }
@@ -345,7 +370,7 @@ impl Ledger {
     pub fn seal(&self, close: bool) -> u64 {
         let mut books = self.books.lock();
         books.closed |= close;
-        self.reclaim_credit(&books);
+        self.reclaim_credit(&mut books);
         books.generation += 1;
         let Books {
             open,
@@ -387,11 +412,24 @@ impl Ledger {
             .live()
             .map(|cohort| cohort.count.load(Ordering::Relaxed))
             .sum();
-        let credit: usize = self
-            .lanes
-            .iter()
-            .map(|lane| lane.load(Ordering::Relaxed).addr() & CREDIT)
+        (counted as usize).saturating_sub(self.credit())
+    }
+
+    /// The jobs admitted so far, with those being submitted.
+    pub fn admitted(&self) -> u64 {
+        let books = self.books.lock();
+        let cohorts = books.live().chain(&books.spare);
+        let children: u64 = cohorts
+            .map(|cohort| cohort.children.load(Ordering::Relaxed))
             .sum();
-        (counted as usize).saturating_sub(credit)
+        let unused = self.credit() as u64 + self.unspent.load(Ordering::Relaxed);
+        (books.bought + children).saturating_sub(unused)
+    }
+
+    fn credit(&self) -> usize {
+        let lanes = self.lanes.iter();
+        lanes
+            .map(|lane| lane.load(Ordering::Relaxed).addr() & CREDIT)
+            .sum()
     }
 }

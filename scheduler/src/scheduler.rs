@@ -114,6 +114,11 @@ impl Scheduler {
         self.ledger.pending()
     }
 
+    /// The number of jobs ever admitted.
+    pub fn admitted(&self) -> u64 {
+        self.ledger.admitted()
+    }
+
     /// Admits no more jobs but the children of admitted ones.
     pub fn refuse_more(&self) {
         self.ledger.seal(true);

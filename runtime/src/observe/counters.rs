@@ -32,10 +32,17 @@ impl Tally {
 /// What a context has done since it was built. It prints as one line.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Counters {
+    tasks: u64,
     totals: [u64; COUNTERS],
 }
 
 impl Counters {
+    /// The tasks submitted, with those that the runtime makes for calls such as
+    /// [`Data::get`](crate::Data::get) and for loading kernels.
+    pub fn tasks(&self) -> u64 {
+        self.tasks
+    }
+
     /// The times that a stream was told to wait for another stream.
     pub fn waits_made(&self) -> u64 {
         self.totals[Counter::WaitsMade as usize]
@@ -67,8 +74,9 @@ impl Counters {
         self.totals[Counter::Compiles as usize]
     }
 
-    fn named(&self) -> [(&'static str, u64); COUNTERS] {
+    fn named(&self) -> [(&'static str, u64); COUNTERS + 1] {
         [
+            ("tasks", self.tasks()),
             ("waits_made", self.waits_made()),
             ("waits_saved", self.waits_saved()),
             ("bytes_copied", self.bytes_copied()),
@@ -105,6 +113,7 @@ impl Context {
         let shared = self.shared();
         let totals = shared.observer.tally.0.each_ref();
         Counters {
+            tasks: shared.scheduler.admitted(),
             totals: totals.map(|total| total.load(Ordering::Relaxed)),
         }
     }

@@ -212,6 +212,9 @@ impl Node {
         unsafe {
             if self.header().state.fetch_sub(REFERENCE, Ordering::Release) < 2 * REFERENCE {
                 fence(Ordering::Acquire);
+                // ThreadSanitizer does not see fences.
+                #[cfg(sanitized)]
+                self.header().state.load(Ordering::Acquire);
                 self.free();
             }
         }

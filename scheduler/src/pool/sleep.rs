@@ -66,7 +66,8 @@ impl Sleep {
 
     /// A searcher found a job. Pushers may have counted on it for others.
     pub fn stop_searching(&self, has_work: impl FnOnce() -> bool) {
-        if needs_waking(self.counts.fetch_sub(SEARCHER, Ordering::Relaxed) - SEARCHER) {
+        // Released, so that a searcher who sleeps later sees the rest of this one's batch.
+        if needs_waking(self.counts.fetch_sub(SEARCHER, Ordering::Release) - SEARCHER) {
             fence(Ordering::SeqCst);
             if has_work() {
                 self.wake_one();

@@ -110,6 +110,9 @@ impl<P> Drop for Tracked<P> {
             == 1
         {
             fence(Ordering::Acquire);
+            // ThreadSanitizer does not see fences.
+            #[cfg(sanitized)]
+            self.slot().track.intake.handles.load(Ordering::Acquire);
             // SAFETY: this was the last handle.
             unsafe { Track::abandon(self.slot.cast()) };
         }

@@ -1,5 +1,7 @@
 //! The counters, which need no recording.
 
+use std::thread;
+
 use taskweft::compile::Compiler;
 use taskweft::device::OperationKind::{CopyIn, CopyOut, CopyPeer};
 use taskweft::{Context, ErrorKind, Kernel};
@@ -8,6 +10,35 @@ use taskweft_tests::{alone, double, watchdog};
 
 use crate::support::{held_stencil, idle_kernel, recording_context};
 use crate::trace_format::Timeline;
+
+#[test]
+fn tasks_are_counted_exactly_across_threads_children_and_limits() {
+    for limit in [3, 8192] {
+        watchdog(move || {
+            let ctx = Context::builder()
+                .workers(2)
+                .max_pending_tasks(limit)
+                .build()?;
+            ctx.place("cpu:0")?;
+            assert_eq!(ctx.counters().tasks(), 0);
+            let submit = || {
+                for _ in 0..101 {
+                    let inner = ctx.clone();
+                    ctx.task(())
+                        .run(move |()| drop(inner.task(()).run(|()| ())));
+                }
+            };
+            for round in 1..=2 {
+                thread::scope(|threads| (0..3).for_each(|_| _ = threads.spawn(submit)));
+                ctx.wait_all()?;
+                assert_eq!(ctx.counters().tasks(), round * 606);
+            }
+            ctx.task(()).run(|()| ()).wait()?;
+            assert_eq!(ctx.counters().tasks(), 1213, "unspent credit is no task");
+            Ok(())
+        });
+    }
+}
 
 #[test]
 fn waits_and_bytes_agree_with_what_the_driver_was_told() {
@@ -45,7 +76,7 @@ fn a_second_reader_saves_the_wait_that_the_first_made() {
         assert!(
             counters
                 .to_string()
-                .starts_with("waits_made=1 waits_saved=2")
+                .starts_with("tasks=3 waits_made=1 waits_saved=2")
         );
         Ok(())
     });
