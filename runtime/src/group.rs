@@ -55,10 +55,10 @@ pub(crate) struct GroupState {
     cancelled: AtomicBool,
     /// The handle is gone, so nobody waits for the group any more.
     abandoned: AtomicBool,
-    deadline: Option<Instant>,
+    pub deadline: Option<Instant>,
     /// Notified when the group empties or leaves its limit.
     changed: Signal,
-    cancellation: Signal,
+    pub cancellation: Signal,
     pub reports: Arc<Reports>,
 }
 

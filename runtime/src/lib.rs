@@ -28,9 +28,13 @@ mod context;
 mod data;
 pub mod device;
 mod error;
+#[cfg(feature = "tokio")]
+mod future;
 mod graph;
 mod group;
 mod kernel;
+#[cfg(feature = "ndarray")]
+mod ndarray;
 pub mod observe;
 mod parallel;
 mod report;

@@ -17,6 +17,8 @@ mod modes;
 mod reduce;
 mod uses;
 
+#[cfg(feature = "ndarray")]
+pub use crate::ndarray::AsArray;
 pub use lists::{IntoIter, List};
 pub use modes::{FrozenRead, Read, Write};
 pub(crate) use reduce::Partials;

@@ -93,7 +93,7 @@ impl Life {
     }
 
     /// The group that cancels the task and takes its failure.
-    fn group(&self) -> Option<&Arc<GroupState>> {
+    pub fn group(&self) -> Option<&Arc<GroupState>> {
         self.membership()
             .and_then(|membership| membership.group())
             .or(self.extras()?.group.as_ref())
