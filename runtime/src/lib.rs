@@ -33,6 +33,8 @@ mod future;
 mod graph;
 mod group;
 mod kernel;
+#[cfg(all(test, any(loom, shuttle)))]
+mod models;
 #[cfg(feature = "ndarray")]
 mod ndarray;
 pub mod observe;

@@ -77,6 +77,8 @@ impl Threads {
         });
         let thread = thread.map_err(spawn_error)?;
         let mut threads = self.0.lock();
+        // The model checkers' handles cannot tell.
+        #[cfg(not(any(loom, shuttle)))]
         threads.retain(|thread| !thread.is_finished());
         threads.push(thread);
         Ok(())

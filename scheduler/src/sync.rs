@@ -2,20 +2,32 @@
 
 #[cfg(loom)]
 use loom as base;
-#[cfg(not(loom))]
+#[cfg(shuttle)]
+use shuttle as base;
+#[cfg(not(any(loom, shuttle)))]
 use std as base;
 
-pub use base::cell::Cell;
+#[cfg(any(loom, shuttle))]
+#[path = "models/explore.rs"]
+pub mod explore;
+
+#[cfg(loom)]
+pub use loom::cell::Cell;
+#[cfg(not(loom))]
+pub use std::cell::Cell;
+
 pub use base::sync::MutexGuard;
+#[cfg(not(loom))]
+pub use base::sync::atomic::AtomicBool;
 pub use base::sync::atomic::{
-    AtomicBool, AtomicI64, AtomicPtr, AtomicU32, AtomicU64, AtomicUsize, Ordering, fence,
+    AtomicI64, AtomicPtr, AtomicU32, AtomicU64, AtomicUsize, Ordering, fence,
 };
 pub use base::thread;
 use std::sync::PoisonError;
 use std::time::Duration;
 
 /// Whether a model checker runs this build. Models skip spinning, which only adds states.
-pub const MODELLED: bool = cfg!(loom);
+pub const MODELLED: bool = cfg!(any(loom, shuttle));
 
 /// Declares a thread-local with a constant initial value.
 #[macro_export]
@@ -28,6 +40,33 @@ macro_rules! local {
     };
 }
 pub use base::thread_local;
+
+/// Loom lets a swap miss a store that raced with an earlier swap, which the memory model forbids. It
+/// orders two swaps correctly, so here a store is one.
+#[cfg(loom)]
+#[derive(Debug, Default)]
+pub struct AtomicBool(loom::sync::atomic::AtomicBool);
+
+#[cfg(loom)]
+#[allow(missing_docs)]
+impl AtomicBool {
+    pub fn new(value: bool) -> Self {
+        Self(value.into())
+    }
+
+    pub fn store(&self, value: bool, order: Ordering) {
+        self.0.swap(value, order);
+    }
+}
+
+#[cfg(loom)]
+impl std::ops::Deref for AtomicBool {
+    type Target = loom::sync::atomic::AtomicBool;
+
+    fn deref(&self) -> &Self::Target {
+        &self.0
+    }
+}
 
 /// A mutex without poisoning: no user code runs under one.
 #[derive(Debug, Default)]

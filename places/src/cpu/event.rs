@@ -1,8 +1,6 @@
 //! The end of one operation on a `cpu` stream.
 
-use std::sync::OnceLock;
-use std::thread;
-
+use super::sync::{OnceLock, thread};
 use crate::Result;
 
 /// How often a thread gives way before it sleeps. Short operations end meanwhile, which spares both

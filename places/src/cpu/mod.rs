@@ -7,6 +7,7 @@ mod panics;
 mod program;
 mod simulation;
 mod stream;
+mod sync;
 
 use std::ffi::c_void;
 use std::ptr;

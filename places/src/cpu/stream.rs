@@ -2,12 +2,12 @@
 
 use std::cell::Cell;
 use std::mem;
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
-use std::thread::{self, JoinHandle};
+use std::sync::{Arc, PoisonError};
 
 use super::Shared;
 use super::command::{Batch, Command, Executor};
 use super::event::{Completion, YIELDS_BEFORE_SLEEP};
+use super::sync::{Condvar, Mutex, MutexGuard, thread, thread_local};
 use crate::{Fault, FaultKind, Result};
 
 thread_local! {
@@ -30,7 +30,7 @@ struct Queue {
 #[derive(Default)]
 struct State {
     batch: Batch,
-    thread: Option<JoinHandle<()>>,
+    thread: Option<thread::JoinHandle<()>>,
     /// Set by the thread before it sleeps, and cleared by whoever then owes it a wake-up.
     asleep: bool,
     closed: bool,
@@ -97,7 +97,7 @@ impl Drop for ThreadStream {
         let thread = state.thread.take();
         self.queue.unlock_and_wake(state);
         // A stream's thread joins none: the other may be itself, or be waiting for it.
-        if let Some(thread) = thread.filter(|_| !IS_STREAM_THREAD.get()) {
+        if let Some(thread) = thread.filter(|_| !IS_STREAM_THREAD.with(Cell::get)) {
             // The thread catches its kernels' panics, so there is no outcome to report.
             let _ = thread.join();
         }
@@ -118,7 +118,7 @@ impl Queue {
     }
 
     fn serve(&self, mut executor: Executor) {
-        IS_STREAM_THREAD.set(true);
+        IS_STREAM_THREAD.with(|flag| flag.set(true));
         let mut batch = Batch::default();
         while self.refill(&mut batch) {
             executor.run(&mut batch);

@@ -4,7 +4,7 @@
 //! runs in order, and pushes what it releases or spawns on its own stack. All of these can be stolen
 //! from, so a long job hides nothing.
 
-#[cfg_attr(loom, path = "queue_model.rs")]
+#[cfg_attr(any(loom, shuttle), path = "queue_model.rs")]
 mod queue;
 mod ranked;
 mod sleep;

@@ -4,17 +4,18 @@
 //! would not give it.
 
 use std::collections::VecDeque;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use crossbeam_deque::Steal;
 
-use crate::sync::{AtomicUsize, Mutex, Ordering};
+use crate::sync::{AtomicUsize, Ordering};
 
 pub(crate) type Injector<T> = Queue<T>;
 pub(crate) type Stealer<T> = Queue<T>;
 pub(crate) type Local<T> = Queue<T>;
 
 pub(crate) struct Queue<T> {
+    /// The checker sees the length alone.
     shared: Arc<(Mutex<VecDeque<T>>, AtomicUsize)>,
     lifo: bool,
 }
@@ -50,23 +51,26 @@ impl<T> Queue<T> {
     }
 
     pub fn push(&self, item: T) {
-        let mut items = self.shared.0.lock();
-        items.push_back(item);
-        self.shared.1.store(items.len(), Ordering::Relaxed);
+        self.shared.0.lock().unwrap().push_back(item);
+        self.shared.1.fetch_add(1, Ordering::Release);
     }
 
+    /// It never reads a stale length. That would be the same as having looked earlier, and would
+    /// multiply the schedules.
     pub fn pop(&self) -> Option<T> {
-        if self.is_empty() {
-            return None;
+        let (items, length) = &*self.shared;
+        let mut seen = 1;
+        while let Err(now) =
+            length.compare_exchange(seen, seen - 1, Ordering::Acquire, Ordering::Relaxed)
+        {
+            seen = Some(now).filter(|&now| now > 0)?;
         }
-        let mut items = self.shared.0.lock();
-        let item = if self.lifo {
+        let mut items = items.lock().unwrap();
+        if self.lifo {
             items.pop_back()
         } else {
             items.pop_front()
-        };
-        self.shared.1.store(items.len(), Ordering::Relaxed);
-        item
+        }
     }
 
     pub fn steal(&self) -> Steal<T> {

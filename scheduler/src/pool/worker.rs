@@ -153,7 +153,9 @@ impl Worker {
                     pool.sleep.stop_searching(|| pool.has_work());
                     return found;
                 }
-                thread::yield_now();
+                if !MODELLED {
+                    thread::yield_now();
+                }
                 if MODELLED || start.elapsed() > SEARCH_FOR {
                     break;
                 }

@@ -1,0 +1,130 @@
+//! Groups, reductions, the throttle and failure, with host tasks alone.
+
+use taskweft_scheduler::sync::explore::{explore, race, warm_up, wind_down};
+
+use super::{Exclusive, builder};
+use crate::{Context, ContextBuilder, ErrorKind, Reduction, TaskBuilder};
+
+/// With two workers and a submitter, loom can afford no more.
+const FEW: usize = if cfg!(loom) { 1 } else { 3 };
+/// For models whose tasks mostly run one after another.
+const MORE: usize = FEW + 1;
+
+fn model(workers: usize, preemptions: usize, body: fn(&Context)) {
+    explore(preemptions, move || {
+        let ctx = warm_up(|| builder(workers).build().unwrap());
+        body(&ctx);
+        wind_down();
+    });
+}
+
+#[test]
+fn a_group_wait_sees_its_tasks_and_their_children() {
+    model(1, MORE + 1, |ctx| {
+        let (group, done) = (ctx.group(), Exclusive::shared());
+        let (inner, same) = (ctx.clone(), done.clone());
+        group
+            .task(())
+            .run(move |()| drop(inner.task(()).run(move |()| same.add(1))));
+        group.wait().unwrap();
+        assert_eq!(done.get(), 1);
+    });
+}
+
+#[test]
+fn a_group_limit_admits_one_at_a_time_and_strands_nobody() {
+    model(2, MORE, |ctx| {
+        let group = ctx.group_builder().max_pending_tasks(1).build().unwrap();
+        let done = Exclusive::shared();
+        for done in [done.clone(), done.clone()] {
+            group.task(()).run(move |()| done.add(1));
+        }
+        group.wait().unwrap();
+        assert_eq!(done.get(), 2);
+    });
+}
+
+#[test]
+fn a_cancelled_task_runs_whole_or_leaves_no_mark() {
+    model(1, 2, |ctx| {
+        let (group, x) = (ctx.group(), ctx.value(0));
+        let task = group.task(x.write().intact_if_skipped()).run(|x| *x += 1);
+        let (_group, outcome) = race(
+            move || {
+                group.cancel();
+                group
+            },
+            || task.wait().map_err(|error| error.kind()),
+        );
+        let seen = (outcome, x.get().unwrap());
+        assert!(matches!(seen, (Ok(()), 1) | (Err(ErrorKind::Cancelled), 0)));
+    });
+}
+
+/// The overwrite is ordered after the cancelled task alone, so that must outlast the first writer.
+#[test]
+fn a_cancelled_task_ends_after_its_predecessors() {
+    model(2, FEW, |ctx| {
+        let (group, x) = (ctx.group(), ctx.value(Exclusive::default()));
+        group.cancel();
+        ctx.task(x.write()).run(|x| x.add(1));
+        let cancelled = group.task(x.write()).run(|x| x.add(10));
+        let last = ctx.task(x.overwrite()).run(|x| x.get());
+        assert_eq!(last.wait().unwrap(), 1);
+        assert_eq!(cancelled.wait().unwrap_err().kind(), ErrorKind::Cancelled);
+    });
+}
+
+#[test]
+fn one_combiner_at_a_time_folds_every_contribution() {
+    model(2, FEW, |ctx| {
+        let total = ctx.value(Exclusive::default());
+        let sum = Reduction::new(Exclusive::default, |total, part| total.add(part.get()));
+        for amount in [1, 10, 100].into_iter().take(FEW + 1) {
+            ctx.task(total.reduce(&sum)).run(move |own| own.add(amount));
+        }
+        let seen = ctx.task(total.read()).run(|total| total.get());
+        assert_eq!(seen.wait().unwrap(), if cfg!(loom) { 11 } else { 111 });
+    });
+}
+
+/// Tasks that share no data, and that only the throttle keeps apart.
+fn throttled(
+    settings: ContextBuilder,
+    declare: for<'a> fn(TaskBuilder<'a, 'static, ()>) -> TaskBuilder<'a, 'static, ()>,
+) {
+    let ctx = warm_up(|| settings.build().unwrap());
+    let done = Exclusive::shared();
+    for _ in 0..=FEW {
+        let done = done.clone();
+        declare(ctx.task(())).run(move |()| done.add(1));
+    }
+    ctx.wait_all().unwrap();
+    assert_eq!(done.get(), FEW + 1);
+    wind_down();
+}
+
+#[test]
+fn a_class_admits_one_at_a_time_and_strands_nobody() {
+    explore(MORE, || {
+        throttled(builder(2).class("one", 1), |task| task.class("one"))
+    });
+}
+
+#[test]
+fn the_memory_budget_admits_what_fits_and_strands_nobody() {
+    explore(MORE, || {
+        throttled(builder(2).memory_budget(10), |task| task.memory(6))
+    });
+}
+
+/// The second task may get the turn first, and must not keep it while it waits for the first.
+#[test]
+fn a_task_that_awaits_an_input_keeps_no_turn() {
+    model(2, FEW, |ctx| {
+        let x = ctx.value(0);
+        let first = ctx.task(x.commute()).run(|x| *x += 1);
+        let second = ctx.task((x.commute(), first)).run(|(x, ())| *x);
+        assert_eq!(second.wait().unwrap(), 1);
+    });
+}

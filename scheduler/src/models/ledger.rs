@@ -1,0 +1,99 @@
+//! The limit on pending jobs, and waiting for all of them.
+
+use std::task::Poll;
+
+use super::rig::{Gate, Rig, Tally, UNLIMITED, model};
+use crate::Mode::Exclusive;
+use crate::sync::explore::race;
+
+#[test]
+fn backpressure_admits_one_at_a_time_and_strands_nobody() {
+    fn pass(rig: &Rig, admitted: &Tally) {
+        let permit = rig.scheduler.admit(|| ()).unwrap();
+        assert_eq!(admitted.add(), 1);
+        assert_eq!(rig.scheduler.pending(), 1);
+        admitted.subtract();
+        drop(permit);
+    }
+    model(0, 1, 3, |rig| {
+        let admitted = Tally::default();
+        let (other, same) = (rig.clone(), admitted.clone());
+        race(
+            move || pass(&other, &same),
+            || (0..2).for_each(|_| pass(rig, &admitted)),
+        );
+    });
+}
+
+#[test]
+fn any_free_slot_admits_a_blocked_submitter() {
+    model(0, 2, 4, |rig| {
+        let long = rig.scheduler.admit(|| ()).unwrap();
+        let (gate, _) = rig.gated(&[]);
+        let ((), admitted) = race(move || gate.open(), || rig.scheduler.admit(|| ()));
+        assert!(admitted.is_ok());
+        drop(long);
+    });
+}
+
+/// A child takes the freed slot for a moment, while the submitter counts the room.
+#[test]
+fn a_passing_child_hides_no_free_slot() {
+    model(0, 2, 4, |rig| {
+        let (sender, parents) = std::sync::mpsc::channel();
+        let long = Gate::default();
+        let inner = long.clone();
+        rig.job(&[], move |run| {
+            sender.send(run.parent()).unwrap();
+            inner.poll(run)
+        });
+        let (short, _) = rig.gated(&[]);
+        let (other, parent) = (rig.clone(), parents.recv().unwrap());
+        let ((), admitted) = race(
+            move || {
+                short.open();
+                // SAFETY: the parent's gate opens only after this thread has ended.
+                unsafe { parent.enter(|| drop(other.scheduler.admit(|| ()))) };
+            },
+            || rig.scheduler.admit(|| ()),
+        );
+        assert!(admitted.is_ok());
+        long.open();
+    });
+}
+
+#[test]
+fn wait_all_covers_children() {
+    model(1, UNLIMITED, 3, |rig| {
+        let [x] = rig.data();
+        let (inner, same) = (rig.clone(), x.clone());
+        rig.job(&[], move |_| {
+            inner.touch(&[(&same, Exclusive)]);
+            Poll::Ready(())
+        });
+        rig.wait_all();
+        assert_eq!(x.get(), 1);
+    });
+}
+
+/// Each thread's wait takes back the credit that the other is spending.
+#[test]
+fn wait_all_against_submission() {
+    model(0, UNLIMITED, 3, |rig| {
+        let [x] = rig.data();
+        let (gate, _) = rig.gated(&[(&x, Exclusive)]);
+        let other = rig.clone();
+        race(
+            move || {
+                other.touch(&[]);
+                gate.open();
+                other.wait_all();
+            },
+            || {
+                rig.wait_all();
+                assert_eq!(x.get(), 1);
+            },
+        );
+        assert_eq!(rig.scheduler.pending(), 0);
+    });
+}

@@ -1,0 +1,13 @@
+//! Loom models of the shipped protocols. `scripts/models.sh loom` runs them.
+//!
+//! Loom fails a model on a deadlock, and on two unordered uses of a [`Value`](rig::Value) of which
+//! one writes. Models with no worker submit inline jobs, so their own threads do the workers' part.
+
+mod ledger;
+mod memory;
+mod node;
+mod pool;
+mod rig;
+mod streams;
+mod teardown;
+mod track;
