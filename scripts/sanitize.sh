@@ -1,0 +1,49 @@
+#!/usr/bin/env bash
+# Runs the tests and `weft race` under a sanitizer, and stops at the first report.
+# Further arguments go to `cargo test` in place of the whole run. See docs/verification.md.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+sanitizer="${1:-}"
+target="$(rustc --print host-tuple)"
+cargo_flags=(--quiet --target "$target")
+lists="$PWD/scripts/sanitize"
+
+case "$sanitizer" in
+thread)
+    planted=race report="ThreadSanitizer: data race"
+    cargo_flags+=(-Zbuild-std)
+    [ -z "${TASKWEFT_RUST_SRC:-}" ] || export __CARGO_TESTS_ONLY_SRC_ROOT="$TASKWEFT_RUST_SRC"
+    export TSAN_OPTIONS="halt_on_error=1 allocator_may_return_null=1 suppressions='$lists/thread.txt'"
+    ;;
+address)
+    planted=leak report="LeakSanitizer: detected memory leaks"
+    export ASAN_OPTIONS="halt_on_error=1 allocator_may_return_null=1 detect_leaks=1"
+    export LSAN_OPTIONS="print_suppressions=0 suppressions='$lists/leak.txt'"
+    ;;
+*)
+    echo "usage: $0 thread|address [cargo test arguments]" >&2
+    exit 2
+    ;;
+esac
+shift
+
+export RUSTC_BOOTSTRAP=1 CARGO_INCREMENTAL=0
+export RUSTFLAGS="-Zsanitizer=$sanitizer --cfg sanitized"
+export CARGO_TARGET_DIR="${CARGO_TARGET_DIR:-target}/$sanitizer-sanitizer"
+built="$CARGO_TARGET_DIR/$target/debug"
+
+if [ $# -gt 0 ]; then
+    exec cargo test "${cargo_flags[@]}" "$@"
+fi
+
+cargo build "${cargo_flags[@]}" --workspace --bin weft --example planted
+if output="$("$built/examples/planted" "$planted" 2>&1)" || [[ "$output" != *"$report"* ]]; then
+    printf '%s\nThe planted %s went unreported.\n' "$output" "$planted" >&2
+    exit 1
+fi
+echo "The planted $planted was reported."
+
+cargo test "${cargo_flags[@]}" --workspace --lib --tests
+"$built/weft" race --threads 8 --tasks 20000
+"$built/weft" race --threads 8 --tasks 20000 --faults
