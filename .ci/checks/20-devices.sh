@@ -1,0 +1,50 @@
+#!/usr/bin/env bash
+# The same programs on every driver: OpenCL on two PoCL devices, and CUDA and HIP on the driver
+# double with the real NVRTC and hiprtc.
+set -euo pipefail
+
+if [ -z "${WEFT:-}" ]; then
+    cargo build --quiet --locked --release -p taskweft-stress
+    WEFT=target/release/weft
+fi
+
+scratch=$(mktemp -d)
+trap 'rm -r "$scratch"' EXIT
+# An empty cache, so that the compilers really run.
+export TASKWEFT_CACHE="$scratch/cache"
+rustc --edition=2024 --crate-type=cdylib --crate-name=driver_double -Copt-level=2 \
+    tests/double/lib.rs -o "$scratch/double.so"
+export TASKWEFT_CUDA_LIBRARY="$scratch/double.so" TASKWEFT_HIP_LIBRARY="$scratch/double.so"
+export TASKWEFT_DOUBLE_JITTER=50
+
+weft() {
+    timeout 200 "$WEFT" "$@"
+}
+
+# Prints one field of a command's report, and fails if the command does.
+field() {
+    weft "${@:2}" --json | python3 -c 'import json, sys; print(json.load(sys.stdin)[sys.argv[1]])' "$1"
+}
+
+expect() {
+    local found
+    found=$(field "$1" "${@:3}")
+    echo "weft ${*:3}: $1 is $found"
+    [ "$found" = "$2" ] || { echo "error: expected $2" >&2; exit 1; }
+}
+
+digest=$(field digest replay --place cpu:0)
+for place in opencl:0 cuda:0 hip:0; do
+    # Each of these drivers has a second device here, so every case applies.
+    expect skipped 0 conform --place "$place"
+    expect mismatches 0 race --place "$place" --tasks 5000
+    expect mismatches 0 race --place "$place" --tasks 5000 --seed 2 --faults
+    expect digest "$digest" replay --place "$place"
+    expect digest "$digest" replay --place "$place" --submitters 4
+done
+
+# The least that a driver may offer: one hardware queue, no peer access and no memory pools.
+TASKWEFT_DOUBLE_SERIAL=1 TASKWEFT_DOUBLE_NO_PEER=1 TASKWEFT_DOUBLE_NO_POOLS=1 \
+    expect skipped 0 conform --place cuda:0
+# HIP has stream-ordered memory from version 7.
+TASKWEFT_DOUBLE_HIP_VERSION=70100000 expect skipped 0 conform --place hip:0
