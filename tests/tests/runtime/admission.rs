@@ -58,7 +58,7 @@ fn a_task_larger_than_the_budget_runs_alone_and_is_not_overtaken() {
             // The free worker has dealt with that one once it has run this one.
             ctx.task(()).priority(-1).run(|()| ()).wait()?;
         }
-        assert_eq!(log.entries(), []);
+        assert!(log.entries().is_empty());
         gate.open();
         ctx.wait_all()?;
         assert_eq!(log.entries(), [usize::MAX, 10, 10]);
@@ -101,6 +101,21 @@ fn a_full_class_holds_up_no_other_and_an_unknown_one_is_refused() {
         ctx.task(()).class("free").memory(50).run(|()| ()).wait()?;
         let misspelt = ctx.task(()).class("fre").run(|()| ());
         expect_error(misspelt.wait(), ErrorKind::Invalid, "\"free\"");
+        Ok(())
+    });
+}
+
+#[test]
+fn a_cancelled_task_leaves_the_queue_without_waiting_for_its_turn() {
+    watchdog(|| {
+        let ctx = Context::builder().workers(2).class("one", 1).build()?;
+        let (group, gate) = (ctx.group(), Gate::new());
+        HOST.gated(ctx.task(no_data()).class("one"), &gate);
+        gate.await_arrivals(1);
+        group.task(()).class("one").run(|()| ());
+        linger();
+        group.cancel();
+        expect_error(group.wait(), ErrorKind::Cancelled, "its group");
         Ok(())
     });
 }

@@ -136,7 +136,7 @@ fn empty_data_is_filled_copied_and_read_back_in_order() {
         let logging = |step: u8| {
             let log = log.clone();
             Kernel::new("empty").rust(move |call| {
-                assert_eq!(call.read::<u64>(0)?, []);
+                assert!(call.read::<u64>(0)?.is_empty());
                 if step == 1 {
                     linger();
                 }
