@@ -7,6 +7,8 @@
 //! tasks that change a word without seeing it, or that fail and log nothing. A
 //! [lease](super::block::Lease) keeps their submissions apart, so (1) orders them.
 //!
+//! The tasks of one replay arrive as neighbours, and keep their order.
+//!
 //! Only tasks whose submissions overlap are held at once, so memory does not grow with the run.
 
 use std::collections::BTreeMap;
@@ -54,12 +56,18 @@ impl Checker {
         loop {
             self.nominate(horizon);
             let before = self.candidates.len();
+            let mut stalled_replay = None;
             self.candidates.retain(|record| {
+                let replay = record.op.recorded.then(|| record.time.clone());
+                let in_turn = replay.is_none() || replay != stalled_replay;
                 // A task that has yet to arrive might have to come first.
-                let next = record.time.end < horizon && self.model.admits(record).is_ok();
+                let next =
+                    in_turn && record.time.end < horizon && self.model.admits(record).is_ok();
                 if next {
                     self.model.apply(record);
                     self.checked += u64::from(record.op.kind != Kind::Upkeep);
+                } else {
+                    stalled_replay = replay;
                 }
                 !next
             });

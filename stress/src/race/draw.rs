@@ -28,6 +28,8 @@ pub struct Brief {
     pub fate: Fate,
     /// Whether it may name fragile blocks, and so be skipped or panic.
     pub exposed: bool,
+    /// A recorded task holds no lease when it is replayed, so it only reads and writes.
+    pub recorded: bool,
 }
 
 pub fn one_in(rng: &mut Rng, chances: u32) -> bool {
@@ -47,6 +49,7 @@ impl Brief {
             kind,
             fate,
             exposed,
+            recorded: false,
         }
     }
 
@@ -55,6 +58,7 @@ impl Brief {
             kind,
             fate: Fate::Spared,
             exposed: false,
+            recorded: false,
         }
     }
 }
@@ -123,10 +127,16 @@ impl<'a> Artist<'a, '_> {
             passes: self.passes(mishap),
             mishap,
         };
-        let Brief { kind, fate, .. } = self.brief;
+        let Brief {
+            kind,
+            fate,
+            recorded,
+            ..
+        } = self.brief;
         let mut op = Op {
             kind,
             fate,
+            recorded,
             program,
         };
         // Every lease may have been taken, which leaves nothing to copy or to blame a fault on.
@@ -192,6 +202,7 @@ impl<'a> Artist<'a, '_> {
             _ if only_reads => Mode::Read,
             0..6 => Mode::Read,
             6..9 => Mode::Write,
+            _ if self.brief.recorded => Mode::Write,
             // Commuters that fail in any order would make the outcomes of the others uncertain.
             _ if fragile => Mode::Overwrite,
             9..11 => Mode::Overwrite,

@@ -9,6 +9,7 @@ mod block;
 mod body;
 mod checker;
 mod draw;
+mod graph;
 mod merge;
 mod model;
 mod pending;

@@ -38,6 +38,8 @@ pub enum Fate {
 pub struct Op {
     pub kind: Kind,
     pub fate: Fate,
+    /// Whether it is replayed in a graph, with the others of the same submission.
+    pub recorded: bool,
     pub program: Program,
 }
 
@@ -54,6 +56,7 @@ impl Op {
         Self {
             kind,
             fate: Fate::Spared,
+            recorded: false,
             program,
         }
     }

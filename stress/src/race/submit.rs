@@ -11,7 +11,7 @@ use super::draw::{Artist, Brief, Draft, one_in};
 use super::pending::{Handle, Notebook, Pending, copied};
 use super::record::{Fate, Kind, Op};
 use super::world::World;
-use crate::kernels::race::{Mode, OPERANDS, Receipt};
+use crate::kernels::race::{Mode, Receipt};
 
 /// Where one step's tasks go.
 #[derive(Clone, Copy)]
@@ -149,7 +149,7 @@ impl Order<'_> {
         let unreliable = world.unreliable.as_ref();
         let place = unreliable.filter(|_| self.op.kind == Kind::Unreliable);
         let receipt = world.ctx.data_from_shape::<u64>(&[Receipt::LEN])?;
-        let spare = vec![world.filler.read(); OPERANDS - self.op.operands().count()];
+        let spare = world.spare_slots(&self.op);
         let task = self.task((receipt.overwrite(), plain, extra, spare));
         let mut task = task.on(place.unwrap_or(&world.place));
         if !E::HAS_INPUT {
@@ -159,7 +159,7 @@ impl Order<'_> {
         // SAFETY: these are the kernel's parameters. Each operand's mask has a bit for each element of
         // its buffer, and its mode is that of its access.
         let (time, launch) = world.timed(|| unsafe { task.launch_unchecked(&world.kernel) });
-        let handle = Handle::Kernel(launch, receipt.into_vec_async());
+        let handle = Handle::Logged(Some(launch), receipt.into_vec_async());
         Ok(Pending::new(self.op, (time, handle)))
     }
 }

@@ -9,6 +9,7 @@ use taskweft::{Group, Result};
 use super::Args;
 use super::block::Block;
 use super::draw::one_in;
+use super::graph::Recorded;
 use super::pending::Pending;
 use super::record::Fate;
 use super::submit::{Counter, last_look};
@@ -78,6 +79,7 @@ impl<'a> Submitter<'a> {
                 1..8 => self.own[0].freeze()?,
                 8..64 => self.renew(rng)?,
                 64..128 => self.request(rng)?,
+                128..160 => self.replays(rng)?,
                 _ => self.step(None, Fate::Spared)?,
             }
             if self.batch.len() >= self.batch_len {
@@ -155,6 +157,20 @@ impl<'a> Submitter<'a> {
                 group.cancel();
                 self.step(Some(&group), Fate::Cancelled)?;
             }
+        }
+        Ok(())
+    }
+
+    /// Records a few tasks, and replays them between others.
+    fn replays(&mut self, rng: &mut Rng) -> Result<()> {
+        let tasks = rng.u64(1..7);
+        let graph = Recorded::new(rng, self.world, &self.own, tasks)?;
+        for _ in 0..rng.u32(1..4) {
+            if let Some(left) = self.tasks_left.checked_sub(tasks) {
+                self.tasks_left = left;
+                self.batch.extend(graph.replay(self.world));
+            }
+            self.step(None, Fate::Spared)?;
         }
         Ok(())
     }

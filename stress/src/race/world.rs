@@ -5,16 +5,17 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 
+use taskweft::access::FrozenRead;
 use taskweft::device::{DriverCall, Fault, Simulation};
 use taskweft::{Context, Frozen, Kernel, Place};
 
 use super::Args;
 use super::block::{Block, View};
 use super::body::Stage;
-use super::record::Record;
+use super::record::{Op, Record};
 use crate::common::{Failure, Outcome};
 use crate::kernels::bench::mix;
-use crate::kernels::race::kernel;
+use crate::kernels::race::{OPERANDS, kernel};
 
 /// The blocks that never fail. Host tasks favour the first and kernels the last, so that both build
 /// long chains, and they meet in the middle.
@@ -25,7 +26,7 @@ pub const FOR_DEVICE: Range<usize> = 6..12;
 pub const FRAGILE: Range<usize> = 12..18;
 pub const FROZEN: usize = 18;
 /// Each submitter's own blocks follow these.
-pub const SHARED_BLOCKS: usize = 20;
+pub const SHARED_BLOCKS: usize = FROZEN + 1;
 
 /// Low enough for submitters to meet the limit often, and high enough for workers to steal.
 const PENDING_TASKS: usize = 512;
@@ -64,8 +65,7 @@ pub struct World {
     pub faults: bool,
     pub kernel: Kernel,
     pub blocks: Vec<Block>,
-    /// Fills a kernel's unused slots.
-    pub filler: Frozen<[u64]>,
+    filler: Frozen<[u64]>,
     pub stage: Arc<Stage>,
     pub findings: Arc<Findings>,
     creations: Mutex<Vec<Record>>,
@@ -129,6 +129,11 @@ impl World {
                 .lock()
                 .unwrap_or_else(PoisonError::into_inner),
         )
+    }
+
+    /// Fills the kernel's slots that a task has no operand for.
+    pub fn spare_slots(&self, op: &Op) -> Vec<FrozenRead<[u64]>> {
+        vec![self.filler.read(); OPERANDS - op.operands().count()]
     }
 
     /// Nanoseconds, from one. A shared counter would order the submitters, and hide their races.
