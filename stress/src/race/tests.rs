@@ -61,7 +61,7 @@ fn a_read_may_precede_a_write_only_while_their_submissions_overlap() {
     let write = task(10..20, &[(0, Mode::Write, first(0))]);
     let stale = |time| task(time, &[(0, Mode::Read, first(0))]);
     let fresh = |time| task(time, &[(0, Mode::Read, made(&write, 0))]);
-    assert!(accepts([write.clone(), stale(15..25), fresh(5..12)]));
+    assert!(accepts([write.clone(), stale(15..25), fresh(5..16)]));
     assert!(!accepts([write.clone(), stale(21..25)]));
     assert!(!accepts([write.clone(), fresh(5..9)]));
 }

@@ -1,0 +1,36 @@
+# Runs the weft command, built for release, on cpu:0, on OpenCL, and on the driver double.
+cargo build --locked --release -p taskweft-stress --bin weft
+weft() { timeout 170 "${CARGO_TARGET_DIR:-target}/release/weft" --json "$@"; }
+checksum() { weft bench "$@" | grep -o '"checksum":"[0-9a-f]*"'; }
+folder=$(mktemp -d)
+trap 'rm -rf "$folder"' EXIT
+
+for seed in $(seq 10); do
+    weft race --threads 16 --tasks 100000 --seed "$seed"
+done
+weft race --threads 64 --seconds 15 --faults
+
+# One task here has more inputs and more outputs than a GPU kernel has parameters.
+files=$(seq -s, -f '"file%g"' 300)
+cat >"$folder/wide.json" <<END
+{"schemaVersion": "1.5", "workflow": {"specification": {"tasks": [
+  {"id": "make", "parents": [], "outputFiles": [$files]},
+  {"id": "update", "parents": ["make"], "inputFiles": [$files], "outputFiles": [$files]}]}}}
+END
+
+rustc --edition=2024 --crate-type=cdylib -O tests/double/lib.rs -o "$folder/double.so"
+export TASKWEFT_CUDA_LIBRARY="$folder/double.so" TASKWEFT_HIP_LIBRARY="$folder/double.so"
+export TASKWEFT_CACHE="$folder/cache"
+for place in opencl:0 cuda:0 hip:0; do
+    weft race --threads 16 --seconds 8 --faults --place "$place"
+    weft replay --submitters 8 --place "$place"
+    weft replay "$folder/wide.json" --place "$place"
+    for workload in "stencil 16 20 3 2 2" "all_to_all 130 2 3 1 2"; do
+        on_host=$(checksum $workload)
+        [ "$(checksum $workload --place "$place")" = "$on_host" ]
+    done
+done
+
+echo 'extern "C" __global__ void zero(int* x) { *x = 0; }' >"$folder/zero.cu"
+weft compile "$folder/zero.cu" | grep '"cached":false'
+weft compile "$folder/zero.cu" | grep '"cached":true'
