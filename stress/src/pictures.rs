@@ -22,17 +22,12 @@ pub(crate) struct Flags {
     dot: Option<PathBuf>,
 }
 
-/// Whether the file can be written. What it holds stays until a context is built, after the
-/// subcommand has checked its input.
-fn check_writable(path: &Path) -> io::Result<()> {
+/// Empties the file, so that an earlier run's picture cannot pass for this one's.
+fn create(path: &Path) -> io::Result<()> {
     if path.metadata().is_ok_and(|found| !found.is_file()) {
         return Err(io::Error::other("it is not a regular file"));
     }
-    File::options()
-        .append(true)
-        .create(true)
-        .open(path)
-        .map(drop)
+    File::create(path).map(drop)
 }
 
 /// A dropped context cannot return a failed write, but both formats end in a line that closes a brace.
@@ -52,9 +47,9 @@ impl Flags {
             .filter_map(|(variable, path)| Some((variable, path.as_ref()?)))
     }
 
-    fn check(&self, check: fn(&Path) -> io::Result<()>) -> Outcome {
+    fn each(&self, action: fn(&Path) -> io::Result<()>) -> Outcome {
         self.files().try_for_each(|(_, path)| {
-            check(path).map_err(|error| Failure::input(format!("cannot write {path:?}: {error}")))
+            action(path).map_err(|error| Failure::input(format!("cannot write {path:?}: {error}")))
         })
     }
 
@@ -63,16 +58,16 @@ impl Flags {
     /// # Safety
     /// The process has one thread.
     pub unsafe fn around(&self, subcommand: impl FnOnce() -> Outcome) -> Outcome {
-        self.check(check_writable)?;
+        self.each(create)?;
         for (variable, path) in self.files() {
             // SAFETY: no other thread can be reading the environment, by the caller's promise.
             unsafe { env::set_var(variable, path) };
         }
         subcommand()?;
-        if self.check(check_complete).is_err() {
+        if self.each(check_complete).is_err() {
             // A subcommand that built no context gets the pictures of an empty one.
             Context::new()?.close()?;
         }
-        self.check(check_complete)
+        self.each(check_complete)
     }
 }
