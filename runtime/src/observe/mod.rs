@@ -32,6 +32,7 @@ mod dot;
 mod dump;
 mod history;
 mod journal;
+mod json;
 mod observer;
 mod output;
 mod recording;

@@ -3,9 +3,8 @@
 use std::collections::{BTreeMap, HashSet};
 use std::io::{self, Write};
 
-use serde_json::{Value, json};
-
 use super::history::{History, Interval, OperationRecord, Time};
+use super::json::Object;
 use super::stream_times::{self, GRAIN, Timed};
 use crate::device::OperationKind;
 
@@ -29,6 +28,14 @@ fn micros(time: Time) -> f64 {
     time as f64 / 1000.0
 }
 
+fn event(phase: &str, name: &str) -> Object {
+    Object::default().text("ph", phase).text("name", name)
+}
+
+fn naming(what: &str, name: &str) -> Object {
+    event("M", what).value("args", Object::default().text("name", name))
+}
+
 pub(super) fn write(history: &History, out: &mut dyn Write) -> io::Result<()> {
     out.write_all(br#"{"displayTimeUnit":"ns","traceEvents":["#)?;
     let mut timeline = Timeline {
@@ -42,16 +49,15 @@ pub(super) fn write(history: &History, out: &mut dyn Write) -> io::Result<()> {
     timeline.compiles()?;
     timeline.streams()?;
     timeline.truncation()?;
-    let about = json!({
-        "dropped_tasks": history.dropped_tasks,
-        "dropped_events": history.dropped_details,
-    });
+    let about = Object::default()
+        .value("dropped_tasks", history.dropped_tasks)
+        .value("dropped_events", history.dropped_details);
     writeln!(out, "\n],\"otherData\":{about}}}")
 }
 
 impl Timeline<'_> {
-    fn emit(&mut self, track: Track, mut event: Value) -> io::Result<()> {
-        (event["pid"], event["tid"]) = (track.process.into(), track.thread.into());
+    fn emit(&mut self, track: Track, event: Object) -> io::Result<()> {
+        let event = event.value("pid", track.process).value("tid", track.thread);
         let separator = std::mem::replace(&mut self.separator, ",\n");
         write!(self.out, "{separator}{event}")
     }
@@ -59,7 +65,7 @@ impl Timeline<'_> {
     fn process(&mut self, name: &str) -> io::Result<usize> {
         self.numbered += 1;
         let (process, thread) = (self.numbered, 0);
-        let event = json!({"ph": "M", "name": "process_name", "args": {"name": name}});
+        let event = naming("process_name", name);
         self.emit(Track { process, thread }, event)?;
         Ok(process)
     }
@@ -68,7 +74,7 @@ impl Timeline<'_> {
         self.numbered += 1;
         let thread = self.numbered;
         let track = Track { process, thread };
-        let event = json!({"ph": "M", "name": "thread_name", "args": {"name": name}});
+        let event = naming("thread_name", name);
         self.emit(track, event).map(|()| track)
     }
 
@@ -77,21 +83,26 @@ impl Timeline<'_> {
         track: Track,
         (category, name): (&str, &str),
         time: Interval,
-        args: Value,
+        args: Object,
     ) -> io::Result<()> {
         let (ts, dur) = (micros(time.start), micros(time.length()));
-        let event =
-            json!({"ph": "X", "cat": category, "name": name, "ts": ts, "dur": dur, "args": args});
+        let event = event("X", name)
+            .text("cat", category)
+            .value("ts", ts)
+            .value("dur", dur)
+            .value("args", args);
         self.emit(track, event)
     }
 
-    fn task_args(&self, index: usize) -> Value {
+    fn task_args(&self, index: usize) -> Object {
         let task = &self.history.tasks[index];
-        let mut args = json!({"task": index + 1, "source": task.source()});
-        if let Some(kind) = task.failure {
-            args["failure"] = format!("{kind:?}").into();
+        let args = Object::default()
+            .value("task", index + 1)
+            .text("source", &task.source());
+        match task.failure {
+            Some(kind) => args.text("failure", &format!("{kind:?}")),
+            None => args,
         }
-        args
     }
 
     fn host_tasks(&mut self) -> io::Result<()> {
@@ -132,7 +143,7 @@ impl Timeline<'_> {
             }
             lanes[lane].1 = time.end;
             let title = format!("compile {name}");
-            self.slice(lanes[lane].0, ("compile", &title), *time, json!({}))?;
+            self.slice(lanes[lane].0, ("compile", &title), *time, Object::default())?;
         }
         Ok(())
     }
@@ -159,9 +170,11 @@ impl Timeline<'_> {
                     ("f", track_of(index), timed[index].time.start + GRAIN / 2),
                 ] {
                     let ts = micros(time);
-                    let event = json!({
-                        "ph": phase, "bp": "e", "cat": "wait", "name": "wait", "id": arrows, "ts": ts,
-                    });
+                    let event = event(phase, "wait")
+                        .text("cat", "wait")
+                        .text("bp", "e")
+                        .value("id", arrows)
+                        .value("ts", ts);
                     self.emit(track, event)?;
                 }
             }
@@ -176,13 +189,13 @@ impl Timeline<'_> {
         timed: &Timed,
     ) -> io::Result<()> {
         let sent = &record.sent;
-        let mut args = timed.task.map_or(json!({}), |task| self.task_args(task));
-        args["timing"] = match (timed.measured, record.seen_at) {
+        let args = timed.task.map(|task| self.task_args(task));
+        let timing = match (timed.measured, record.seen_at) {
             (true, _) => "measured",
             (_, Some(_)) => "seen from the host",
             _ => "unfinished",
-        }
-        .into();
+        };
+        let mut args = args.unwrap_or_default().text("timing", timing);
         let title = timed.task.map(|task| self.history.tasks[task].title());
         let label = match sent.kind {
             OperationKind::CopyIn => ("copy", "copy in"),
@@ -194,7 +207,7 @@ impl Timeline<'_> {
             }
         };
         if sent.kind != OperationKind::Launch {
-            args["bytes"] = sent.bytes.into();
+            args = args.value("bytes", sent.bytes);
         }
         self.slice(track, label, timed.time, args)
     }
@@ -209,7 +222,7 @@ impl Timeline<'_> {
             track,
             ("notice", &notice),
             Interval { start, end },
-            json!({}),
+            Object::default(),
         )
     }
 }
