@@ -23,6 +23,7 @@ export TASKWEFT_CUDA_LIBRARY="$folder/double.so" TASKWEFT_HIP_LIBRARY="$folder/d
 export TASKWEFT_CACHE="$folder/cache"
 for place in opencl:0 cuda:0 hip:0; do
     weft race --threads 16 --seconds 8 --faults --place "$place"
+    weft cholesky --n 300 --tile 130 --place "$place"
     weft replay --submitters 8 --place "$place"
     weft replay "$folder/wide.json" --place "$place"
     for workload in "stencil 16 20 3 2 2" "all_to_all 130 2 3 1 2"; do

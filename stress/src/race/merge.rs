@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::sync::mpsc::{Receiver, sync_channel};
 use std::thread;
 
@@ -97,7 +98,10 @@ impl Judge<'_> {
     fn take(&mut self, tasks: impl IntoIterator<Item = Pending>, horizon: u64) {
         let findings = &self.world.findings;
         let mut records: Vec<Record> = Vec::new();
-        (tasks.into_iter()).for_each(|task| task.settle(&mut records, findings));
+        for task in tasks {
+            task.settle(&mut records, findings);
+            self.world.pulse.fetch_add(1, Ordering::Relaxed);
+        }
         for record in records.into_iter().take_while(|_| !findings.any()) {
             if let Some(flaw) = record.flaw(self.world.unreliable.is_some()) {
                 findings.add(flaw);

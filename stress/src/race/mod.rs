@@ -21,6 +21,7 @@ mod tests;
 mod world;
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -58,7 +59,7 @@ pub struct Args {
     /// Add delays, panics, cancellations and, on cpu:N, device faults
     #[arg(long)]
     faults: bool,
-    /// Report a hang after this many seconds with no task checked
+    /// Report a hang after this many seconds in which no task is seen to end
     #[arg(long, value_name = "T", default_value = "60", value_parser = seconds)]
     watchdog: Duration,
 }
@@ -136,7 +137,7 @@ fn watch(args: &Args, world: &Arc<World>, output: Output) -> Outcome<Tally> {
     };
     let start = Instant::now();
     // Counting ticks, not the clock, forgives a process that was suspended.
-    let (mut checked, mut stalled) = (0, Duration::ZERO);
+    let mut stalled = Duration::ZERO;
     while stalled < args.watchdog {
         match finished.recv_timeout(TICK) {
             Ok(outcome) => return racer.join().map_or(Ok(Tally::default()), |()| outcome),
@@ -146,14 +147,18 @@ fn watch(args: &Args, world: &Arc<World>, output: Output) -> Outcome<Tally> {
             }
             Err(RecvTimeoutError::Timeout) => stalled += TICK,
         }
-        if world.checked() > checked {
-            (checked, stalled) = (world.checked(), Duration::ZERO);
+        if world.pulse.swap(0, Ordering::Relaxed) > 0 {
+            stalled = Duration::ZERO;
         }
-        progress.set_position(args.seconds.map_or(checked, |_| start.elapsed().as_secs()));
+        progress.set_position(
+            args.seconds
+                .map_or(world.checked(), |_| start.elapsed().as_secs()),
+        );
     }
     world.findings.add(format!(
-        "the run hangs: no task was checked for {:?}, after {checked} were",
-        args.watchdog
+        "the run hangs: no task was seen to end for {:?}, after {} were checked",
+        args.watchdog,
+        world.checked()
     ));
     Ok(Tally::default())
 }

@@ -70,6 +70,8 @@ pub struct World {
     pub findings: Arc<Findings>,
     creations: Mutex<Vec<Record>>,
     checked: AtomicU64,
+    /// Grows whenever a task is seen to have ended.
+    pub pulse: AtomicU64,
     epoch: Instant,
 }
 
@@ -117,6 +119,7 @@ impl World {
             findings,
             creations: Mutex::new(creations),
             checked: AtomicU64::new(0),
+            pulse: AtomicU64::new(0),
             epoch: Instant::now(),
         })
     }
