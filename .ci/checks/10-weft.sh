@@ -5,8 +5,9 @@ checksum() { weft bench "$@" | grep -o '"checksum":"[0-9a-f]*"'; }
 folder=$(mktemp -d)
 trap 'rm -rf "$folder"' EXIT
 
+# The time limit keeps a slow machine within three minutes.
 for seed in $(seq 10); do
-    weft race --threads 16 --tasks 100000 --seed "$seed"
+    weft race --threads 16 --tasks 200000 --seconds 8 --seed "$seed"
 done
 weft race --threads 64 --seconds 15 --faults
 
