@@ -13,7 +13,7 @@
 
 use std::collections::BTreeMap;
 
-use super::model::Model;
+use super::model::{Model, Obstacle, sightings};
 use super::record::{Kind, Record};
 
 const SHOWN: usize = 4;
@@ -99,8 +99,15 @@ impl Checker {
             self.candidates.len()
         );
         for record in self.candidates.iter().take(SHOWN) {
-            let obstacle = self.model.admits(record).err();
-            text.extend(obstacle.map(|obstacle| format!("\n  {record} {obstacle}")));
+            let Err(obstacle) = self.model.admits(record) else {
+                continue;
+            };
+            text += &format!("\n  {record} {obstacle}");
+            if let Obstacle::StillSeen { held, .. } = obstacle {
+                let mut later = self.waiting.values();
+                let witness = later.find(|later| sightings(later).any(|seen| Some(seen) == held));
+                text.extend(witness.map(|witness| format!(": {witness}")));
+            }
         }
         text
     }

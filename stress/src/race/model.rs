@@ -36,7 +36,11 @@ pub enum Obstacle {
         held: u64,
     },
     #[error("changed word {word} of block {block}, whose old contents a later task saw")]
-    StillSeen { block: u16, word: usize },
+    StillSeen {
+        block: u16,
+        word: usize,
+        held: Option<u64>,
+    },
     #[error("ran, though block {block} had failed")]
     RanOnFailed { block: u16 },
     #[error("was skipped, though its data was good")]
@@ -49,7 +53,8 @@ pub struct Model {
     sightings: HashMap<u64, u32>,
 }
 
-fn sightings(record: &Record) -> impl Iterator<Item = u64> {
+/// The values that a task logged.
+pub fn sightings(record: &Record) -> impl Iterator<Item = u64> {
     record.receipt().into_iter().flat_map(|receipt| {
         (record.op.program.sights()).map(|(slot, word)| receipt.seen[slot][word])
     })
@@ -129,7 +134,7 @@ impl Model {
                 let held = self.word(operand, word).value();
                 if held.and_then(|held| self.sightings.get(&held)) > Some(&own) {
                     let block = operand.block;
-                    return Err(Obstacle::StillSeen { block, word });
+                    return Err(Obstacle::StillSeen { block, word, held });
                 }
             }
         }

@@ -159,6 +159,9 @@ impl Record {
 impl fmt::Display for Record {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "task {:016x} ({:?}", self.op.program.seed, self.op.kind)?;
+        if self.op.recorded {
+            f.write_str(", replayed")?;
+        }
         for (_, operand) in self.op.operands() {
             let Operand {
                 block, mask, mode, ..
