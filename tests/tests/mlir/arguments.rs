@@ -65,7 +65,7 @@ fn invalid_mlir_fails_its_tasks_with_the_line_and_column() {
             .wait()
             .unwrap_err();
         assert_eq!(error.kind(), ErrorKind::Compile);
-        assert!(error.to_string().contains(":3:23"), "{error}");
+        assert!(error.to_string().contains(":4:23"), "{error}");
         assert_eq!(
             y.to_vec().unwrap_err().first_cause().kind(),
             ErrorKind::Compile

@@ -13,7 +13,8 @@ use taskweft_places::testing::or_skip;
 
 /// `y = scale * x`.
 const SCALE: &str = "func.func @scale(%x: tensor<2x3xf32>, %scale: f32) -> tensor<2x3xf32> {
-  %all = tensor.splat %scale : tensor<2x3xf32>
+  %empty = tensor.empty() : tensor<2x3xf32>
+  %all = linalg.fill ins(%scale : f32) outs(%empty : tensor<2x3xf32>) -> tensor<2x3xf32>
   %y = arith.mulf %x, %all : tensor<2x3xf32>
   return %y : tensor<2x3xf32>
 }";
