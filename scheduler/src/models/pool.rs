@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::task::Poll;
 
-use super::rig::{Rig, UNLIMITED, model, wait};
+use super::rig::{Rig, UNLIMITED, model, searching_model, wait};
 use crate::sync::{Condvar, Mutex};
 
 /// Blocks a worker, as a long job does, until another job has run.
@@ -65,15 +65,23 @@ fn a_resumed_job_wakes_a_sleeping_worker() {
     });
 }
 
+fn long_then_short(rig: &Rig) {
+    let latch = Latch::default();
+    let (long, short) = (latch.clone(), latch.clone());
+    run(rig, move || long.block());
+    run(rig, move || short.set());
+    latch.block();
+}
+
 #[test]
 fn a_long_job_hides_none_of_its_batch() {
-    model(2, UNLIMITED, 2, |rig| {
-        let latch = Latch::default();
-        let (long, short) = (latch.clone(), latch.clone());
-        run(rig, move || long.block());
-        run(rig, move || short.set());
-        latch.block();
-    });
+    model(2, UNLIMITED, 2, long_then_short);
+}
+
+/// The worker that takes the batch leaves it to the other searcher, and wakes nobody.
+#[test]
+fn a_searcher_does_not_sleep_on_anothers_batch() {
+    searching_model(2, 1, long_then_short);
 }
 
 #[test]

@@ -99,22 +99,35 @@ pub struct Rig {
     pub options: Options,
 }
 
-/// Explores a model on a scheduler of its own, then closes that and checks that no node is left.
+fn start(workers: usize, limit: usize) -> Rig {
+    Rig {
+        scheduler: Scheduler::start(workers, limit, Some(STACK)).unwrap(),
+        options: Options {
+            priority: 0,
+            inline: workers == 0,
+        },
+    }
+}
+
+/// Runs the body, then closes the scheduler and checks that no node is left.
+fn run(rig: Rig, body: fn(&Rig)) {
+    LIVE_NODES.set(0);
+    body(&rig);
+    wind_down();
+    rig.scheduler.close(|| ()).unwrap();
+    assert_eq!(LIVE_NODES.get(), 0, "nodes were not freed");
+}
+
+/// Explores a model on a scheduler whose workers are asleep.
 pub fn model(workers: usize, limit: usize, preemptions: usize, body: fn(&Rig)) {
     explore(preemptions, move || {
-        LIVE_NODES.set(0);
-        let rig = Rig {
-            scheduler: warm_up(|| Scheduler::start(workers, limit, Some(STACK)).unwrap()),
-            options: Options {
-                priority: 0,
-                inline: workers == 0,
-            },
-        };
-        body(&rig);
-        wind_down();
-        rig.scheduler.close(|| ()).unwrap();
-        assert_eq!(LIVE_NODES.get(), 0, "nodes were not freed");
+        run(warm_up(|| start(workers, limit)), body);
     });
+}
+
+/// Explores a model on a scheduler whose workers are all still searching.
+pub fn searching_model(workers: usize, preemptions: usize, body: fn(&Rig)) {
+    explore(preemptions, move || run(start(workers, UNLIMITED), body));
 }
 
 impl Rig {
