@@ -102,6 +102,23 @@ fn closing_turns_a_blocked_submitter_away_and_still_admits_children() {
     });
 }
 
+#[test]
+fn a_task_submitted_while_copying_out_of_a_closed_context_is_refused() {
+    struct Submits(Context, Option<Task<()>>);
+    impl Clone for Submits {
+        fn clone(&self) -> Self {
+            Self(self.0.clone(), Some(self.0.task(()).run(|()| ())))
+        }
+    }
+    watchdog(|| {
+        let ctx = context(1)?;
+        let x = ctx.value(Submits(ctx.clone(), None));
+        ctx.close()?;
+        expect_error(x.get()?.1.unwrap().wait(), ErrorKind::Closed, "closed");
+        Ok(())
+    });
+}
+
 #[cfg(target_os = "linux")]
 mod threads {
     use std::fs;
