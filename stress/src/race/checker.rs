@@ -103,9 +103,15 @@ impl Checker {
                 continue;
             };
             text += &format!("\n  {record} {obstacle}");
-            if let Obstacle::StillSeen { held, .. } = obstacle {
+            if let Obstacle::StillSeen {
+                block,
+                word,
+                held: Some(held),
+            } = obstacle
+            {
                 let mut later = self.waiting.values();
-                let witness = later.find(|later| sightings(later).any(|seen| Some(seen) == held));
+                let witness =
+                    later.find(|later| sightings(later).any(|seen| seen == (block, word, held)));
                 text.extend(witness.map(|witness| format!(": {witness}")));
             }
         }

@@ -49,14 +49,20 @@ pub enum Obstacle {
 
 pub struct Model {
     words: Vec<[Word; WORDS]>,
-    /// For each value, how often the tasks still to be applied saw it. No value is made twice.
-    sightings: HashMap<u64, u32>,
+    /// How often the tasks still to be applied saw each version.
+    sightings: HashMap<Version, u32>,
 }
 
-/// The values that a task logged.
-pub fn sightings(record: &Record) -> impl Iterator<Item = u64> {
-    record.receipt().into_iter().flat_map(|receipt| {
-        (record.op.program.sights()).map(|(slot, word)| receipt.seen[slot][word])
+/// A block, a word and a value. No word holds a value twice, but two words can come to hold the same.
+type Version = (u16, usize, u64);
+
+/// The versions that a task logged.
+pub fn sightings(record: &Record) -> impl Iterator<Item = Version> {
+    let program = &record.op.program;
+    record.receipt().into_iter().flat_map(move |receipt| {
+        program
+            .sights()
+            .map(move |(slot, word)| (program.operands[slot].block, word, receipt.seen[slot][word]))
     })
 }
 
@@ -132,7 +138,9 @@ impl Model {
             let own = u32::from(operand.mode == Mode::Write && record.receipt().is_some());
             for word in words_of(operand.changed()) {
                 let held = self.word(operand, word).value();
-                if held.and_then(|held| self.sightings.get(&held)) > Some(&own) {
+                if held.and_then(|held| self.sightings.get(&(operand.block, word, held)))
+                    > Some(&own)
+                {
                     let block = operand.block;
                     return Err(Obstacle::StillSeen { block, word, held });
                 }

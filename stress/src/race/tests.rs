@@ -122,3 +122,14 @@ fn a_task_waits_for_records_that_may_yet_precede_it() {
     checker.add(task(16..30, &[(0, Mode::Read, first(0))]));
     assert_eq!((checker.advance(31), checker.checked()), (Ok(()), 2));
 }
+
+#[test]
+fn equal_values_in_two_words_are_different_versions() {
+    let twin = Record::creation(1, 0, 1);
+    let write = task(2..3, &[(0, Mode::Write, first(0))]);
+    assert!(accepts([
+        twin,
+        write,
+        task(4..5, &[(1, Mode::Read, first(0))])
+    ]));
+}
