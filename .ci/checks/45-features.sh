@@ -9,7 +9,7 @@ with=(--package taskweft --package taskweft-places --package taskweft-tests
 cargo clippy "${with[@]}" --all-targets -- -D warnings
 cargo test "${with[@]}" --test features --test mlir
 cargo test "${with[@]}" --lib --test compilers -- mlir::
-cargo test "${with[@]}" --doc -- future:: ndarray::
+cargo test "${with[@]}" --doc -- future:: ndarray:: manual::futures manual::arrays
 
 cargo build "${with[@]}" --example server --example mlir
 cache=$(mktemp -d)

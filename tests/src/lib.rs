@@ -3,6 +3,8 @@
 pub mod double;
 mod executor;
 mod gate;
+#[cfg(doctest)]
+mod manual;
 mod watchdog;
 
 pub use executor::{block_on, poll_once};
