@@ -7,6 +7,9 @@ use std::process::Command;
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=src/compile/helper");
+    if env::var_os("CARGO_FEATURE_DRIVERS").is_none() {
+        return Ok(());
+    }
     let mut rustc = Command::new(env::var("RUSTC")?);
     rustc
         .args(["src/compile/helper/main.rs", "--edition=2024"])

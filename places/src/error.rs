@@ -1,5 +1,7 @@
 //! What a driver call can report.
 
+use std::fmt;
+
 /// The result of a driver call.
 pub type Result<T> = std::result::Result<T, Fault>;
 
@@ -21,14 +23,22 @@ pub enum FaultKind {
 }
 
 /// A failed driver call or device operation.
-#[derive(Clone, Debug, thiserror::Error)]
-#[error("{message}")]
+#[derive(Clone, Debug)]
 pub struct Fault {
     /// What the caller may conclude.
     pub kind: FaultKind,
     /// Names the call and the cause.
     pub message: String,
 }
+
+// By hand, because a derive would add a parser of Rust to every user's build.
+impl fmt::Display for Fault {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+impl std::error::Error for Fault {}
 
 impl Fault {
     /// A fault of this kind.

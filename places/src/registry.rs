@@ -2,14 +2,20 @@
 
 use std::sync::Arc;
 
-use crate::{Device, DeviceInfo, Kind, Result, Simulation, cpu, gpu, opencl};
+use crate::{Device, DeviceInfo, Kind, Result, Simulation, cpu};
+#[cfg(feature = "drivers")]
+use crate::{gpu, opencl};
 
 /// Opens a device. Each call gives a device of its own, with its own streams and memory.
 pub fn open(kind: Kind, index: usize) -> Result<Arc<dyn Device>> {
     match kind {
         Kind::Cpu => cpu::open(index, Simulation::default()),
+        #[cfg(feature = "drivers")]
         Kind::Cuda | Kind::Hip => gpu::open(kind, index),
+        #[cfg(feature = "drivers")]
         Kind::OpenCl => opencl::open(index),
+        #[cfg(not(feature = "drivers"))]
+        _ => Err(crate::left_out::missing()),
     }
 }
 
@@ -22,7 +28,11 @@ pub fn open_simulated(index: usize, simulation: Simulation) -> Result<Arc<dyn De
 pub fn list(kind: Kind) -> Result<Vec<DeviceInfo>> {
     match kind {
         Kind::Cpu => Ok(cpu::list()),
+        #[cfg(feature = "drivers")]
         Kind::Cuda | Kind::Hip => gpu::list(kind),
+        #[cfg(feature = "drivers")]
         Kind::OpenCl => opencl::list(),
+        #[cfg(not(feature = "drivers"))]
+        _ => Err(crate::left_out::missing()),
     }
 }

@@ -21,6 +21,18 @@
 //! assert_eq!(sum.wait()?, 4096.0);
 //! # Ok::<(), taskweft::Error>(())
 //! ```
+//!
+//! # Features
+//!
+//! | Feature | Adds | Its build needs |
+//! |---|---|---|
+//! | `drivers` (default) | `cuda`, `hip` and `opencl` places, and the kernel compilers. Their libraries are loaded at run time | |
+//! | `iree` | MLIR kernels on `cpu` places | A C compiler, libclang and CMake |
+//! | `ndarray` | Data from `ndarray`'s arrays, and its views of data | |
+//! | `tokio` | Tasks whose bodies are futures | |
+//!
+//! With `default-features = false` the build is shorter, and host tasks and Rust kernels on `cpu` places
+//! work as before. Asking for another place or for a compile gives an error that names `drivers`.
 
 pub mod access;
 pub mod compile;

@@ -1,13 +1,9 @@
-//! Why a compile failed, and how to repeat it.
+//! Why a compile failed.
 
-use std::fs::{self, Permissions};
-use std::io;
-use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::{fmt, io};
 
-use super::child::HELPER;
-use super::find::Tool;
+use super::Reproducer;
 use crate::{Fault, FaultKind};
 
 /// The way in which a compile failed.
@@ -30,8 +26,7 @@ pub enum CompileErrorKind {
 }
 
 /// A failed compile. Its text is the message and then the diagnostics.
-#[derive(Clone, Debug, thiserror::Error)]
-#[error("{message}{}{diagnostics}", if diagnostics.is_empty() { "" } else { ":\n" })]
+#[derive(Clone, Debug)]
 pub struct CompileError {
     /// The way in which it failed.
     pub kind: CompileErrorKind,
@@ -44,7 +39,7 @@ pub struct CompileError {
 }
 
 impl CompileError {
-    pub(super) fn new(kind: CompileErrorKind, message: impl Into<String>) -> Self {
+    pub(crate) fn new(kind: CompileErrorKind, message: impl Into<String>) -> Self {
         Self {
             kind,
             message: message.into(),
@@ -61,45 +56,21 @@ impl CompileError {
     }
 }
 
-impl From<CompileError> for Fault {
-    fn from(error: CompileError) -> Self {
-        Self::new(FaultKind::Compile, error.to_string())
+impl fmt::Display for CompileError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let separator = if self.diagnostics.is_empty() {
+            ""
+        } else {
+            ":\n"
+        };
+        write!(f, "{}{separator}{}", self.message, self.diagnostics)
     }
 }
 
-/// All that it takes to repeat one call of a compiler, with no application around it.
-#[derive(Debug)]
-pub struct Reproducer {
-    pub(super) tool: Tool,
-    /// With paths relative to the folder of `files`.
-    pub(super) arguments: Vec<String>,
-    pub(super) files: Vec<(&'static str, String)>,
-}
+impl std::error::Error for CompileError {}
 
-impl Reproducer {
-    /// Writes the inputs and a shell script to `folder`, and gives the script's path.
-    pub fn write_to(&self, folder: &Path) -> io::Result<PathBuf> {
-        let write_program = |name: &str, contents: &[u8]| {
-            let path = folder.join(name);
-            fs::write(&path, contents)?;
-            fs::set_permissions(&path, Permissions::from_mode(0o755)).map(|()| path)
-        };
-        fs::create_dir_all(folder)?;
-        for (name, contents) in &self.files {
-            fs::write(folder.join(name), contents)?;
-        }
-        if !self.tool.is_program {
-            write_program("helper", HELPER)?;
-        }
-        let command = self.tool.command(Path::new("./helper"), &self.arguments);
-        let words: Vec<String> = ([command.get_program()].into_iter())
-            .chain(command.get_args())
-            .map(|word| format!("'{}'", word.to_string_lossy().replace('\'', r"'\''")))
-            .collect();
-        let script = format!(
-            "#!/bin/sh\ncd \"$(dirname \"$0\")\" && exec {}\n",
-            words.join(" ")
-        );
-        write_program("repeat.sh", script.as_bytes())
+impl From<CompileError> for Fault {
+    fn from(error: CompileError) -> Self {
+        Self::new(FaultKind::Compile, error.to_string())
     }
 }
