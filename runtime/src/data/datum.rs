@@ -112,8 +112,8 @@ pub(crate) struct Datum {
     /// A `*mut T`, thin or wide.
     view: UnsafeCell<MaybeUninit<*mut [u8]>>,
     pub shared: Arc<Shared>,
-/// Submitters read this, so it lies past the line that workers write.
-pub part: Option<Box<Part>>,
+    /// Submitters read this, so it lies past the line that workers write.
+    pub part: Option<Box<Part>>,
     pub element: ElementType,
     pub shape: Arc<[usize]>,
     /// In the whole's elements. Anything but a matrix is one row.

@@ -4,6 +4,7 @@
 //! runs in order, and pushes what it releases or spawns on its own stack. All of these can be stolen
 //! from, so a long job hides nothing.
 
+mod pace;
 #[cfg_attr(any(loom, shuttle), path = "queue_model.rs")]
 mod queue;
 mod ranked;
@@ -33,6 +34,8 @@ pub(crate) struct Pool {
     /// One bit for each lane that was ever used.
     used_lanes: AtomicU64,
     workers: Box<[Queues<Stealer<Node>>]>,
+    /// For each worker, the jobs that it has run while serving lanes. No order rests on it.
+    served: Box<[CachePadded<std::sync::atomic::AtomicU64>]>,
     ranked: Ranked,
     sleep: CachePadded<Sleep>,
 }
@@ -55,6 +58,7 @@ impl Pool {
                     stack: local.stack.stealer(),
                 })
                 .collect(),
+            served: (0..workers).map(|_| CachePadded::default()).collect(),
             ranked: Ranked::default(),
             sleep: CachePadded::new(Sleep::new(workers)),
         };

@@ -46,6 +46,10 @@ impl<T> Queue<T> {
         }
     }
 
+    pub fn len(&self) -> usize {
+        self.shared.1.load(Ordering::Relaxed)
+    }
+
     pub fn is_empty(&self) -> bool {
         self.shared.1.load(Ordering::Relaxed) == 0
     }

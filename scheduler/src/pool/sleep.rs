@@ -60,6 +60,12 @@ impl Sleep {
         }
     }
 
+    /// About how many workers are searching or asleep.
+    pub fn idle(&self) -> u32 {
+        let counts = self.counts.load(Ordering::Relaxed);
+        (counts / SLEEPER + counts % SLEEPER) as u32
+    }
+
     pub fn start_searching(&self) {
         self.counts.fetch_add(SEARCHER, Ordering::Relaxed);
     }
