@@ -100,6 +100,7 @@ impl Wire<State> for Drivers {
                         op,
                         kind,
                         event,
+                        waits: !waits.is_empty(),
                         outcome: enqueued.and(closed),
                         entry,
                         _held: held,

@@ -2,16 +2,29 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use taskweft_places::Program;
 use taskweft_scheduler::Stamp;
-use taskweft_scheduler::sync::{Condvar, Mutex};
+use taskweft_scheduler::sync::{Condvar, MODELLED, Mutex};
 
 use super::work::{EventSlot, Op};
 use super::{OperationKind, Port};
 use crate::Result;
 use crate::data::HostMemory;
 use crate::shared::Shared;
+
+/// With this many short operations ahead, a watcher naps for so long instead of waking for each. A
+/// wake-up costs more than such an operation, and the device has enough to do meanwhile.
+const NAP_BEHIND: usize = 8;
+const NAP: Duration = Duration::from_micros(50);
+
+/// The times between completions, for kernels that waited for no other stream.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Timing {
+    pub kernels: u32,
+    pub total: Duration,
+}
 
 /// What must outlive an operation (D3). Its blocks are freed only after it retires.
 #[derive(Default)]
@@ -24,6 +37,8 @@ pub(super) struct Watched {
     pub op: Arc<Op>,
     pub kind: OperationKind,
     pub event: EventSlot,
+    /// Its stream waits for another just before it.
+    pub waits: bool,
     /// How sending it went.
     pub outcome: Result<()>,
     /// Its entry in the journal.
@@ -87,15 +102,35 @@ pub(super) fn start(shared: &Arc<Shared>, port: &Arc<Port>) -> Result<()> {
 }
 
 fn watch(shared: &Shared, port: &Port, lane: usize) {
-    let mut batch = VecDeque::new();
+    let mut batch: VecDeque<Watched> = VecDeque::new();
     let mut finished: Vec<(Stamp, Result<()>)> = Vec::new();
+    let mut timing = Timing::default();
+    let is_over = |watched: &Watched| {
+        let event = watched.event.get();
+        event.is_some_and(|event| port.device.is_complete(event))
+    };
     while port.lanes[lane].watchlist.take(&mut batch) {
+        // The timeline wants each completion as it happens.
+        let may_nap = !MODELLED && port.observer().journal.is_none();
+        let mut last = Instant::now();
         while let Some(watched) = batch.pop_front() {
+            let is_sample = watched.kind == OperationKind::Launch && !watched.waits;
             finished.push(finish(port, watched));
+            let now = Instant::now();
+            let took = now - std::mem::replace(&mut last, now);
+            if is_sample && !MODELLED {
+                timing.kernels += 1;
+                timing.total += took;
+            }
             // Completions are told in batches, but none waits behind an unfinished operation.
-            let next = batch.front().and_then(|next| next.event.get());
-            if next.is_none_or(|event| !port.device.is_complete(event)) {
-                shared.engine.complete(&mut finished);
+            if batch.front().is_none_or(|next| !is_over(next)) {
+                let is_brisk = finished.len() > 1 || took < NAP;
+                shared
+                    .engine
+                    .complete(&mut finished, std::mem::take(&mut timing));
+                if may_nap && is_brisk && batch.len() >= NAP_BEHIND {
+                    std::thread::sleep(NAP);
+                }
             }
         }
     }

@@ -8,6 +8,7 @@ use taskweft_scheduler::sync::Mutex;
 use taskweft_scheduler::{Stamp, Stamps, SyncMap};
 
 use super::{Engine, Stall, State, Step};
+use crate::device::watch::Timing;
 use crate::device::work::{Command, EventSlot, Op, Work};
 use crate::error::Label;
 use crate::{Error, ErrorKind, Result};
@@ -177,8 +178,16 @@ impl State {
 
 impl Engine {
     /// Takes in what a watcher saw.
-    pub(in crate::device) fn complete(&self, finished: &mut Vec<(Stamp, Result<()>)>) {
+    pub(in crate::device) fn complete(
+        &self,
+        finished: &mut Vec<(Stamp, Result<()>)>,
+        timing: Timing,
+    ) {
         let mut state = self.state.lock();
+        state
+            .board
+            .map
+            .observe(timing.kernels, timing.total.as_secs_f64());
         for (stamp, outcome) in finished.drain(..) {
             if outcome.is_ok() {
                 state.board.map.note_complete(stamp);
