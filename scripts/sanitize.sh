@@ -14,7 +14,7 @@ thread)
     planted=race report="ThreadSanitizer: data race"
     cargo_flags+=(-Zbuild-std)
     [ -z "${TASKWEFT_RUST_SRC:-}" ] || export __CARGO_TESTS_ONLY_SRC_ROOT="$TASKWEFT_RUST_SRC"
-    export TSAN_OPTIONS="halt_on_error=1 allocator_may_return_null=1 suppressions='$lists/thread.txt'"
+    export TSAN_OPTIONS="halt_on_error=1 atexit_sleep_ms=0 allocator_may_return_null=1 suppressions='$lists/thread.txt'"
     ;;
 address)
     planted=leak report="LeakSanitizer: detected memory leaks"
@@ -29,6 +29,8 @@ esac
 shift
 
 export RUSTC_BOOTSTRAP=1 CARGO_INCREMENTAL=0
+# Many tests panic on purpose, and an instrumented backtrace takes seconds.
+export RUST_BACKTRACE=0
 export RUSTFLAGS="-Zsanitizer=$sanitizer --cfg sanitized"
 export CARGO_TARGET_DIR="${CARGO_TARGET_DIR:-target}/$sanitizer-sanitizer"
 built="$CARGO_TARGET_DIR/$target/debug"

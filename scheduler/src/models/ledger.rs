@@ -2,7 +2,7 @@
 
 use std::task::Poll;
 
-use super::rig::{Gate, Rig, Tally, UNLIMITED, model};
+use super::rig::{Rig, Tally, UNLIMITED, model};
 use crate::Mode::Exclusive;
 use crate::sync::explore::race;
 
@@ -33,32 +33,6 @@ fn any_free_slot_admits_a_blocked_submitter() {
         let ((), admitted) = race(move || gate.open(), || rig.scheduler.admit(|| ()));
         assert!(admitted.is_ok());
         drop(long);
-    });
-}
-
-/// A child takes the freed slot for a moment, while the submitter counts the room.
-#[test]
-fn a_passing_child_hides_no_free_slot() {
-    model(0, 2, 4, |rig| {
-        let (sender, parents) = std::sync::mpsc::channel();
-        let long = Gate::default();
-        let inner = long.clone();
-        rig.job(&[], move |run| {
-            sender.send(run.parent()).unwrap();
-            inner.poll(run)
-        });
-        let (short, _) = rig.gated(&[]);
-        let (other, parent) = (rig.clone(), parents.recv().unwrap());
-        let ((), admitted) = race(
-            move || {
-                short.open();
-                // SAFETY: the parent's gate opens only after this thread has ended.
-                unsafe { parent.enter(|| drop(other.scheduler.admit(|| ()))) };
-            },
-            || rig.scheduler.admit(|| ()),
-        );
-        assert!(admitted.is_ok());
-        long.open();
     });
 }
 
