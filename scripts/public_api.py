@@ -60,7 +60,8 @@ class Api:
     """Writes one line for each item that a user can name, and for each trait implementation."""
 
     def __init__(self, crate: Json) -> None:
-        self.crate = crate
+        self.crate: Json = crate
+        self.first_names: dict[int, str] = {}
 
     def items(self, ids: Iterable[int | None]) -> list[Json]:
         return [self.crate["index"][str(id)] for id in ids if str(id) in self.crate["index"]]
@@ -168,12 +169,15 @@ class Api:
         elif not (inner["blanket_impl"] or inner["is_negative"]):
             trait = self.path(inner["trait"])
             if trait not in UNSTABLE_TRAITS:
-                yield f"{owner}: {head}{trait} for {tail}"
+                yield f"{head}{trait} for {tail}"
                 for item in self.items(inner["items"]):
                     if alias := item["inner"].get("assoc_type"):
-                        yield f"{owner}: {head}{trait} for {tail} {{ {item['name']} = {self.type(alias['type'])} }}"
+                        yield f"{head}{trait} for {tail} {{ {item['name']} = {self.type(alias['type'])} }}"
 
     def lines(self, name: str, item: Json) -> Iterator[str]:
+        if (first := self.first_names.setdefault(item["id"], name)) != name:
+            yield f"{name}: use {first}"
+            return
         kind, inner = variant(item["inner"])
         generics = isinstance(inner, dict) and inner.get("generics") or {"params": [], "where_predicates": []}
         parameters, where = self.parameters(generics["params"]), self.where(generics)
