@@ -39,6 +39,8 @@ pub mod compile;
 mod context;
 mod data;
 pub mod device;
+#[cfg(feature = "mpi")]
+pub mod distributed;
 mod error;
 #[cfg(feature = "tokio")]
 mod future;

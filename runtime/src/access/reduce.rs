@@ -33,7 +33,7 @@ use crate::{Data, Result, Scalar};
 /// ```
 pub struct Reduction<T> {
     /// Tasks run beside each other only if their keys agree.
-    key: u64,
+    pub(crate) key: u64,
     operation: Arc<dyn Operation<T>>,
 }
 

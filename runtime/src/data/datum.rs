@@ -126,7 +126,7 @@ pub(crate) struct Datum {
 #[derive(Default)]
 pub(crate) struct Cold {
     /// `None` in a part, and once gone.
-    pub(super) memory: Option<HostMemory>,
+    pub(crate) memory: Option<HostMemory>,
     /// What a matrix's view points to.
     grid: Vec<Grid>,
     marks: Marks,

@@ -22,9 +22,9 @@ use crate::shared::Shared;
 /// ```
 #[must_use = "a prepared task does nothing until it is submitted"]
 pub struct Prepared<'a, R> {
-    shared: &'a Shared,
-    group: Option<Arc<GroupState>>,
-    submit: Box<dyn FnOnce(Room<'a>) -> Task<R> + Send + 'a>,
+    pub(crate) shared: &'a Shared,
+    pub(crate) group: Option<Arc<GroupState>>,
+    pub(crate) submit: Box<dyn FnOnce(Room<'a>) -> Task<R> + Send + 'a>,
 }
 
 impl<'a, R> Prepared<'a, R> {

@@ -18,8 +18,8 @@ use crate::wait::{block, releasing};
 
 /// A task's room under the context's limit and under its groups'. No permit means a closed context.
 pub(crate) struct Room<'a> {
-    permit: Option<Permit<'a>>,
-    membership: Option<Membership>,
+    pub permit: Option<Permit<'a>>,
+    pub membership: Option<Membership>,
 }
 
 impl<'a> Room<'a> {

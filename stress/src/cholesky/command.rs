@@ -51,7 +51,24 @@ pub(super) struct Figures {
 /// Runs the command.
 pub fn run(args: &Args, output: Output) -> Outcome {
     let context = Context::new()?;
-    let place = args.place.as_ref().map(|name| open_place(&context, name));
+    #[cfg(feature = "mpi")]
+    if taskweft::distributed::Cluster::is_launched() {
+        return super::distributed::run(&context, args, output);
+    }
+    let (place, input, tiling) = prepare(&context, args, context.workers(), 1)?;
+    let figures = factor(&context, place.as_ref(), &input, tiling, output)?;
+    output.report(&figures.report(tiling, place.as_ref()))?;
+    figures.verdict()
+}
+
+/// Opens what the flags name, for `ranks` processes that have `workers` between them.
+pub(super) fn prepare(
+    context: &Context,
+    args: &Args,
+    workers: usize,
+    ranks: usize,
+) -> Outcome<(Option<Place>, Input, Tiling)> {
+    let place = args.place.as_ref().map(|name| open_place(context, name));
     let place = place.transpose()?;
     let memory = available_memory();
     let input = match &args.file {
@@ -64,26 +81,33 @@ pub fn run(args: &Args, output: Output) -> Outcome {
     };
     let tiling = match args.tile {
         Some(tile) => Tiling::new(input.order(), tile),
-        None => Tiling::for_cores(input.order(), context.workers()),
+        None => Tiling::for_cores(input.order(), workers),
     };
-    check_fits(&input, tiling, place.as_ref(), memory)?;
-    let figures = factor(&context, place.as_ref(), &input, tiling, output)?;
-    let report = Report::new()
-        .with("n", tiling.order())
-        .with("tile", tiling.tile())
-        .with("place", place.as_ref().map_or("host", Place::name))
-        .with("seconds", figures.seconds)
-        .with("gflops", tiling.flops() / figures.seconds / 1e9)
-        .with("log_det", figures.log_det)
-        .with("residual", figures.residual);
-    output.report(&report)?;
-    if figures.residual < TOLERANCE {
-        return Ok(());
+    check_fits(&input, tiling, place.as_ref(), memory.saturating_mul(ranks))?;
+    Ok((place, input, tiling))
+}
+
+impl Figures {
+    pub fn report(&self, tiling: Tiling, place: Option<&Place>) -> Report {
+        Report::new()
+            .with("n", tiling.order())
+            .with("tile", tiling.tile())
+            .with("place", place.map_or("host", Place::name))
+            .with("seconds", self.seconds)
+            .with("gflops", tiling.flops() / self.seconds / 1e9)
+            .with("log_det", self.log_det)
+            .with("residual", self.residual)
     }
-    Err(Failure::wrong(format!(
-        "the residual is {:e}, and should be below {TOLERANCE:e}",
-        figures.residual
-    )))
+
+    pub fn verdict(&self) -> Outcome {
+        if self.residual < TOLERANCE {
+            return Ok(());
+        }
+        Err(Failure::wrong(format!(
+            "the residual is {:e}, and should be below {TOLERANCE:e}",
+            self.residual
+        )))
+    }
 }
 
 /// It counts in floating point, which no size overflows.

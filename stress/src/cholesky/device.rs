@@ -1,6 +1,6 @@
 //! The operations as kernels, for any place.
 
-use taskweft::{BoxError, Call, Context, Data, Kernel, Place};
+use taskweft::{BoxError, Call, Context, Data, DeviceAccess, DeviceTaskBuilder, Kernel, Place};
 
 use super::{BadPivot, Operation, Sizes, Step};
 use crate::kernels::portable;
@@ -47,6 +47,20 @@ impl Device {
         inputs: impl Iterator<Item = &'a Data<[f64]>>,
         target: &Data<[f64]>,
     ) {
+        let inputs: Vec<_> = inputs.map(Data::read).collect();
+        let task = context.task((inputs, target.write())).on(&self.place);
+        let (task, kernel) = self.describe(task, step, sizes);
+        // SAFETY: each kernel takes these parameters, stays within these sizes, and writes its target.
+        unsafe { task.launch_unchecked(kernel) };
+    }
+
+    /// Gives a step's task its geometry and arguments, and names its kernel.
+    pub(super) fn describe<'t, A: DeviceAccess>(
+        &self,
+        task: DeviceTaskBuilder<'t, A>,
+        step: Step,
+        sizes: Sizes,
+    ) -> (DeviceTaskBuilder<'t, A>, &Kernel) {
         let operation = step.operation();
         let (items, group) = match operation {
             Operation::Factor => ([LINE, 1], [LINE, 1]),
@@ -56,19 +70,14 @@ impl Device {
                 ([sizes.rows, sizes.columns].map(cover), [SIDE, SIDE])
             }
         };
-        let inputs: Vec<_> = inputs.map(Data::read).collect();
         // A square tile of 2³² rows fits no memory, so the sizes fit their type.
-        let task = context
-            .task((inputs, target.write()))
-            .on(&self.place)
-            .priority(step.priority())
+        let task = task.priority(step.priority())
             .items(items)
             .group_size(group)
             .arg(sizes.rows as u32)
             .arg(sizes.columns as u32)
             .arg(sizes.depth as u32);
-        // SAFETY: each kernel takes these parameters, stays within these sizes, and writes its target.
-        unsafe { task.launch_unchecked(&self.kernels[operation as usize]) };
+        (task, &self.kernels[operation as usize])
     }
 }
 

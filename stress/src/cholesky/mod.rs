@@ -6,6 +6,8 @@
 mod check;
 mod command;
 mod device;
+#[cfg(feature = "mpi")]
+mod distributed;
 mod host;
 mod input;
 mod steps;
