@@ -15,7 +15,11 @@ fn diffuse(above: &[f32], old: &[f32], below: &[f32], next: &mut [f32]) {
     let padded = [above, old, below].concat();
     for (at, next) in (COLS..).zip(next) {
         let left = if at % COLS > 0 { padded[at - 1] } else { 0.0 };
-        let right = if (at + 1) % COLS > 0 { padded[at + 1] } else { 0.0 };
+        let right = if (at + 1) % COLS > 0 {
+            padded[at + 1]
+        } else {
+            0.0
+        };
         *next = 0.2 * (padded[at] + padded[at - COLS] + padded[at + COLS] + left + right);
     }
 }
@@ -67,7 +71,10 @@ fn simulate(lane: &Lane<'_>, spot: usize) -> Result<(Option<Vec<f32>>, f32)> {
         task.run(|(cells, hottest)| hottest[0] = cells.iter().copied().fold(hottest[0], f32::max))?;
     }
     let plate = lane.gather(0, old.iter().map(|band| &band.cells))?;
-    Ok((plate.map(|bands| bands.concat()), lane.gather_all([&hottest])?[0][0]))
+    Ok((
+        plate.map(|bands| bands.concat()),
+        lane.gather_all([&hottest])?[0][0],
+    ))
 }
 
 fn main() -> Result<()> {

@@ -40,14 +40,25 @@ fn run(context: &Context, cluster: &mut Cluster, stray: Stray) -> Result<()> {
 pub fn every_rank_is_told() -> Result<()> {
     use Stray::*;
     let context = crate::context()?;
-    for stray in [OmitsATask, AddsATask, ReadsOtherData, StopsEarly, SubmitsNothing, RunsAnotherLane, RunsNoLane] {
+    for stray in [
+        OmitsATask,
+        AddsATask,
+        ReadsOtherData,
+        StopsEarly,
+        SubmitsNothing,
+        RunsAnotherLane,
+        RunsNoLane,
+    ] {
         let mut cluster = crate::join(&context)?;
         let ran = run(&context, &mut cluster, stray);
         let absent = matches!(stray, RunsNoLane) && cluster.rank() + 1 == cluster.ranks();
         assert_eq!(ran.is_ok(), absent, "{stray:?}");
         for error in ran.err().into_iter().chain([cluster.close().unwrap_err()]) {
             assert_eq!(error.kind(), ErrorKind::Invalid, "{stray:?}: {error}");
-            assert!(error.to_string().contains("programs differ"), "{stray:?}: {error}");
+            assert!(
+                error.to_string().contains("programs differ"),
+                "{stray:?}: {error}"
+            );
         }
     }
     context.close()

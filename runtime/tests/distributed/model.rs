@@ -49,7 +49,10 @@ pub fn program(seed: u64, ranks: usize) -> Vec<Action> {
             5 => Effect::Fail,
             6..=10 => Effect::OnPlace,
             11..=26 => Effect::Overwrite,
-            draw @ 27..=36 => Effect::Reduce { max: draw > 34, rank },
+            draw @ 27..=36 => Effect::Reduce {
+                max: draw > 34,
+                rank,
+            },
             _ => Effect::Write,
         };
         let inputs = (0..random.below(3)).map(|_| random.below(DATA));
@@ -103,7 +106,10 @@ pub struct Model {
 
 impl Model {
     pub fn of(actions: &[Action], ranks: usize) -> Self {
-        let datum = |index| Datum { cells: vec![0; len(index)], ..Datum::default() };
+        let datum = |index| Datum {
+            cells: vec![0; len(index)],
+            ..Datum::default()
+        };
         let mut model = Self {
             ranks,
             data: (0..DATA).map(datum).collect(),
@@ -135,10 +141,13 @@ impl Model {
 
     fn act(&mut self, action: &Action) {
         match *action {
-            Action::Task(ref inputs, target, effect, salt) => self.task(inputs, target, effect, salt),
+            Action::Task(ref inputs, target, effect, salt) => {
+                self.task(inputs, target, effect, salt)
+            }
             Action::Release(index) => self.data[index].seen_by.clear(),
             Action::Gather(index) => {
-                let mut copies: Vec<_> = (0..self.ranks).map(|rank| self.read(index, rank)).collect();
+                let mut copies: Vec<_> =
+                    (0..self.ranks).map(|rank| self.read(index, rank)).collect();
                 self.sights.push(Sight::Gathered(copies.swap_remove(0)));
             }
             Action::Wait => {
@@ -154,7 +163,10 @@ impl Model {
             Effect::Reduce { rank, .. } => rank,
             _ => home,
         };
-        let inputs: Vec<_> = inputs.iter().map(|input| self.read(*input, runner)).collect();
+        let inputs: Vec<_> = inputs
+            .iter()
+            .map(|input| self.read(*input, runner))
+            .collect();
         match effect {
             Effect::Overwrite => {
                 self.data[target].contributions.clear();

@@ -21,7 +21,11 @@ fn submit(
     let inputs: Vec<_> = inputs.into_iter().map(Distributed::read).collect();
     let access = match effect {
         Effect::Reduce { max, rank } => {
-            let reduction = if max { Reduction::max() } else { Reduction::sum() };
+            let reduction = if max {
+                Reduction::max()
+            } else {
+                Reduction::sum()
+            };
             let task = lane.task((inputs, target.reduce(&reduction))).on_rank(rank);
             return task.run(move |(inputs, target)| apply(effect, salt, &inputs, target));
         }
@@ -40,7 +44,12 @@ pub fn perform(lane: &Lane<'_>, place: &Place, actions: &[Action]) -> Result<Vec
     let kernel = Kernel::new("apply").rust(|call| {
         let last = call.buffers() - 1;
         let inputs: Result<Vec<&[u64]>, _> = (0..last).map(|index| call.read(index)).collect();
-        apply(Effect::OnPlace, call.scalar(0)?, &inputs?, call.write(last)?);
+        apply(
+            Effect::OnPlace,
+            call.scalar(0)?,
+            &inputs?,
+            call.write(last)?,
+        );
         Ok(())
     });
     let data = (0..DATA).map(|index| lane.data(owner(index, lane.ranks()), len(index)));
@@ -54,14 +63,22 @@ pub fn perform(lane: &Lane<'_>, place: &Place, actions: &[Action]) -> Result<Vec
         match *action {
             Action::Task(ref inputs, target, effect, salt) => {
                 let inputs = inputs.iter().map(|input| &data[*input]).collect();
-                submit(lane, (place, &kernel), inputs, &data[target], (effect, salt))?;
+                submit(
+                    lane,
+                    (place, &kernel),
+                    inputs,
+                    &data[target],
+                    (effect, salt),
+                )?;
             }
             Action::Release(index) => lane.release_copies(&data[index])?,
             Action::Gather(index) => {
                 let cells = lane.gather_all([&data[index]]).ok();
                 sights.push(Sight::Gathered(cells.map(|cells| cells.concat())));
             }
-            Action::Wait => sights.push(Sight::Waited { failed: lane.wait().is_err() }),
+            Action::Wait => sights.push(Sight::Waited {
+                failed: lane.wait().is_err(),
+            }),
         }
     }
     Ok(sights)
@@ -82,7 +99,10 @@ pub fn programs_match_a_sequential_run_and_send_the_least() -> Result<()> {
             let differs = sights.iter().zip(&model.sights).position(|(a, b)| a != b);
             assert_eq!(differs, None, "seed {}", seed(lane));
             least += model.bytes_sent;
-            failures += sights.iter().filter(|s| **s == Sight::Gathered(None)).count();
+            failures += sights
+                .iter()
+                .filter(|s| **s == Sight::Gathered(None))
+                .count();
         }
     }
     assert!(failures > 0, "no program saw a failure");

@@ -12,16 +12,25 @@ pub fn a_failure_reaches_the_ranks_that_need_its_result() -> Result<()> {
         let last = lane.ranks() - 1;
         let (source, relay) = (lane.data::<u8>(last, 9000)?, lane.data::<u8>(0, 1)?);
         let apart = lane.data::<u8>(last, 1)?;
-        lane.task(source.write()).name("parse").try_run(|_| Err("bad digit"))?;
-        lane.task((source.read(), relay.write())).run(|_| unreachable!())?;
+        lane.task(source.write())
+            .name("parse")
+            .try_run(|_| Err("bad digit"))?;
+        lane.task((source.read(), relay.write()))
+            .run(|_| unreachable!())?;
         lane.task(apart.write()).run(|apart| apart[0] = 5)?;
 
         let error = lane.gather_all([&relay]).unwrap_err();
         assert_eq!(error.kind(), ErrorKind::Skipped);
         assert_eq!(error.first_cause().kind(), ErrorKind::Failed);
         let text = error.to_string();
-        assert!(text.contains("\"parse\"") && text.contains("bad digit"), "{text}");
-        assert!(last == 0 || text.contains(&format!("on rank {last}, ")), "{text}");
+        assert!(
+            text.contains("\"parse\"") && text.contains("bad digit"),
+            "{text}"
+        );
+        assert!(
+            last == 0 || text.contains(&format!("on rank {last}, ")),
+            "{text}"
+        );
         assert_eq!(lane.gather_all([&apart])?, [[5]]);
 
         assert!(lane.wait().unwrap_err().to_string().contains("bad digit"));
@@ -34,7 +43,12 @@ pub fn a_failure_reaches_the_ranks_that_need_its_result() -> Result<()> {
 
 pub fn misuse_is_refused_and_the_lane_goes_on() -> Result<()> {
     let context = crate::context()?;
-    assert!(Cluster::init(&context).unwrap_err().to_string().contains("only once"));
+    assert!(
+        Cluster::init(&context)
+            .unwrap_err()
+            .to_string()
+            .contains("only once")
+    );
     let mut cluster = crate::join(&context)?;
     assert!(cluster.set_max_pending_tasks("main", 0).is_err());
     assert!(cluster.run_lanes(&["a", "a"], |_| Ok(())).is_err());
@@ -45,7 +59,10 @@ pub fn misuse_is_refused_and_the_lane_goes_on() -> Result<()> {
         let says = |outcome: Result<()>, text| outcome.unwrap_err().to_string().contains(text);
         assert!(says(lane.data::<u8>(lane.ranks(), 1).map(drop), "no rank"));
         assert!(says(lane.task(foreign.read()).run(|_| ()), "another lane"));
-        assert!(says(lane.task((kept.read(), kept.write())).run(|_| ()), "twice"));
+        assert!(says(
+            lane.task((kept.read(), kept.write())).run(|_| ()),
+            "twice"
+        ));
         let split = lane.task([kept.write(), far.write()]).run(|_| ());
         assert!(lane.ranks() == 1 || says(split, "owns"));
         assert_eq!(lane.gather_all([&kept, &far])?, [[0], [0]]);
@@ -62,14 +79,26 @@ pub fn large_contents_arrive_whole_and_copies_are_freed() -> Result<()> {
     cluster.run("main", |lane| {
         let last = lane.ranks() - 1;
         let matrix = lane.matrix::<u64>(last, SIDE, SIDE)?;
-        let held_on = |ranks: &[usize]| if ranks.contains(&lane.rank()) { BYTES } else { 0 };
+        let held_on = |ranks: &[usize]| {
+            if ranks.contains(&lane.rank()) {
+                BYTES
+            } else {
+                0
+            }
+        };
         assert_eq!(lane.usage().bytes_held, held_on(&[last]));
         lane.task(matrix.write()).run(|matrix| {
-            (1..).zip(matrix.iter_rows_mut()).for_each(|(n, row)| row[SIDE - 1] = n);
+            (1..)
+                .zip(matrix.iter_rows_mut())
+                .for_each(|(n, row)| row[SIDE - 1] = n);
         })?;
         for release in [false, true] {
             lane.task(matrix.read()).on_rank(0).run(|matrix| {
-                assert!((1..).zip(matrix.iter_rows()).all(|(n, row)| row[SIDE - 1] == n));
+                assert!(
+                    (1..)
+                        .zip(matrix.iter_rows())
+                        .all(|(n, row)| row[SIDE - 1] == n)
+                );
             })?;
             lane.wait()?;
             assert_eq!(lane.usage().bytes_held, held_on(&[0, last]));
@@ -116,7 +145,9 @@ pub fn halves_of_the_world_work_apart() -> Result<()> {
         let (layout, total) = (BlockCyclic::squarest(lane.ranks())?, lane.data(0, 1)?);
         lane.task(total.write()).run(|total| total[0] = 1)?;
         for n in 1..=factors {
-            let task = lane.task(total.reduce(&product)).on_rank(layout.owner(n, 0));
+            let task = lane
+                .task(total.reduce(&product))
+                .on_rank(layout.owner(n, 0));
             task.run(move |total| total[0] *= n as u64)?;
         }
         lane.gather(0, [&total])

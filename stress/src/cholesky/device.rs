@@ -71,7 +71,8 @@ impl Device {
             }
         };
         // A square tile of 2³² rows fits no memory, so the sizes fit their type.
-        let task = task.priority(step.priority())
+        let task = task
+            .priority(step.priority())
             .items(items)
             .group_size(group)
             .arg(sizes.rows as u32)

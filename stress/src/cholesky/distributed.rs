@@ -28,7 +28,11 @@ pub(super) fn run(context: &Context, args: &Args, output: Output) -> Outcome {
     let speaks = cluster.rank() == 0;
     let outcome = solve(&mut cluster, context, args, speaks.then_some(output));
     let closed = cluster.close();
-    if speaks { outcome.and(closed.map_err(Failure::from)) } else { Ok(()) }
+    if speaks {
+        outcome.and(closed.map_err(Failure::from))
+    } else {
+        Ok(())
+    }
 }
 
 fn solve(cluster: &mut Cluster, context: &Context, args: &Args, output: Option<Output>) -> Outcome {
@@ -43,7 +47,10 @@ fn solve(cluster: &mut Cluster, context: &Context, args: &Args, output: Option<O
         let tiles = Tiles::new(lane, &problem)?;
         let (start, before) = (Instant::now(), lane.usage().bytes_sent);
         tiles.factor()?;
-        let (seconds, sent) = (start.elapsed().as_secs_f64(), lane.usage().bytes_sent - before);
+        let (seconds, sent) = (
+            start.elapsed().as_secs_f64(),
+            lane.usage().bytes_sent - before,
+        );
         let figures = match tiles.log_det()? {
             Ok(log_det) => Ok(Figures {
                 log_det,
@@ -82,7 +89,8 @@ fn of_each_rank<T: taskweft::Pod + Send + Sync>(lane: &Lane<'_>, value: T) -> Re
     let cells = (0..lane.ranks()).map(|rank| lane.data::<T>(rank, 1));
     let cells: Vec<_> = cells.collect::<Result<_>>()?;
     for cell in &cells {
-        lane.task(cell.overwrite()).run(move |cell| cell[0] = value)?;
+        lane.task(cell.overwrite())
+            .run(move |cell| cell[0] = value)?;
     }
     Ok(lane.gather_all(&cells)?.concat())
 }
@@ -108,13 +116,20 @@ impl<'a> Tiles<'a> {
         let (layout, tiling) = (BlockCyclic::squarest(lane.ranks())?, problem.tiling);
         let make = |position @ (row, column): Position| {
             let len = tiling.span(row).len() * tiling.span(column).len();
-            let (tile, input) = (lane.data(layout.owner(row, column), len)?, problem.input.clone());
+            let (tile, input) = (
+                lane.data(layout.owner(row, column), len)?,
+                problem.input.clone(),
+            );
             (lane.task(tile.overwrite())).run(move |tile| input.fill(tiling, position, tile))?;
             Ok(tile)
         };
         let tiles = tiling.positions().map(make).collect::<Result<_>>()?;
         lane.wait()?;
-        Ok(Self { lane, problem, tiles })
+        Ok(Self {
+            lane,
+            problem,
+            tiles,
+        })
     }
 
     fn at(&self, (row, column): Position) -> &Distributed<[f64]> {
@@ -186,7 +201,9 @@ impl<'a> Tiles<'a> {
         })?;
         let term = |[term, bad_row]: [f64; 2]| match bad_row < 0.0 {
             true => Ok(term),
-            false => Err(NotPositiveDefinite { row: bad_row as usize }),
+            false => Err(NotPositiveDefinite {
+                row: bad_row as usize,
+            }),
         };
         Ok(terms.into_iter().map(term).sum())
     }
@@ -212,7 +229,9 @@ impl<'a> Tiles<'a> {
             let matrix = Squares::of_tile(&input, scale, tiling, position, &[], &[]).matrix;
             [copies * error, matrix]
         })?;
-        let squares = sums.into_iter().map(|[error, matrix]| Squares { error, matrix });
+        let squares = sums
+            .into_iter()
+            .map(|[error, matrix]| Squares { error, matrix });
         Ok(squares.sum::<Squares>().residual())
     }
 
@@ -236,7 +255,15 @@ impl<'a> Tiles<'a> {
                 _ => [&own, &own],
             };
             Operation::Multiply
-                .apply(Sizes { rows, columns, depth }, &factors, target)
+                .apply(
+                    Sizes {
+                        rows,
+                        columns,
+                        depth,
+                    },
+                    &factors,
+                    target,
+                )
                 .expect("a product has no pivot");
         })
     }
