@@ -5,7 +5,7 @@ set -euo pipefail
 # The sizes are small, so a debug build will do, and it shares its dependencies with the tests.
 with=(--quiet --locked --workspace --features taskweft-stress/mpi)
 cargo clippy "${with[@]}" --all-targets -- -D warnings
-cargo test "${with[@]}" --test distributed --example heat_mpi
+cargo test "${with[@]}" --test distributed
 cargo build "${with[@]}" --bin weft --example heat_mpi
 built=${CARGO_TARGET_DIR:-target}/debug
 export MPIEXEC_TIMEOUT=120
