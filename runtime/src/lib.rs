@@ -28,6 +28,7 @@
 //! |---|---|---|
 //! | `drivers` (default) | `cuda`, `hip` and `opencl` places, and the kernel compilers. Their libraries are loaded at run time | |
 //! | `iree` | MLIR kernels on `cpu` places | A C compiler, libclang and CMake |
+//! | `mpi` | The `distributed` module: one program on many processes | An MPI library and libclang |
 //! | `ndarray` | Data from `ndarray`'s arrays, and its views of data | |
 //! | `tokio` | Tasks whose bodies are futures | |
 //!
