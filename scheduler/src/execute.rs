@@ -82,7 +82,7 @@ unsafe fn advance(node: Node, retry: &mut Nodes) -> bool {
                 return false;
             }
         }
-        if header.turns && !take_turns(links, node, retry) {
+        if header.turns && !take_turns(node, retry) {
             return false;
         }
         header.cursor.set(links.len() as u32 + 1);

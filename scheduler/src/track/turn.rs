@@ -14,8 +14,10 @@ use crate::sync::MutexGuard;
 /// True if the job now holds its turns. Otherwise a track owns the node.
 ///
 /// # Safety
-/// The links are the unfinished accesses of `node`.
-pub(crate) unsafe fn take_turns(links: &[Link], node: Node, retry: &mut Nodes) -> bool {
+/// The caller owns the node, whose accesses are unfinished.
+pub(crate) unsafe fn take_turns(node: Node, retry: &mut Nodes) -> bool {
+    // SAFETY: N1. They are no argument, because a queued node may be freed before this returns.
+    let links = unsafe { node.links() };
     let mut turns: SmallVec<[Link; 4]> = links
         .iter()
         .copied()
