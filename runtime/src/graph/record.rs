@@ -70,7 +70,7 @@ impl GraphBuilder {
             is_light: self.steps.iter().all(|step| !step.is_separate),
             is_chain,
             steps: self.steps.into(),
-            _handles: self.handles,
+            handles: self.handles,
         };
         Ok(Graph {
             shared: self.shared,

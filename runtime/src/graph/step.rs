@@ -7,7 +7,7 @@
 
 use std::sync::Arc;
 
-use taskweft_scheduler::Link;
+use taskweft_scheduler::{Link, discard};
 
 use super::{Handles, RepeatAccess};
 use crate::Result;
@@ -27,7 +27,16 @@ pub(crate) struct Recording {
     /// No two steps can run at once.
     pub(super) is_chain: bool,
     /// Keeps the data of all the links alive.
-    pub(super) _handles: Handles,
+    pub(super) handles: Handles,
+}
+
+/// A replay's assistant may hold the last share, and a user's `Drop` must not unwind its worker.
+impl Drop for Recording {
+    fn drop(&mut self) {
+        let steps = std::mem::take(&mut self.steps);
+        steps.into_iter().for_each(discard);
+        discard(std::mem::take(&mut self.handles));
+    }
 }
 
 pub(super) struct Step {
