@@ -4,13 +4,15 @@ use std::ops::Range;
 
 use super::range::Bounds;
 use super::{LoopAccess, LoopRange};
-use crate::access::{Reduce, Use};
+use crate::access::sealed::Sink;
+use crate::access::{Reduce, Use, refusal};
 use crate::data::{Form, Handle, Rect};
 use crate::device::RepeatLaunch;
+use crate::error::catch;
 use crate::graph::submit_replay;
 use crate::task::{Life, Untyped};
 use crate::{
-    Data, DeviceAccess, DeviceTaskBuilder, Error, Graph, GraphBuilder, Kernel, Result, Task,
+    Access, Data, DeviceAccess, DeviceTaskBuilder, Error, Graph, GraphBuilder, Kernel, Result, Task,
 };
 
 /// A loop is cut into no more launches than this, since all are described before any is sent.
@@ -104,7 +106,8 @@ impl<A: DeviceAccess> DeviceTaskBuilder<'_, A> {
     {
         let (mut submission, launch) = self.into_repeatable(kernel, unchecked);
         let (life, accesses) = (&submission.life, &submission.accesses);
-        let graph = record(life, accesses, &range.bounds(), spread, &launch);
+        // Recording calls the identity of each reduction, which is the user's code.
+        let graph = catch(|| record(life, accesses, &range.bounds(), spread, &launch));
         let room = submission.room();
         match graph {
             Ok(graph) => submit_replay(graph.into_recording(), submission.life, room),
@@ -126,6 +129,7 @@ fn record<R: LoopRange, A: LoopAccess<R>>(
     launch: &RepeatLaunch,
 ) -> Result<Graph> {
     (life.extras().and_then(|extras| extras.refusal.clone())).map_or(Ok(()), Err)?;
+    check_repeats(accesses)?;
     accesses.fit(bounds)?;
     let outermost = if bounds.count()? == 0 {
         &(0..0)
@@ -149,10 +153,26 @@ fn record<R: LoopRange, A: LoopAccess<R>>(
         }
         let scalars = axes().flat_map(|axis| [axis.start as u64, axis.len() as u64]);
         let launch = launch.narrowed(block % cutter.places, items, scalars);
-        graph.add_launch(inner_life(life), buffers, launch);
+        let mut inner = inner_life(life);
+        if let Some(extras) = life.extras() {
+            inner.extras_mut().demand.clone_from(&extras.demand);
+        }
+        graph.add_launch(inner, buffers, launch);
     }
     (cutter.combines.into_iter()).for_each(|combine| combine(&mut graph));
     graph.build()
+}
+
+/// The launches cannot show every repeat: they get accumulators for reductions, and there may be none.
+fn check_repeats(accesses: &impl Access) -> Result<()> {
+    let mut links = Vec::new();
+    accesses.declare(&mut Sink {
+        push: |link| links.push(link),
+        on_device: true,
+        in_order: false,
+    });
+    // SAFETY: T3, by the accesses' handles.
+    unsafe { refusal(&links) }.map_or(Ok(()), Err)
 }
 
 /// That of a step of the loop: its name and priority, but not its group.
