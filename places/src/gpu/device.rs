@@ -160,7 +160,7 @@ impl Device for GpuDevice {
     }
 
     fn is_complete(&self, event: &Event) -> bool {
-        matches!(event.get(), Ok(GpuEvent::Recorded(event)) if event.is_complete())
+        event.get().map_or(true, GpuEvent::is_complete)
     }
 
     fn finish(&self, event: &Event) -> Result<()> {

@@ -3,16 +3,31 @@
 //! A [`Recorded`] exists only once its record call has succeeded, so nothing can wait on an event
 //! that holds no work. Its event is reused only after it has dropped, and only if it was complete.
 
-use std::ptr;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+use std::{ptr, thread};
 
 use super::abi::{EVENT_BLOCKING, EVENT_UNTIMED, NOT_READY, RawEvent};
 use super::context::{Binding, Context, Handle, bound_call};
-use super::driver::call;
+use super::driver::{Vendor, call};
 use super::lock;
 use super::stream::GpuStream;
 use crate::{Result, Stream};
+
+/// Between two queries a thread sleeps for an eighth of its wait so far, within these bounds.
+const SHORTEST_PAUSE: Duration = Duration::from_micros(10);
+const LONGEST_PAUSE: Duration = Duration::from_millis(1);
+
+/// Whether the driver says that the event is pending. A failed query does not say so.
+///
+/// # Safety
+/// The event is alive and recorded.
+unsafe fn is_pending(binding: &Binding<'_>, event: Handle) -> bool {
+    // SAFETY: the caller's promise.
+    let outcome = unsafe { call!(binding.context.driver, event_query(event.0)) };
+    outcome.is_err_and(|failure| failure.status == NOT_READY)
+}
 
 /// Complete events that nothing refers to.
 #[derive(Debug)]
@@ -108,6 +123,9 @@ impl Recorded {
     pub fn finish(&self) -> Result<()> {
         let stream: &GpuStream = self.stream.get()?;
         let waited = self.pool.context.bind().and_then(|binding| {
+            if binding.context.driver.vendor == Vendor::Hip {
+                self.sleep_while_pending(&binding);
+            }
             // SAFETY: the event is alive and recorded.
             unsafe { bound_call!(&binding, event_synchronize(self.raw.0)) }
         });
@@ -115,6 +133,16 @@ impl Recorded {
         unsafe { stream.conclude(self.mark, waited) }?;
         self.complete.store(true, Ordering::Release);
         Ok(())
+    }
+
+    /// HIP locks an event for the whole of a host's wait, and a stream's wait takes the same lock.
+    /// Waiting in the driver would therefore stall enqueuing until the operation is over.
+    fn sleep_while_pending(&self, binding: &Binding<'_>) {
+        let start = Instant::now();
+        // SAFETY: the event is alive and recorded.
+        while unsafe { is_pending(binding, self.raw) } {
+            thread::sleep((start.elapsed() / 8).clamp(SHORTEST_PAUSE, LONGEST_PAUSE));
+        }
     }
 }
 
@@ -136,6 +164,17 @@ pub(super) enum GpuEvent {
 }
 
 impl GpuEvent {
+    pub fn is_complete(&self) -> bool {
+        match self {
+            Self::Recorded(event) => event.is_complete(),
+            // Nobody finishes a caller's event, so one that cannot be queried has to count as over.
+            Self::Adopted(context, raw) => !context.bind().is_ok_and(|binding| {
+                // SAFETY: the contract of `adopt_event`.
+                unsafe { is_pending(&binding, *raw) }
+            }),
+        }
+    }
+
     /// The raw event and its device.
     pub fn parts(&self) -> (RawEvent, &Context) {
         match self {

@@ -85,7 +85,8 @@ impl GpuStream {
         }
         // SAFETY: one of the two waits succeeded.
         unsafe { self.staging.settle(mark) };
-        Ok(())
+        // Another thread may have given the device up meanwhile, and abandoned these downloads.
+        self.context.usable()
     }
 
     pub fn synchronize(&self) -> Result<()> {

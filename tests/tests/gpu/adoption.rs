@@ -51,6 +51,7 @@ on_both! {
             };
             rig.device.enqueue_raw(&rig.stream, Box::new(fill)).unwrap();
             assert_eq!(rig.download(&buffer, 2), [0x0202_0202, 0x0101_0101]);
+            assert!(rig.device.is_complete(&rig.device.adopt_event(handle(event)).unwrap()));
             rig.device.free(buffer).unwrap();
             assert_fault(rig.device.adopt_stream(handle(2)), FaultKind::Invalid, "per-thread");
             assert_fault(rig.device.adopt_event(handle(0)), FaultKind::Invalid, "null");
