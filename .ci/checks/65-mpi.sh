@@ -6,6 +6,7 @@ set -euo pipefail
 with=(--quiet --locked --workspace --features taskweft-stress/mpi)
 cargo clippy "${with[@]}" --all-targets -- -D warnings
 cargo test "${with[@]}" --test distributed
+cargo test "${with[@]}" --doc distributed
 cargo build "${with[@]}" --bin weft --example heat_mpi
 built=${CARGO_TARGET_DIR:-target}/debug
 export MPIEXEC_TIMEOUT=120
