@@ -39,13 +39,16 @@ if [ $# -gt 0 ]; then
     exec cargo test "${cargo_flags[@]}" "$@"
 fi
 
-cargo build "${cargo_flags[@]}" --workspace --bin weft --example planted
+# This leaves out `weft cholesky` alone, which would double the build.
+cargo_flags+=(--workspace --no-default-features)
+cargo build "${cargo_flags[@]}" --bin weft --example planted
 if output="$("$built/examples/planted" "$planted" 2>&1)" || [[ "$output" != *"$report"* ]]; then
     printf '%s\nThe planted %s went unreported.\n' "$output" "$planted" >&2
     exit 1
 fi
 echo "The planted $planted was reported."
 
-cargo test "${cargo_flags[@]}" --workspace --lib --tests
+# The compilers' tests spend their time in child processes and outside libraries.
+cargo test "${cargo_flags[@]}" --lib --test cli --test devices --test gpu --test layers --test observe --test runtime
 "$built/weft" race --threads 8 --tasks 20000
 "$built/weft" race --threads 8 --tasks 20000 --faults

@@ -27,6 +27,7 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     Bench(crate::bench::Args),
+    #[cfg(feature = "cholesky")]
     Cholesky(crate::cholesky::Args),
     Conform(crate::conform::Args),
     Compile(crate::compile::Args),
@@ -38,6 +39,7 @@ enum Command {
 fn run(command: &Command, output: Output) -> Outcome {
     match command {
         Command::Bench(args) => crate::bench::run(args),
+        #[cfg(feature = "cholesky")]
         Command::Cholesky(args) => crate::cholesky::run(args, output),
         Command::Conform(args) => crate::conform::run(args, output),
         Command::Compile(args) => crate::compile::run(args, output),

@@ -1,5 +1,7 @@
 //! `weft --trace` and `weft --dot`.
 
+#![cfg(feature = "cholesky")]
+
 use std::fs;
 use std::path::Path;
 use std::process::{Command, Output};

@@ -107,7 +107,8 @@ fn an_opencl_build_is_counted_and_drawn() {
         let Some(place) = or_skip(ctx.place("opencl:0")) else {
             return Ok(());
         };
-        let kernel = Kernel::new("one").opencl("kernel void one(global int* x) { x[0] = 1; }");
+        let kernel =
+            Kernel::new("double_trap").opencl("kernel void one(global int* x) { x[0] = 1; }");
         let x = ctx.data(vec![0i32]);
         for _ in 0..2 {
             // SAFETY: the kernel takes one buffer, and writes its one element.
@@ -130,13 +131,13 @@ fn a_second_context_hits_the_cache() {
         |command| _ = double::attach(command),
         || {
             let cache = tempfile::tempdir().unwrap();
-            let source = r#"extern "C" __global__ void one(int* x) { x[0] = 1; }"#;
+            let source = r#"extern "C" __global__ void double_trap() {}"#;
             for (compiles, hits) in [(1, 0), (0, 1)] {
                 let compiler = Compiler::new().cache_folder(cache.path());
                 let ctx = Context::builder().compiler(compiler).record(10).build()?;
                 match ctx
                     .place("cuda:0")?
-                    .load(&Kernel::new("one").cuda(source))
+                    .load(&Kernel::new("double_trap").cuda(source))
                     .wait()
                 {
                     Err(error) if error.kind() == ErrorKind::Unavailable => {
