@@ -13,11 +13,14 @@ case "$sanitizer" in
 thread)
     planted=race report="ThreadSanitizer: data race"
     cargo_flags+=(-Zbuild-std)
+    # The driver double is built with a standard library whose locks ThreadSanitizer cannot see.
+    selection=(-- --skip field::drivers --skip a_cuda_program --skip ready_ptx --skip a_second_context_hits)
     [ -z "${TASKWEFT_RUST_SRC:-}" ] || export __CARGO_TESTS_ONLY_SRC_ROOT="$TASKWEFT_RUST_SRC"
     export TSAN_OPTIONS="halt_on_error=1 atexit_sleep_ms=0 allocator_may_return_null=1 suppressions='$lists/thread.txt'"
     ;;
 address)
     planted=leak report="LeakSanitizer: detected memory leaks"
+    selection=(--test gpu)
     export ASAN_OPTIONS="halt_on_error=1 allocator_may_return_null=1 detect_leaks=1"
     export LSAN_OPTIONS="print_suppressions=0 suppressions='$lists/leak.txt'"
     ;;
@@ -48,7 +51,7 @@ if output="$("$built/examples/planted" "$planted" 2>&1)" || [[ "$output" != *"$r
 fi
 echo "The planted $planted was reported."
 
-# The compilers' tests spend their time in child processes and outside libraries.
-cargo test "${cargo_flags[@]}" --lib --test cli --test devices --test gpu --test layers --test observe --test runtime
+# The tests of the compilers and of the command line spend their time in child processes.
+cargo test "${cargo_flags[@]}" --lib --test devices --test layers --test observe --test runtime "${selection[@]}"
 "$built/weft" race --threads 8 --tasks 20000
 "$built/weft" race --threads 8 --tasks 20000 --faults

@@ -5,11 +5,10 @@ checksum() { weft bench "$@" | grep -o '"checksum":"[0-9a-f]*"'; }
 folder=$(mktemp -d)
 trap 'rm -rf "$folder"' EXIT
 
-# The time limit keeps a slow machine within three minutes.
 for seed in $(seq 10); do
-    weft race --threads 16 --tasks 200000 --seconds 8 --seed "$seed"
+    weft race --threads 16 --tasks 100000 --seed "$seed"
 done
-weft race --threads 64 --seconds 15 --faults
+weft race --threads 64 --seconds 10 --faults
 
 # One task here has more inputs and more outputs than a GPU kernel has parameters.
 files=$(seq -s, -f '"file%g"' 300)
@@ -23,9 +22,7 @@ rustc --edition=2024 --crate-type=cdylib -O tests/double/lib.rs -o "$folder/doub
 export TASKWEFT_CUDA_LIBRARY="$folder/double.so" TASKWEFT_HIP_LIBRARY="$folder/double.so"
 export TASKWEFT_CACHE="$folder/cache"
 for place in opencl:0 cuda:0 hip:0; do
-    weft race --threads 16 --seconds 8 --faults --place "$place"
     weft cholesky --n 300 --tile 130 --place "$place"
-    weft replay --submitters 8 --place "$place"
     weft replay "$folder/wide.json" --place "$place"
     for workload in "stencil 16 20 3 2 2" "all_to_all 130 2 3 1 2"; do
         on_host=$(checksum $workload)

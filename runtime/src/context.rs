@@ -19,7 +19,7 @@ use crate::throttle::Throttle;
 use crate::wait::{block, releasing};
 use crate::{Access, Error, Result, TaskBuilder};
 
-const DEFAULT_PENDING: usize = 8192;
+const DEFAULT_PENDING: usize = 4096;
 const MOST_WORKERS: usize = 4096;
 
 /// A runtime: its workers, its places, and one order of tasks. Clone it freely between threads.
@@ -60,7 +60,7 @@ impl ContextBuilder {
         self
     }
 
-    /// The number of unfinished tasks at which submitters wait. The default is 8192.
+    /// The number of unfinished tasks at which submitters wait. The default is 4096.
     pub fn max_pending_tasks(mut self, tasks: usize) -> Self {
         self.max_pending_tasks = Some(tasks);
         self

@@ -21,7 +21,7 @@ const WARM_UP_STEPS: u32 = 8;
 /// Generous estimates, to refuse a run that cannot fit.
 const BYTES_PER_CELL: u64 = 1024;
 const BYTES_PER_ACCESS: u64 = 128;
-const PENDING_TASKS: u64 = 8192;
+const PENDING_TASKS: u64 = 4096;
 /// More reads and mixes than this take days.
 const MOST_OPERATIONS: u64 = 1 << 48;
 

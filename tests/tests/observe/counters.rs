@@ -107,8 +107,7 @@ fn an_opencl_build_is_counted_and_drawn() {
         let Some(place) = or_skip(ctx.place("opencl:0")) else {
             return Ok(());
         };
-        let kernel =
-            Kernel::new("double_trap").opencl("kernel void one(global int* x) { x[0] = 1; }");
+        let kernel = Kernel::new("one").opencl("kernel void one(global int* x) { x[0] = 1; }");
         let x = ctx.data(vec![0i32]);
         for _ in 0..2 {
             // SAFETY: the kernel takes one buffer, and writes its one element.
