@@ -34,7 +34,7 @@ def main() -> None:
     axes.set(xscale="log", xlabel="nanoseconds per task (less is better)", ylabel="pattern x submitters")
     axes.invert_yaxis()
     axes.grid(alpha=0.3)
-    axes.legend(frameon=False)
+    figure.legend(loc="outside upper center", ncols=3, frameon=False)
     figure.savefig(sys.argv[1], metadata={"Date": None})
 
 
