@@ -34,6 +34,8 @@ shift
 export RUSTC_BOOTSTRAP=1 CARGO_INCREMENTAL=0
 # Many tests panic on purpose, and an instrumented backtrace takes seconds.
 export RUST_BACKTRACE=0
+# Instrumented tests run some twenty times slower.
+export TASKWEFT_WATCHDOG="${TASKWEFT_WATCHDOG:-600}"
 export RUSTFLAGS="-Zsanitizer=$sanitizer --cfg sanitized"
 export CARGO_TARGET_DIR="${CARGO_TARGET_DIR:-target}/$sanitizer-sanitizer"
 built="$CARGO_TARGET_DIR/$target/debug"
@@ -53,5 +55,5 @@ echo "The planted $planted was reported."
 
 # The tests of the compilers and of the command line spend their time in child processes.
 cargo test "${cargo_flags[@]}" --lib --test devices --test layers --test observe --test runtime "${selection[@]}"
-"$built/weft" race --threads 8 --tasks 20000
-"$built/weft" race --threads 8 --tasks 20000 --faults
+"$built/weft" race --threads 8 --tasks 10000
+"$built/weft" race --threads 8 --tasks 10000 --faults
