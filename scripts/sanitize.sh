@@ -21,7 +21,8 @@ thread)
 address)
     planted=leak report="LeakSanitizer: detected memory leaks"
     selection=(--test gpu)
-    export ASAN_OPTIONS="halt_on_error=1 allocator_may_return_null=1 detect_leaks=1"
+    # The LLVM inside an OpenCL driver replaces the signal stack that the sanitizer would unmap.
+    export ASAN_OPTIONS="halt_on_error=1 use_sigaltstack=0 allocator_may_return_null=1 detect_leaks=1"
     export LSAN_OPTIONS="print_suppressions=0 suppressions='$lists/leak.txt'"
     ;;
 *)
