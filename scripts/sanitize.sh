@@ -20,7 +20,9 @@ thread)
     ;;
 address)
     planted=leak report="LeakSanitizer: detected memory leaks"
-    selection=(--test gpu)
+    # The real HIP library leaks when it finds no GPU, in frames that no suppression could name.
+    export TASKWEFT_HIP_LIBRARY=/nonexistent
+    selection=(--test gpu -- --skip real_hip)
     # The LLVM inside an OpenCL driver replaces the signal stack that the sanitizer would unmap.
     export ASAN_OPTIONS="halt_on_error=1 use_sigaltstack=0 allocator_may_return_null=1 detect_leaks=1"
     export LSAN_OPTIONS="print_suppressions=0 suppressions='$lists/leak.txt'"

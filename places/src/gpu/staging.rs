@@ -10,9 +10,9 @@
 //! - **S2.** Nothing learns of completion from a host function. After a fault it may run late or
 //!   never, so `abandon` bars it from memory.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::ptr;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 
 use super::abi::*;
@@ -97,7 +97,12 @@ impl Piece {
 /// A stream's reserve block, or `None` once it is abandoned (S2).
 type Reserve = Arc<Mutex<Option<Arc<Block>>>>;
 
-/// What a host function is given.
+/// The relays whose host function has not run, by the number that it is given. It may never run (S2),
+/// so it cannot own its relay.
+static RELAYS: Mutex<BTreeMap<usize, Relay>> = Mutex::new(BTreeMap::new());
+static RELAYS_MADE: AtomicUsize = AtomicUsize::new(1);
+
+/// The work of one host function.
 struct Relay {
     piece: Piece,
     reserve: Reserve,
@@ -105,10 +110,10 @@ struct Relay {
 
 impl Relay {
     fn enqueue(self, binding: &Binding<'_>, stream: RawStream) -> Result<()> {
-        let relay = Box::into_raw(Box::new(self)).cast();
-        // A call that fails may be reporting earlier work, so it may have taken the box. That leaks
-        // a few bytes at worst, where freeing them could be a double free.
-        // SAFETY: each function takes the box, and is run at most once.
+        let number = RELAYS_MADE.fetch_add(1, Ordering::Relaxed);
+        lock(&RELAYS).insert(number, self);
+        let relay = ptr::without_provenance_mut(number);
+        // SAFETY: each function takes such a number, and the stream is alive.
         unsafe {
             match binding.context.driver.vendor {
                 Vendor::Cuda => bound_call!(binding, host_function(stream, Self::run, relay)),
@@ -129,11 +134,12 @@ impl Relay {
     }
 
     /// # Safety
-    /// `relay` is the box from `enqueue`, and its stream has reached this point.
+    /// `relay` is the number from `enqueue`, and its stream has reached this point.
     unsafe extern "C" fn run_if_well(_: RawStream, status: Status, relay: *mut c_void) {
-        // SAFETY: the caller's promise.
-        let relay = unsafe { Box::from_raw(relay.cast::<Self>()) };
-        // The block is only borrowed, so dropping the box can never call the driver.
+        let Some(relay) = lock(&RELAYS).remove(&relay.addr()) else {
+            return;
+        };
+        // The block is only borrowed, so dropping the relay can never call the driver.
         if let (SUCCESS, Some(block)) = (status, &*lock(&relay.reserve)) {
             // SAFETY: the stream is stalled on this function, and D4 holds until `abandon` (S2).
             unsafe { relay.piece.exchange(block) }
@@ -285,6 +291,7 @@ impl Staging {
         lock(&self.ledger).clear();
         if let Some((_, reserve)) = self.reserve.get() {
             *lock(reserve) = None;
+            lock(&RELAYS).retain(|_, relay| !Arc::ptr_eq(&relay.reserve, reserve));
         }
     }
 }
