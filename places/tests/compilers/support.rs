@@ -3,6 +3,7 @@
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 use std::{env, fs, thread};
 
@@ -66,10 +67,16 @@ pub fn installed(language: Language) -> Option<Compiler> {
     // This option is refused after the search, and before the compiler starts.
     match compiler.compile(&with_option(probe, "\0")) {
         Err(error) if error.kind == CompileErrorKind::Missing => skip(error),
+        _ if language == Language::Hip && !*HIPRTC_KNOWS_TARGET => {
+            skip("this hiprtc cannot compile for gfx942; ROCm 6 or later can");
+        }
         _ => return Some(compiler),
     }
     None
 }
+
+static HIPRTC_KNOWS_TARGET: LazyLock<bool> =
+    LazyLock::new(|| Compiler::new(uncached()).compile(&hip(FILL)).is_ok());
 
 /// Settings that use the `iree-compile` program, or `None` after a skip.
 pub fn by_program() -> Option<Settings> {
