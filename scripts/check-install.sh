@@ -69,7 +69,7 @@ from_packages() (
     cd "$scratch/packages"
     # The unpacked archives stand in for a registry.
     printf '[profile.dev.package."*"]\ndebug = false\n[patch.crates-io]\n' >.cargo/config.toml
-    for crate in taskweft{,-places,-scheduler,-stress}; do
+    for crate in taskweft{,-compilers,-places,-scheduler,-stress}; do
         tar --extract --touch --file "$CARGO_TARGET_DIR/package/$crate-$version.crate"
         grep -q 'MIT License' "$crate-$version/LICENSE-MIT"
         grep -q 'Apache License' "$crate-$version/LICENSE-APACHE"

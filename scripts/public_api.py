@@ -227,7 +227,7 @@ def main() -> int:
 
     crate = rustdoc_json()
     lines = sorted(set(Api(crate).lines("taskweft", crate["index"][str(crate["root"])])))
-    leaks = [line for line in lines if "taskweft_places::" in line or "taskweft_scheduler::" in line]
+    leaks = [line for line in lines if "taskweft_compilers::" in line or "taskweft_places::" in line or "taskweft_scheduler::" in line]
     if leaks:
         print("Types of internal crates are public:", *leaks, sep="\n")
         return 1

@@ -3,7 +3,7 @@
 set -euo pipefail
 
 RUSTDOCFLAGS="-D warnings" cargo doc --quiet --locked --no-deps --features taskweft/ndarray,taskweft/tokio \
-    --package taskweft --package taskweft-places --package taskweft-scheduler
+    --package taskweft --package taskweft-compilers --package taskweft-places --package taskweft-scheduler
 
 status=0
 for page in README.md docs/*.md; do

@@ -3,7 +3,7 @@
 set -euo pipefail
 
 # Every command selects the same packages and features, so that IREE's runtime is built once.
-with=(--package taskweft --package taskweft-places --package taskweft-tests
+with=(--package taskweft --package taskweft-compilers --package taskweft-tests
     --features 'taskweft-tests/iree,taskweft-tests/ndarray,taskweft-tests/tokio')
 
 cargo clippy "${with[@]}" --all-targets -- -D warnings

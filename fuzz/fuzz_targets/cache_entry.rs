@@ -3,8 +3,8 @@
 
 #![no_main]
 
-use taskweft_places::compile::Artifact;
-use taskweft_places::compile::entry::{Key, decode, encode};
+use taskweft_compilers::compile::Artifact;
+use taskweft_compilers::compile::entry::{Key, decode, encode};
 
 const KEY: Key = [7; 32];
 

@@ -13,7 +13,7 @@ pub fn available_memory() -> usize {
 }
 
 /// The machine's memory, or the control group's limit if that is lower.
-pub(crate) fn total_memory() -> usize {
+pub fn total_memory() -> usize {
     capped_by_cgroup("MemTotal:")
 }
 

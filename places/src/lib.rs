@@ -1,11 +1,10 @@
-//! Executes commands on devices: memory, streams, events and kernel compilers.
+//! Executes commands on devices: memory, streams, events and kernels.
 //!
 //! This crate is internal to `taskweft` and has no stable API. It knows no task graph and never
 //! calls up into the runtime.
 
 #![cfg_attr(not(feature = "drivers"), allow(dead_code))]
 
-pub mod compile;
 mod cpu;
 mod device;
 mod error;
@@ -16,8 +15,6 @@ mod host_memory;
 #[cfg(not(feature = "drivers"))]
 mod left_out;
 #[cfg(feature = "drivers")]
-pub mod mlir;
-#[cfg(feature = "drivers")]
 mod opencl;
 mod program;
 mod registry;
@@ -27,9 +24,7 @@ pub use cpu::{Call, FaultHook, Simulation};
 pub use device::{Device, DeviceInfo, HostRegion, Kind};
 pub use error::{Fault, FaultKind, Result};
 pub use handle::{Buffer, Event, Stream};
-pub use host_memory::available_memory;
-#[cfg(not(feature = "drivers"))]
-pub use left_out::mlir;
+pub use host_memory::{available_memory, total_memory};
 pub use program::{
     Argument, Code, Dimensions, Element, HostBuffer, HostKernel, Launch, Program, Scalar,
 };

@@ -7,8 +7,8 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use taskweft_places::compile as inner;
-use taskweft_places::compile::{Artifact, CompileErrorKind, Request, Settings};
+use taskweft_compilers::compile as inner;
+use taskweft_compilers::compile::{Artifact, CompileErrorKind, Request, Settings};
 
 use crate::{Error, ErrorKind, Result, Source};
 

@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
 
-use taskweft_places::compile::{Artifact, Request};
-use taskweft_places::mlir::{self, MlirProgram};
+use taskweft_compilers::compile::{Artifact, Request};
+use taskweft_compilers::mlir::{self, MlirProgram};
 use taskweft_places::{Code, Kind, Program};
 use taskweft_scheduler::sync::Mutex;
 

@@ -1,6 +1,6 @@
 //! What the real compilers make passes the back end's checks, and the double's.
 
-use taskweft_places::compile::{CompileErrorKind, Compiler, Language, Request, Settings};
+use taskweft_compilers::compile::{CompileErrorKind, Compiler, Language, Request, Settings};
 use taskweft_places::testing::skip;
 use taskweft_places::{Code, FaultKind, Kind};
 

@@ -1,7 +1,7 @@
 //! MLIR functions, compiled by IREE and launched dispatch by dispatch.
 
-use taskweft_places::compile::{CompileErrorKind, Compiler, Language, Request, Settings};
-use taskweft_places::mlir::{MlirProgram, load};
+use taskweft_compilers::compile::{CompileErrorKind, Compiler, Language, Request, Settings};
+use taskweft_compilers::mlir::{MlirProgram, load};
 use taskweft_places::testing::skip;
 use taskweft_places::*;
 

@@ -3,11 +3,12 @@
 use std::slice;
 use std::sync::{Arc, Mutex, PoisonError};
 
+use taskweft_places::{Fault, FaultKind, HostBuffer, HostKernel, Scalar};
+
 use super::ALIGNMENT;
 use super::iree_runtime::{Context, Module, Value};
 use super::signature::{Signature, bits};
-use crate::compile::Artifact;
-use crate::{Fault, FaultKind, HostBuffer, HostKernel, Scalar};
+use crate::artifact::Artifact;
 
 /// A unit of memory with the alignment that IREE needs.
 #[derive(Clone, Copy)]

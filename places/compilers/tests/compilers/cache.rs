@@ -5,7 +5,7 @@ use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-use taskweft_places::compile::*;
+use taskweft_compilers::compile::*;
 
 use crate::support::*;
 

@@ -1,58 +1,11 @@
 //! Finds compilers by looking at files alone, so that a warm start loads and starts nothing.
 
 use std::path::{self, Path, PathBuf};
-use std::process::Command;
 use std::{env, fs};
 
 use super::request::path_variable;
+use super::tool::{IREE_LIBRARY, Tool};
 use super::{CompileError, CompileErrorKind, Language, Settings};
-
-/// A compiler on disk.
-#[derive(Clone, Debug)]
-pub(super) struct Tool {
-    pub language: Language,
-    pub path: PathBuf,
-    /// Whether it is `iree-compile`, and not a library.
-    pub is_program: bool,
-}
-
-impl Tool {
-    /// What the helper calls it.
-    pub fn name(&self) -> String {
-        self.language.compiler().to_lowercase()
-    }
-
-    pub fn command(&self, helper: &Path, arguments: &[String]) -> Command {
-        let mut command = Command::new(if self.is_program { &self.path } else { helper });
-        if !self.is_program {
-            command.arg(self.name()).arg(&self.path);
-        }
-        command.args(arguments);
-        command
-    }
-
-    /// Stands for the version, which only loading the compiler would tell: the path, size and date of
-    /// its file, and of the library beside it that does the work, if there is one.
-    pub fn identity(&self) -> String {
-        let path = fs::canonicalize(&self.path).unwrap_or_else(|_| self.path.clone());
-        let back_end = match self.language {
-            Language::Hip => "libamd_comgr.so",
-            Language::Cuda | Language::Mlir => IREE_LIBRARY,
-        };
-        let stamps = [&path, &path.with_file_name(back_end)].map(|file| {
-            fs::metadata(file)
-                .ok()
-                .map(|m| (m.len(), m.modified().ok()))
-        });
-        format!("{path:?} {stamps:?}")
-    }
-}
-
-const IREE_LIBRARY: &str = if cfg!(target_os = "macos") {
-    "libIREECompiler.dylib"
-} else {
-    "libIREECompiler.so"
-};
 
 /// Where a compiler's library usually is.
 struct Habitat {

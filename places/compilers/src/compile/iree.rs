@@ -5,9 +5,9 @@
 
 use std::fs;
 
-use super::request::part;
-use super::workshop::Workshop;
+use super::sandbox::Sandbox;
 use super::{Artifact, CompileError, CompileErrorKind, Request};
+use crate::artifact::part;
 use crate::mlir::add_entry_points;
 
 const TUNING_SPEC: &str = "--iree-codegen-tuning-spec-path";
@@ -62,39 +62,39 @@ fn merge_flags(request: &Request, target: &[String]) -> Result<Vec<String>, Comp
 
 /// With `keep_plan`, the artifact also holds what it takes to launch the dispatches ourselves.
 pub(super) fn compile(
-    workshop: &mut Workshop,
+    sandbox: &mut Sandbox,
     request: &Request,
     target: &[String],
     keep_plan: bool,
 ) -> Result<Artifact, CompileError> {
     let mut flags = merge_flags(request, target)?;
     if let Some(spec) = &request.tuning_spec {
-        let path = workshop.write("tuning-spec.mlir", spec)?;
+        let path = sandbox.write("tuning-spec.mlir", spec)?;
         flags.push(format!("{TUNING_SPEC}={path}"));
     }
-    let source = workshop.write(request.language.source_file(), &request.source)?;
+    let source = sandbox.write(request.language.source_file(), &request.source)?;
     let until_input = [&flags[..], &["--compile-to=input".into()]].concat();
-    let (regular, early_log) = workshop.compile(&source, &until_input)?;
+    let (regular, early_log) = sandbox.compile(&source, &until_input)?;
     let (module, signatures) = add_entry_points(&String::from_utf8_lossy(&regular));
-    let module = workshop.write("module.mlir", &module)?;
+    let module = sandbox.write("module.mlir", &module)?;
 
-    if keep_plan && workshop.is_isolated() {
+    if keep_plan && sandbox.is_isolated() {
         flags.splice(0..0, PLAN_FLAGS.map(String::from));
     }
     if keep_plan {
         flags.extend([
-            format!("{DUMP_PHASES}={}", workshop.path("phases")),
-            format!("{DUMP_BINARIES}={}", workshop.path("binaries")),
+            format!("{DUMP_PHASES}={}", sandbox.path("phases")),
+            format!("{DUMP_BINARIES}={}", sandbox.path("binaries")),
         ]);
     }
-    let (bytes, log) = workshop.compile(&module, &flags).map_err(|error| {
+    let (bytes, log) = sandbox.compile(&module, &flags).map_err(|error| {
         // These diagnostics point into our text. Those of the source point at the user's lines.
         let again = (error.kind == CompileErrorKind::Rejected)
-            .then(|| workshop.compile(&source, &flags).err());
+            .then(|| sandbox.compile(&source, &flags).err());
         again.flatten().unwrap_or(error)
     })?;
 
-    let banner = workshop.call(&["--version".into()])?;
+    let banner = sandbox.call(&["--version".into()])?;
     let version = banner.split_once("compiler version ");
     let version = version.and_then(|(_, rest)| rest.split_whitespace().next());
     let mut artifact = Artifact {
@@ -108,22 +108,22 @@ pub(super) fn compile(
         (part::SIGNATURES.into(), signatures.into()),
     ]);
     if keep_plan {
-        collect_plan(workshop, &mut artifact)?;
+        collect_plan(sandbox, &mut artifact)?;
     }
     Ok(artifact)
 }
 
-fn collect_plan(workshop: &Workshop, artifact: &mut Artifact) -> Result<(), CompileError> {
+fn collect_plan(sandbox: &Sandbox, artifact: &mut Artifact) -> Result<(), CompileError> {
     let names = |folder: &str| {
-        let files = fs::read_dir(workshop.path(folder)).into_iter().flatten();
+        let files = fs::read_dir(sandbox.path(folder)).into_iter().flatten();
         files.filter_map(|file| file.ok()?.file_name().into_string().ok())
     };
     if let Some(name) = names("phases").find(|name| name.ends_with(".executable-targets.mlir")) {
-        let plan = workshop.read(&format!("phases/{name}"))?;
+        let plan = sandbox.read(&format!("phases/{name}"))?;
         artifact.parts.insert(part::PLAN.into(), plan);
     }
     for name in names("binaries") {
-        let binary = workshop.read(&format!("binaries/{name}"))?;
+        let binary = sandbox.read(&format!("binaries/{name}"))?;
         (artifact.parts).insert(format!("{}{name}", part::BINARY), binary);
     }
     Ok(())

@@ -1,12 +1,14 @@
 //! Takes a request through the cache and, if need be, a compiler.
 
+use taskweft_places::Kind;
+
 use super::cache::Cache;
 use super::entry::{self, Key};
-use super::find::{self, Tool};
+use super::find;
+use super::sandbox::Sandbox;
 use super::target::Target;
-use super::workshop::Workshop;
+use super::tool::Tool;
 use super::{Artifact, CompileError, CompileErrorKind, Language, Request, Settings, iree};
-use crate::Kind;
 
 /// Part of every cache key. Raise the number when the same request would give another artifact, as
 /// after a change to the entry format, our flags or the MLIR entry points.
@@ -70,13 +72,13 @@ impl Compiler {
             let message = "an option contains a NUL byte";
             return Err(CompileError::new(CompileErrorKind::Rejected, message));
         }
-        let mut workshop = Workshop::open(tool, &self.settings)?;
+        let mut sandbox = Sandbox::open(tool, &self.settings)?;
         let mut artifact = if request.language == Language::Mlir {
-            iree::compile(&mut workshop, request, &target.flags, keep_plan)?
+            iree::compile(&mut sandbox, request, &target.flags, keep_plan)?
         } else {
-            let source = workshop.write(request.language.source_file(), &request.source)?;
+            let source = sandbox.write(request.language.source_file(), &request.source)?;
             let flags = [&target.flags[..], &request.options].concat();
-            let (bytes, log) = workshop.compile(&source, &flags)?;
+            let (bytes, log) = sandbox.compile(&source, &flags)?;
             Artifact {
                 bytes,
                 warnings: vec![log],

@@ -3,12 +3,13 @@
 use std::ffi::c_void;
 use std::{fs, ptr, slice};
 
+use taskweft_places::testing::or_skip;
+use taskweft_places::{Element, HostBuffer};
+
 use super::cpu::{Line, aligned_copy};
 use super::plan::{Plan, Range, Step};
 use super::*;
 use crate::compile::{CompileErrorKind, Compiler, Language, Request, Settings};
-use crate::testing::or_skip;
-use crate::{Element, HostBuffer};
 
 const STATIC: &str = include_str!("../../tests/compilers/kernels/static.mlir");
 const DYNAMIC: &str = include_str!("../../tests/compilers/kernels/dynamic.mlir");

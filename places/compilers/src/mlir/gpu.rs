@@ -4,15 +4,16 @@ use std::collections::HashMap;
 use std::sync::{Arc, LazyLock};
 use std::{array, slice};
 
+use taskweft_places::{
+    Argument, Buffer, Code, Device, Dimensions, Element, HostRegion, Launch, Program, Result,
+    Scalar, Stream,
+};
+
 use super::plan::{Plan, Range, Step};
 use super::plan_reader::binary;
 use super::signature::bits;
 use super::{ALIGNMENT, invalid};
-use crate::compile::Artifact;
-use crate::{
-    Argument, Buffer, Code, Device, Dimensions, Element, HostRegion, Launch, Program, Result,
-    Scalar, Stream,
-};
+use crate::artifact::Artifact;
 
 /// A device has no fill of its own, so a fill copies a block of at most this size, and then doubles it.
 const FILL_BLOCK: usize = 4096;

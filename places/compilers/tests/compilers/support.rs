@@ -7,7 +7,7 @@ use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 use std::{env, fs, thread};
 
-use taskweft_places::compile::*;
+use taskweft_compilers::compile::*;
 use taskweft_places::testing::{or_skip, skip};
 use tempfile::TempDir;
 

@@ -9,7 +9,7 @@ use super::numbers::{Number, Scope};
 use super::plan::{Kernel, Plan, Range, Step};
 use super::signature::{Signature, function_name};
 use super::text::{Operation, body, inside, items, split_at, values};
-use crate::compile::{Artifact, part};
+use crate::artifact::{Artifact, part};
 
 const KNOWN_VERSION: &str = "3.14";
 

@@ -4,23 +4,10 @@ use std::fs::File;
 use std::io::{BufRead, BufReader};
 use std::sync::LazyLock;
 
-use super::{CompileError, CompileErrorKind, Language, Request};
-use crate::Kind;
+use taskweft_places::Kind;
 
-/// The family of devices that a target names.
-pub(crate) fn family(target: &str) -> Option<Kind> {
-    let is_name = |c: char| c.is_ascii_alphanumeric() || "_:+-".contains(c);
-    let starts = |prefixes: &[&str]| prefixes.iter().any(|prefix| target.starts_with(prefix));
-    if !target.chars().all(is_name) {
-        None
-    } else if target == "cpu" {
-        Some(Kind::Cpu)
-    } else if starts(&["sm_", "compute_"]) {
-        Some(Kind::Cuda)
-    } else {
-        starts(&["gfx"]).then_some(Kind::Hip)
-    }
-}
+use super::{CompileError, CompileErrorKind, Language, Request};
+use crate::artifact::family;
 
 /// The flags that select a target, and what the user should know about them.
 pub(super) struct Target {

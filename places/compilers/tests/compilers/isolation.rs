@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
-use taskweft_places::compile::CompileErrorKind::*;
-use taskweft_places::compile::*;
+use taskweft_compilers::compile::CompileErrorKind::*;
+use taskweft_compilers::compile::*;
 
 use crate::support::*;
 

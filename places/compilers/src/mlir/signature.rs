@@ -2,8 +2,9 @@
 
 use std::fmt::{self, Display};
 
+use taskweft_places::{Argument, Element, Scalar};
+
 use super::text::{bracketed, items, split_at};
-use crate::{Argument, Element, Scalar};
 
 /// How the header of a public function of the outermost module starts.
 pub(super) const PUBLIC: &str = "  util.func public ";

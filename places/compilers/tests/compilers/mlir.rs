@@ -3,8 +3,8 @@
 use std::sync::{Arc, LazyLock};
 use std::thread;
 
-use taskweft_places::compile::{Artifact, Language};
-use taskweft_places::mlir::{MlirProgram, load};
+use taskweft_compilers::compile::{Artifact, Language};
+use taskweft_compilers::mlir::{MlirProgram, load};
 use taskweft_places::*;
 
 use crate::support;

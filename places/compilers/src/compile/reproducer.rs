@@ -6,7 +6,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use super::child::HELPER;
-use super::find::Tool;
+use super::tool::Tool;
 
 /// All that it takes to repeat one call of a compiler, with no application around it.
 #[derive(Debug)]

@@ -14,8 +14,9 @@ use tempfile::TempDir;
 use super::CompileErrorKind::{Crashed, OutOfMemory, Rejected, TimedOut};
 use super::cache::create_private_folder;
 use super::child::{Ending, Group};
-use super::find::{Tool, missing};
+use super::find::missing;
 use super::helper::{Job, REJECTED, UNUSABLE};
+use super::tool::Tool;
 use super::{CompileError, Reproducer, Settings};
 
 /// Compilers dump whole modules into their diagnostics. The cause comes first.
@@ -24,7 +25,7 @@ const LOG_LIMIT: u64 = 64 << 10;
 /// Compilers recurse deeply, and expect at least the stack of a main thread.
 const IN_PROCESS_STACK: usize = 32 << 20;
 
-pub(super) struct Workshop {
+pub(super) struct Sandbox {
     tool: Tool,
     inputs: Vec<(&'static str, String)>,
     /// `None` for compiles inside this process. It is dropped before the folder that it writes to.
@@ -32,7 +33,7 @@ pub(super) struct Workshop {
     folder: TempDir,
 }
 
-impl Workshop {
+impl Sandbox {
     pub fn open(tool: &Tool, settings: &Settings) -> Result<Self, CompileError> {
         // Either folder may be read-only, or mounted so that programs in it cannot run.
         Self::open_in(&env::temp_dir(), tool, settings)

@@ -1,6 +1,5 @@
-//! What goes into a compile, and what comes out.
+//! What goes into a compile.
 
-use std::collections::BTreeMap;
 use std::env;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -116,39 +115,4 @@ impl Default for Settings {
 pub(super) fn path_variable(name: &str) -> Option<PathBuf> {
     let value = env::var_os(name)?;
     (!value.is_empty()).then(|| value.into())
-}
-
-/// A compiled source.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Artifact {
-    /// A cubin or PTX, a code object, or IREE's bytecode module.
-    pub bytes: Vec<u8>,
-    /// Whether it came from the disk cache.
-    pub cached: bool,
-    /// The compiler's warnings, and ours about settings that had no effect.
-    pub warnings: Vec<String>,
-    /// What else it takes to run MLIR, by the names in [`part`].
-    pub(crate) parts: BTreeMap<String, Vec<u8>>,
-}
-
-/// The names of an MLIR artifact's parts.
-pub(crate) mod part {
-    /// The request's target.
-    pub const TARGET: &str = "target";
-    /// The compiler's version.
-    pub const VERSION: &str = "version";
-    /// The header of each public function, one a line.
-    pub const SIGNATURES: &str = "signatures";
-    /// The module after the `executable-targets` phase.
-    pub const PLAN: &str = "plan";
-    /// Precedes the file name of each device binary.
-    pub const BINARY: &str = "binary/";
-}
-
-impl Artifact {
-    /// A part that is text, or nothing.
-    pub(crate) fn text(&self, part: &str) -> &str {
-        let bytes = self.parts.get(part);
-        bytes.and_then(|b| str::from_utf8(b).ok()).unwrap_or("")
-    }
 }

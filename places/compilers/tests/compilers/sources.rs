@@ -1,7 +1,7 @@
 //! Good and bad sources in each language, with no GPU.
 
-use taskweft_places::compile::CompileErrorKind::*;
-use taskweft_places::compile::*;
+use taskweft_compilers::compile::CompileErrorKind::*;
+use taskweft_compilers::compile::*;
 
 use crate::support::*;
 
@@ -133,6 +133,6 @@ fn running_mlir_on_the_cpu_names_its_feature() {
     };
     let artifact = compiler.compile(&mlir(MATMUL, "cpu")).unwrap();
     let device = taskweft_places::open(taskweft_places::Kind::Cpu, 0).unwrap();
-    let fault = taskweft_places::mlir::load(&device, &artifact, "matmul").unwrap_err();
+    let fault = taskweft_compilers::mlir::load(&device, &artifact, "matmul").unwrap_err();
     assert!(fault.message.contains("`iree` feature"), "{fault}");
 }

@@ -3,8 +3,9 @@
 use std::sync::Arc;
 use std::{fmt, io};
 
+use taskweft_places::{Fault, FaultKind};
+
 use super::Reproducer;
-use crate::{Fault, FaultKind};
 
 /// The way in which a compile failed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

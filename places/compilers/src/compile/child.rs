@@ -13,8 +13,9 @@ use std::process::{Child, Command, ExitStatus, Stdio};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use taskweft_places::total_memory;
+
 use super::Settings;
-use crate::host_memory::total_memory;
 
 /// The program that `build.rs` made from `helper/`.
 pub(super) const HELPER: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/helper"));

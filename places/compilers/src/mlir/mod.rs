@@ -20,13 +20,14 @@ mod text;
 
 use std::sync::Arc;
 
-pub(crate) use entry_point::add_entry_points;
-
-use crate::compile::{Artifact, family, part};
-use crate::{
+use taskweft_places::{
     Argument, Code, Device, Dimensions, Fault, FaultKind, Kind, Launch, Program, Result, Scalar,
     Stream,
 };
+
+pub(crate) use entry_point::add_entry_points;
+
+use crate::artifact::{Artifact, family, part};
 use gpu::PlanProgram;
 use signature::{Signature, function_name};
 
@@ -136,8 +137,9 @@ impl Program for MlirProgram {
 
 #[cfg(not(feature = "iree-runtime"))]
 mod cpu {
+    use taskweft_places::HostKernel;
+
     use super::{Artifact, Signature};
-    use crate::HostKernel;
 
     pub fn kernel(_: &Artifact, _: &str, _: &Signature) -> Result<HostKernel, String> {
         Err("this build lacks IREE's runtime: enable the `iree` feature of taskweft".into())

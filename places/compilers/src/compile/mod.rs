@@ -15,19 +15,22 @@ mod find;
 mod helper;
 #[cfg(feature = "drivers")]
 mod iree;
+#[cfg(not(feature = "drivers"))]
+mod left_out;
 #[cfg(feature = "drivers")]
 mod reproducer;
 mod request;
 #[cfg(feature = "drivers")]
+mod sandbox;
+#[cfg(feature = "drivers")]
 mod target;
 #[cfg(feature = "drivers")]
-mod workshop;
+mod tool;
 
-#[cfg(not(feature = "drivers"))]
-pub use crate::left_out::{Compiler, Reproducer};
+pub use crate::artifact::Artifact;
 pub use error::{CompileError, CompileErrorKind};
-pub use request::{Artifact, Language, Request, Settings};
+pub use request::{Language, Request, Settings};
+#[cfg(not(feature = "drivers"))]
+pub use {crate::left_out::Reproducer, left_out::Compiler};
 #[cfg(feature = "drivers")]
 pub use {compiler::Compiler, reproducer::Reproducer};
-#[cfg(feature = "drivers")]
-pub(crate) use {request::part, target::family};

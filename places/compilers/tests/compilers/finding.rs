@@ -2,8 +2,8 @@
 
 use std::fs;
 
-use taskweft_places::compile::CompileErrorKind::*;
-use taskweft_places::compile::*;
+use taskweft_compilers::compile::CompileErrorKind::*;
+use taskweft_compilers::compile::*;
 
 use crate::support::*;
 

@@ -1,0 +1,55 @@
+//! What comes out of a compile, and which devices it suits.
+
+use std::collections::BTreeMap;
+
+use taskweft_places::Kind;
+
+/// A compiled source.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Artifact {
+    /// A cubin or PTX, a code object, or IREE's bytecode module.
+    pub bytes: Vec<u8>,
+    /// Whether it came from the disk cache.
+    pub cached: bool,
+    /// The compiler's warnings, and ours about settings that had no effect.
+    pub warnings: Vec<String>,
+    /// What else it takes to run MLIR, by the names in [`part`].
+    pub(crate) parts: BTreeMap<String, Vec<u8>>,
+}
+
+/// The names of an MLIR artifact's parts.
+pub(crate) mod part {
+    /// The request's target.
+    pub const TARGET: &str = "target";
+    /// The compiler's version.
+    pub const VERSION: &str = "version";
+    /// The header of each public function, one a line.
+    pub const SIGNATURES: &str = "signatures";
+    /// The module after the `executable-targets` phase.
+    pub const PLAN: &str = "plan";
+    /// Precedes the file name of each device binary.
+    pub const BINARY: &str = "binary/";
+}
+
+impl Artifact {
+    /// A part that is text, or nothing.
+    pub(crate) fn text(&self, part: &str) -> &str {
+        let bytes = self.parts.get(part);
+        bytes.and_then(|b| str::from_utf8(b).ok()).unwrap_or("")
+    }
+}
+
+/// The family of devices that a target names.
+pub(crate) fn family(target: &str) -> Option<Kind> {
+    let is_name = |c: char| c.is_ascii_alphanumeric() || "_:+-".contains(c);
+    let starts = |prefixes: &[&str]| prefixes.iter().any(|prefix| target.starts_with(prefix));
+    if !target.chars().all(is_name) {
+        None
+    } else if target == "cpu" {
+        Some(Kind::Cpu)
+    } else if starts(&["sm_", "compute_"]) {
+        Some(Kind::Cuda)
+    } else {
+        starts(&["gfx"]).then_some(Kind::Hip)
+    }
+}

@@ -1,0 +1,54 @@
+//! A compiler that has been found, and how to call it.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use super::Language;
+
+/// A compiler on disk.
+#[derive(Clone, Debug)]
+pub(super) struct Tool {
+    pub language: Language,
+    pub path: PathBuf,
+    /// Whether it is `iree-compile`, and not a library.
+    pub is_program: bool,
+}
+
+impl Tool {
+    /// What the helper calls it.
+    pub fn name(&self) -> String {
+        self.language.compiler().to_lowercase()
+    }
+
+    pub fn command(&self, helper: &Path, arguments: &[String]) -> Command {
+        let mut command = Command::new(if self.is_program { &self.path } else { helper });
+        if !self.is_program {
+            command.arg(self.name()).arg(&self.path);
+        }
+        command.args(arguments);
+        command
+    }
+
+    /// Stands for the version, which only loading the compiler would tell: the path, size and date of
+    /// its file, and of the library beside it that does the work, if there is one.
+    pub fn identity(&self) -> String {
+        let path = fs::canonicalize(&self.path).unwrap_or_else(|_| self.path.clone());
+        let back_end = match self.language {
+            Language::Hip => "libamd_comgr.so",
+            Language::Cuda | Language::Mlir => IREE_LIBRARY,
+        };
+        let stamps = [&path, &path.with_file_name(back_end)].map(|file| {
+            fs::metadata(file)
+                .ok()
+                .map(|m| (m.len(), m.modified().ok()))
+        });
+        format!("{path:?} {stamps:?}")
+    }
+}
+
+pub(super) const IREE_LIBRARY: &str = if cfg!(target_os = "macos") {
+    "libIREECompiler.dylib"
+} else {
+    "libIREECompiler.so"
+};

@@ -1,0 +1,58 @@
+//! What a build without the `drivers` feature has in place of MLIR and of reproducers: refusals.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use taskweft_places::{Fault, FaultKind};
+
+pub(crate) fn missing() -> Fault {
+    let message = "this build has only `cpu` places and Rust kernels: enable the `drivers` feature of taskweft";
+    Fault::new(FaultKind::Missing, message)
+}
+
+/// No compiler is ever called, so there is none.
+#[derive(Debug)]
+pub enum Reproducer {}
+
+impl Reproducer {
+    /// Cannot be called.
+    pub fn write_to(&self, _: &Path) -> io::Result<PathBuf> {
+        match *self {}
+    }
+}
+
+/// Refuses MLIR.
+pub mod mlir {
+    use std::sync::Arc;
+
+    use taskweft_places::{Argument, Device, Launch, Program, Result, Scalar, Stream};
+
+    use crate::artifact::Artifact;
+
+    /// Nothing loads, so there is none.
+    #[derive(Debug)]
+    pub enum MlirProgram {}
+
+    /// Fails, naming the feature.
+    pub fn load(_: &Arc<dyn Device>, _: &Artifact, _: &str) -> Result<MlirProgram> {
+        Err(super::missing())
+    }
+
+    impl MlirProgram {
+        /// Cannot be called.
+        pub fn check(&self, _: &[Argument], _: &[Scalar]) -> Result<()> {
+            match *self {}
+        }
+
+        /// Cannot be called.
+        pub fn scratch_bytes(&self) -> usize {
+            match *self {}
+        }
+    }
+
+    impl Program for MlirProgram {
+        unsafe fn launch(&self, _: &Stream, _: Launch<'_>) -> Result<()> {
+            match *self {}
+        }
+    }
+}

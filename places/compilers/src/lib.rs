@@ -1,0 +1,15 @@
+//! Turns source into code for a target, and loads compiled MLIR on a device.
+//!
+//! This crate is internal to `taskweft` and has no stable API.
+
+#![cfg_attr(not(feature = "drivers"), allow(dead_code))]
+
+mod artifact;
+pub mod compile;
+#[cfg(not(feature = "drivers"))]
+mod left_out;
+#[cfg(feature = "drivers")]
+pub mod mlir;
+
+#[cfg(not(feature = "drivers"))]
+pub use left_out::mlir;
