@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::future::poll_fn;
 use std::task::{Poll, Waker};
 
-use crate::contain;
 use crate::sync::Mutex;
+use crate::unwind::contain;
 
 /// A set of waiters. Change the condition first, then call [`Signal::notify`].
 #[derive(Debug, Default)]

@@ -20,10 +20,10 @@ pub use base::sync::MutexGuard;
 #[cfg(not(loom))]
 pub use base::sync::atomic::AtomicBool;
 pub use base::sync::atomic::{
-    AtomicI64, AtomicPtr, AtomicU32, AtomicU64, AtomicUsize, Ordering, fence,
+    AtomicI64, AtomicPtr, AtomicU8, AtomicU32, AtomicU64, AtomicUsize, Ordering, fence,
 };
 pub use base::thread;
-use std::sync::PoisonError;
+use std::sync::{PoisonError, TryLockError};
 use std::time::Duration;
 
 /// Whether a model checker runs this build. Models skip spinning, which only adds states.
@@ -40,6 +40,7 @@ macro_rules! local {
     };
 }
 pub use base::thread_local;
+pub(crate) use local;
 
 /// Loom lets a swap miss a store that raced with an earlier swap, which the memory model forbids. It
 /// orders two swaps correctly, so here a store is one.
@@ -81,6 +82,20 @@ impl<T> Mutex<T> {
     /// Blocks until this thread holds it.
     pub fn lock(&self) -> MutexGuard<'_, T> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Takes it unless it is held.
+    pub fn try_lock(&self) -> Option<MutexGuard<'_, T>> {
+        match self.0.try_lock() {
+            Ok(guard) => Some(guard),
+            Err(TryLockError::Poisoned(poisoned)) => Some(poisoned.into_inner()),
+            Err(TryLockError::WouldBlock) => None,
+        }
+    }
+
+    /// The value, which the exclusive borrow protects.
+    pub fn get_mut(&mut self) -> &mut T {
+        self.0.get_mut().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

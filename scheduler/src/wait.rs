@@ -1,12 +1,12 @@
 //! Blocks a caller's thread on a future. Every blocking wait goes through here.
 
+use std::cell::Cell;
 use std::pin::pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Wake, Waker};
 use std::time::{Duration, Instant};
 
-use crate::inside_task;
-use crate::sync::{AtomicBool, Condvar, MODELLED, Mutex, Ordering, thread};
+use crate::sync::{AtomicBool, Condvar, MODELLED, Mutex, Ordering, local, thread};
 
 /// About what a sleep and a wake-up cost. Short waits end within it.
 const YIELD_FOR: Duration = Duration::from_micros(20);
@@ -18,6 +18,26 @@ pub enum Unfinished {
     InsideTask,
     /// The deadline passed.
     TimedOut,
+}
+
+local! {
+    static INSIDE_TASK: Cell<bool> = Cell::new(false);
+}
+
+/// Whether this thread runs a job of any scheduler, or belongs to a runtime.
+#[inline]
+pub fn inside_task() -> bool {
+    INSIDE_TASK.with(Cell::get)
+}
+
+/// Declares that jobs depend on this thread, so that user code on it never blocks on them.
+pub fn mark_runtime_thread() {
+    replace_inside_task(true);
+}
+
+#[inline]
+pub(crate) fn replace_inside_task(inside: bool) -> bool {
+    INSIDE_TASK.with(|flag| flag.replace(inside))
 }
 
 #[derive(Default)]

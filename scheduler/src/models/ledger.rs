@@ -3,7 +3,7 @@
 use std::task::Poll;
 
 use super::rig::{Rig, Tally, UNLIMITED, model};
-use crate::Mode::Exclusive;
+use crate::host::Mode::Exclusive;
 use crate::sync::explore::race;
 
 #[test]

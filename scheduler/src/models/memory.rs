@@ -3,7 +3,7 @@
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 
-use crate::node::Header;
+use crate::host::node::Header;
 
 thread_local! {
     /// The nodes of this run that are not freed. Loom runs all of a model on one real thread.

@@ -3,7 +3,7 @@
 use std::task::{Poll, Waker};
 
 use super::rig::{Gate, Rig, Tally, UNLIMITED, Value, model, output, wait};
-use crate::Handle;
+use crate::host::Handle;
 use crate::sync::explore::{race, spawn};
 
 /// A job that writes its output once the gate opens, and the count of that output's drops.

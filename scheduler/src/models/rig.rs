@@ -6,9 +6,10 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::task::{Poll, Waker};
 
 use super::memory::LIVE_NODES;
+use crate::host::{Draft, Handle, Job, Mode, Options, Permit, Run, Scheduler, Tracked};
 use crate::sync::explore::{STACK, explore, warm_up, wind_down};
 use crate::sync::{Cell, Mutex};
-use crate::{Draft, Handle, Job, Mode, Options, Permit, Run, Scheduler, Tracked, block_on};
+use crate::wait::block_on;
 
 pub const UNLIMITED: usize = 1 << 20;
 

@@ -4,9 +4,9 @@ use std::sync::Arc;
 use std::task::Poll;
 
 use super::rig::{Rig, UNLIMITED, Value, model, output, touch};
-use crate::Mode::Exclusive;
+use crate::host::Mode::Exclusive;
+use crate::host::{Admission, Refusal};
 use crate::sync::explore::race;
-use crate::{Admission, Refusal};
 
 #[test]
 fn a_submission_is_refused_or_runs_before_teardown() {

@@ -1,7 +1,7 @@
 //! Tickets, the progress word, turns, and the drop of a datum.
 
 use super::rig::{UNLIMITED, model, output, wait};
-use crate::Mode::{Exclusive, Shared, Turn};
+use crate::host::Mode::{Exclusive, Shared, Turn};
 use crate::sync::explore::race;
 
 #[test]

@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 
 use super::progress::Waiters;
 use super::{Link, Mode};
-use crate::node::{Node, Nodes};
+use crate::host::node::{Node, Nodes};
 use crate::sync::MutexGuard;
 
 /// True if the job now holds its turns. Otherwise a track owns the node.

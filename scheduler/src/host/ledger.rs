@@ -19,9 +19,11 @@ use std::time::{Duration, Instant};
 
 use crossbeam_utils::CachePadded;
 
-use crate::current;
+use crate::host::Scheduler;
+use crate::host::current;
+use crate::signal::Signal;
 use crate::sync::{AtomicBool, AtomicI64, AtomicPtr, Mutex, Ordering};
-use crate::{Scheduler, Signal, block_on};
+use crate::wait::block_on;
 
 /// A lane keeps its credit in the low bits of its cohort's address.
 const CREDIT: usize = align_of::<Cohort>() - 1;
@@ -262,7 +264,7 @@ impl Ledger {
         if let Some(permit) = self.spend_credit(lane) {
             return Ok(permit);
         }
-        let limited = admission == Admission::Limited && !current::inside_task();
+        let limited = admission == Admission::Limited && !crate::wait::inside_task();
         if limited && books.room <= 0 && !self.find_room(&mut books, need) {
             return Err(Refusal::Full);
         }

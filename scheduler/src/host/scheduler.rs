@@ -3,10 +3,12 @@
 use std::io;
 use std::sync::{Arc, Weak};
 
-use crate::ledger::Ledger;
-use crate::pool::Pool;
+use crate::host::ledger::Ledger;
+use crate::host::pool::Pool;
+use crate::host::{Admission, Permit, Refusal};
+use crate::signal::Signal;
 use crate::sync::{MODELLED, Mutex, thread};
-use crate::{Admission, Permit, Refusal, Signal, Unfinished, block_on, inside_task};
+use crate::wait::{Unfinished, block_on, inside_task};
 
 /// How one job is run.
 #[derive(Clone, Copy, Debug, Default)]
@@ -63,7 +65,7 @@ impl Scheduler {
                 builder = builder.stack_size(bytes);
             }
             let shared = scheduler.clone();
-            match builder.spawn(move || crate::pool::work(&shared, index, queues)) {
+            match builder.spawn(move || crate::host::pool::work(&shared, index, queues)) {
                 Ok(thread) => threads.push(thread),
                 Err(error) => {
                     scheduler.join(threads);

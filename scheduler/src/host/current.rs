@@ -3,14 +3,13 @@
 use std::cell::Cell;
 use std::ptr::{self, NonNull};
 
-use crate::ledger::Cohort;
-use crate::local;
-use crate::pool::Worker;
+use crate::host::ledger::Cohort;
+use crate::host::pool::Worker;
 use crate::sync::MODELLED;
+use crate::sync::local;
+use crate::wait::replace_inside_task;
 
 pub(crate) struct Current {
-    /// This thread runs a job or serves the runtime, so it must not block on other jobs.
-    pub inside: Cell<bool>,
     /// The cohort of the running job, which its children join.
     pub cohort: Cell<*const Cohort>,
     /// Set on a pool's own threads.
@@ -21,7 +20,6 @@ pub(crate) struct Current {
 
 local! {
     static CURRENT: Current = Current {
-        inside: Cell::new(false),
         cohort: Cell::new(ptr::null()),
         worker: Cell::new(ptr::null()),
         number: Cell::new(0),
@@ -47,17 +45,6 @@ impl Current {
     }
 }
 
-/// Whether this thread runs a job of any scheduler, or belongs to a runtime.
-#[inline]
-pub fn inside_task() -> bool {
-    with(|current| current.inside.get())
-}
-
-/// Declares that jobs depend on this thread, so that user code on it never blocks on them.
-pub fn mark_runtime_thread() {
-    with(|current| current.inside.set(true));
-}
-
 /// Lets another thread act as part of a job: what it submits meanwhile are the job's children.
 #[derive(Clone, Copy, Debug)]
 pub struct Parent(pub(crate) NonNull<Cohort>);
@@ -78,15 +65,13 @@ impl Parent {
         impl Drop for Restore {
             #[inline]
             fn drop(&mut self) {
-                with(|current| {
-                    current.inside.set(self.0);
-                    current.cohort.set(self.1);
-                });
+                replace_inside_task(self.0);
+                with(|current| current.cohort.set(self.1));
             }
         }
         let _restore = with(|current| {
             Restore(
-                current.inside.replace(true),
+                replace_inside_task(true),
                 current.cohort.replace(self.0.as_ptr()),
             )
         });

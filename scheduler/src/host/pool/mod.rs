@@ -17,8 +17,8 @@ pub(crate) use worker::{Worker, work};
 use self::queue::{Injector, Local, Stealer};
 use self::ranked::Ranked;
 use self::sleep::Sleep;
-use crate::current;
-use crate::node::Node;
+use crate::host::current;
+use crate::host::node::Node;
 use crate::sync::{AtomicU64, Ordering};
 
 /// A worker's two queues, from either end.

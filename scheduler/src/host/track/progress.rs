@@ -4,9 +4,9 @@ use std::collections::VecDeque;
 use std::ptr::NonNull;
 
 use super::{Link, Track};
-use crate::contain;
-use crate::node::{Node, Nodes};
+use crate::host::node::{Node, Nodes};
 use crate::sync::{AtomicU64, Mutex, Ordering};
+use crate::unwind::contain;
 
 /// The high half of the word is the count and the low half the awaited ticket, both doubled and
 /// wrapping. An odd low half therefore awaits nothing.

@@ -10,9 +10,9 @@ use crossbeam_deque::Steal;
 use super::pace::{Pace, Peers};
 use super::queue::Local;
 use super::{Pool, Queues};
-use crate::node::Node;
+use crate::host::node::Node;
+use crate::host::{Scheduler, current};
 use crate::sync::{MODELLED, thread};
-use crate::{Scheduler, current};
 
 const BATCH: usize = 32;
 /// A searcher yields for this long before it sleeps. A wake-up costs the pusher a system call.
@@ -43,10 +43,8 @@ pub(crate) fn work(scheduler: &Scheduler, index: usize, queues: Queues<Local<Nod
         batches: Cell::new(0),
         pace: Pace::new(),
     };
-    current::with(|current| {
-        current.inside.set(true);
-        current.worker.set(&worker);
-    });
+    crate::wait::mark_runtime_thread();
+    current::with(|current| current.worker.set(&worker));
     let (mut ticks, mut reported) = (0u32, 0u32);
     while let Some(first) = worker.search(pool) {
         let (mut next, mut needless) = (Some(first), false);

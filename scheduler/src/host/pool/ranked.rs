@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
-use crate::node::Node;
+use crate::host::node::Node;
 use crate::sync::{AtomicI64, Mutex, Ordering};
 
 #[derive(Default)]

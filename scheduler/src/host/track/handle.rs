@@ -8,7 +8,7 @@ use std::sync::Arc;
 use super::progress::Progress;
 use super::ticket::Intake;
 use super::{Link, Mode, Track};
-use crate::Scheduler;
+use crate::host::Scheduler;
 use crate::sync::{Ordering, fence};
 
 /// A datum with its track. The front of the payload shares the cache line that workers write.

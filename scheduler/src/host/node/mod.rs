@@ -23,9 +23,10 @@ pub use draft::{Draft, Ticketed};
 pub use handle::Handle;
 use smallvec::SmallVec;
 
-use crate::ledger::Cohort;
+use crate::host::ledger::Cohort;
+use crate::host::{Link, Run};
 use crate::sync::{AtomicPtr, AtomicUsize, Cell, Ordering, fence};
-use crate::{Link, Run, contain, discard};
+use crate::unwind::{contain, discard};
 
 /// A handle exists.
 const HANDLE: usize = 1;

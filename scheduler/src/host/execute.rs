@@ -9,9 +9,10 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::task::Waker;
 
-use crate::node::{Node, Nodes, RELEASED};
-use crate::track::{return_turns, take_turns};
-use crate::{Link, Options, Parent, Scheduler, local};
+use crate::host::node::{Node, Nodes, RELEASED};
+use crate::host::track::{return_turns, take_turns};
+use crate::host::{Link, Options, Parent, Scheduler};
+use crate::sync::local;
 
 /// What a job may do while it is polled.
 pub struct Run<'a> {

@@ -5,9 +5,9 @@ use std::mem::ManuallyDrop;
 use std::ptr::{self, NonNull};
 
 use super::{HANDLE, Handle, Header, Job, Node, REFERENCE, Whole, layout, recycle};
+use crate::host::track::take_tickets;
+use crate::host::{Link, Options, Permit, Scheduler};
 use crate::sync::{AtomicPtr, AtomicUsize, Cell};
-use crate::track::take_tickets;
-use crate::{Link, Options, Permit, Scheduler};
 
 /// A node that is collecting its links.
 pub struct Draft<J: Job> {
