@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Plot the cost per task beside the peers', from the comparison's JSON. Needs matplotlib.
 
-    plot_peers.py OUT.svg < comparison.json
+plot_peers.py OUT.svg < comparison.json
 """
 
 import json
@@ -27,11 +27,15 @@ def main() -> None:
     cases: list[str] = [case for case in table if not case.startswith("METG")]
     plt.rcParams["svg.fonttype"] = "none"
     figure, axes = plt.subplots(figsize=(8, 3.8), layout="constrained")
-    for (key, name), marker in zip(NAMES.items(), MARKERS):
+    for (key, name), marker in zip(NAMES.items(), MARKERS, strict=True):
         if key in table[cases[0]]:
             times: list[float] = [table[case][key] for case in cases]
-            axes.scatter(times, cases, label=name, marker=marker, s=70 if key == "ours" else 30, zorder=2)
-    axes.set(xscale="log", xlabel="nanoseconds per task (less is better)", ylabel="pattern x submitters")
+            axes.scatter(
+                times, cases, label=name, marker=marker, s=70 if key == "ours" else 30, zorder=2
+            )
+    axes.set(
+        xscale="log", xlabel="nanoseconds per task (less is better)", ylabel="pattern x submitters"
+    )
     axes.invert_yaxis()
     axes.grid(alpha=0.3)
     figure.legend(loc="outside upper center", ncols=3, frameon=False)
