@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Applies each patch in mutants/ to a scratch copy, and reports which check catches it.
+"""Applies each patch in tests/mutants/ to a scratch copy, and reports which check catches it.
 
 A patch starts with a line that says what it breaks, and an `Expect:` line with the command that
 should fail. If that passes, the general checks are tried. Exits 1 unless every mutant is caught.
@@ -123,7 +123,7 @@ def main() -> int:
     parser.add_argument("names", nargs="*", help="mutants to try, without .patch (default: all)")
     parser.add_argument("--check", action="store_true", help="only check that the patches apply")
     arguments = parser.parse_args()
-    patches = {patch.stem: patch for patch in sorted((ROOT / "mutants").glob("*.patch"))}
+    patches = {patch.stem: patch for patch in sorted((ROOT / "tests/mutants").glob("*.patch"))}
     for name in arguments.names:
         if name not in patches:
             parser.error(f"there is no mutant {name!r}")
