@@ -1,24 +1,39 @@
 //! The one trait that every place implements.
 //!
-//! The runtime keeps these rules, and `SAFETY` comments cite them.
+//! A stream is a timeline: its operations are numbered from one, and run in that order. The engine
+//! keeps these rules, and `SAFETY` comments cite them.
 //!
-//! - **D1.** One thread at a time enqueues on a device, but not always the same thread. Others call
-//!   `load`, `finish`, `is_complete` and the adoption methods meanwhile, and drop handles.
-//! - **D2.** An operation is zero or more `wait` and `allocate` calls, zero or more copies or
-//!   launches, and one `record`, all on one stream. `flush` follows before anyone relies on it.
-//! - **D3.** `finish` is called once on each recorded event, in its stream's order. The event and the
-//!   operation's buffers and programs stay alive until it returns.
-//! - **D4.** Host memory given to `copy_in` is complete at the call and unchanged until `finish`. Host
-//!   memory given to `copy_out` is untouched from the start of the operation until `finish` returns.
-//! - **D5.** A buffer is freed only after `finish` has returned for every operation that used it.
-//! - **D6.** No copy or allocation is empty.
+//! - **D1.** One thread at a time submits to a stream, and one at a time asks how far it has got. Any
+//!   other call may come from any thread at any time, as may calls on other streams.
+//! - **D2.** An operation is submitted after those that it waits for: in a batch that has returned, or
+//!   earlier in its own.
+//! - **D3.** All that a command refers to stays alive and unchanged until [`Device::completed`] has
+//!   passed its operation, whatever the command's lifetime says: program, arguments, scalars and memory.
+//! - **D4.** Host memory that is uploaded is complete at the submission. Host memory that is downloaded
+//!   to is untouched from the start of the operation. Both last as D3 says.
+//! - **D5.** A buffer is freed only after `completed` has passed every operation that used it.
+//! - **D6.** No copy, fill or allocation is empty.
+//!
+//! A back end keeps these.
+//!
+//! - **D7.** An operation that fails still takes its number and its waits, because later ones count on
+//!   that order. Its failure does not spread to them, unless it loses the device.
+//! - **D8.** Every failure is reported, once, by the call of `completed` that passes its operation. Even
+//!   a failed operation touches no memory after that. A lost device fails and passes all that it has.
+//! - **D9.** What is submitted starts, and is in the end passed by `completed`, with no further call but
+//!   those to `completed` and `land`.
 
 use std::any::Any;
 use std::ffi::c_void;
 use std::fmt::Debug;
+use std::ops::Range;
 use std::sync::Arc;
+use std::task::Waker;
 
-use crate::{Buffer, Code, Event, Fault, FaultKind, Program, Result, Stream};
+use crate::command::{Operation, Program};
+use crate::error::{Fault, Result};
+use crate::handle::{Buffer, Event, Stream};
+use crate::launch::Code;
 
 /// A family of devices.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -58,40 +73,39 @@ pub struct DeviceInfo {
     pub memory: usize,
     /// What compilers target: `cpu`, `sm_80`, `gfx942`, or `opencl`.
     pub target: String,
-    /// Devices of one kind and one domain may wait for each other's events and use `copy_peer`.
+    /// Devices of one kind and one domain may wait for each other's streams and copy directly.
     pub domain: usize,
+    /// Copies to and from the host pass through pinned memory, so the host has to move the bytes too:
+    /// an upload's in [`Device::submit`], and a download's in [`Device::land`].
+    pub stages_copies: bool,
 }
 
-/// Rows of host memory. On a device they are packed with no gaps.
-#[derive(Clone, Copy, Debug)]
-pub struct HostRegion {
-    /// The first byte.
-    pub address: *mut u8,
-    /// The bytes of one row.
-    pub row_bytes: usize,
-    /// The number of rows.
-    pub rows: usize,
-    /// The bytes from the start of one row to the start of the next.
-    pub pitch: usize,
+/// Staged copies of at most this size are so short that any thread may move their bytes.
+pub const SMALL_COPY: usize = 64 << 10;
+
+/// How far a stream has got.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Progress {
+    /// This operation is over, with all before it.
+    pub completed: u64,
+    /// The next one is a download, larger than [`SMALL_COPY`], that only needs [`Device::land`].
+    pub must_land: bool,
 }
 
-// SAFETY: a region is only an address. D4 governs the memory behind it.
-unsafe impl Send for HostRegion {}
-// SAFETY: as for `Send`.
-unsafe impl Sync for HostRegion {}
-
-impl HostRegion {
-    /// Its size on a device.
-    pub fn bytes(&self) -> usize {
-        self.row_bytes * self.rows
-    }
+/// What there is to say about a completed operation. Most have nothing.
+#[derive(Clone, Debug)]
+pub enum Report {
+    /// The driver refused it, or it failed while it ran.
+    Failed(Fault),
+    /// When its command ran, in seconds on a clock that all the device's streams share.
+    Ran(Range<f64>),
 }
 
 /// One device, with in-order streams. See the module's rules.
 ///
-/// Raw handles are the driver's own: `CUstream`, `CUevent` and `CUdeviceptr`; their HIP twins;
-/// `cl_command_queue`, `cl_event` and `cl_mem`. On `cpu`, a raw buffer is an address, and there are
-/// no raw streams or events to adopt.
+/// Raw handles are the driver's own: `CUstream`, `CUevent` and `CUdeviceptr`, their likes in HIP, and
+/// `cl_command_queue`, `cl_event` and `cl_mem`. On `cpu`, a raw buffer is an address, and there are no
+/// raw streams or events.
 pub trait Device: Any + Send + Sync + Debug {
     /// What it is.
     fn info(&self) -> &DeviceInfo;
@@ -99,77 +113,41 @@ pub trait Device: Any + Send + Sync + Debug {
     /// A new stream.
     fn create_stream(&self) -> Result<Stream>;
 
-    /// New memory, which reads as zeros for all that `stream` runs from here on.
-    fn allocate(&self, stream: &Stream, bytes: usize) -> Result<Buffer>;
+    /// New memory, which reads as zeros for all that is submitted to `stream` from here on. It counts as
+    /// a submission for D1. `align` is a power of two.
+    fn allocate(&self, stream: &Stream, bytes: usize, align: usize) -> Result<Buffer>;
 
     /// Frees the last clone of a buffer (D5). Dropping it frees it too, but loses the error.
     fn free(&self, buffer: Buffer) -> Result<()>;
 
-    /// A view of `buffer` from `offset` bytes on, which keeps it alive. Its alignment is what the
-    /// offset leaves. Only `cuda` and `hip` have views.
-    fn offset_buffer(&self, _buffer: &Buffer, _offset: usize) -> Result<Buffer> {
-        let message = "this device cannot view a buffer at an offset";
-        Err(Fault::new(FaultKind::Invalid, message))
-    }
-
-    /// Enqueues a copy from the host to the start of a buffer.
-    ///
-    /// # Safety
-    /// D4 holds, the buffer is large enough, and no other operation on it can overlap this one.
-    unsafe fn copy_in(&self, stream: &Stream, from: HostRegion, to: &Buffer) -> Result<()>;
-
-    /// Enqueues a copy from the start of a buffer to the host. The bytes are there once `finish`
-    /// returns.
-    ///
-    /// # Safety
-    /// D4 holds, the buffer is large enough, and no write to it can overlap this operation.
-    unsafe fn copy_out(&self, stream: &Stream, from: &Buffer, to: HostRegion) -> Result<()>;
-
-    /// Enqueues a copy from a buffer of any device of this domain to a buffer of this device.
-    ///
-    /// # Safety
-    /// Both buffers are large enough, and no conflicting operation can overlap this one.
-    unsafe fn copy_peer(
-        &self,
-        stream: &Stream,
-        from: &Buffer,
-        to: &Buffer,
-        bytes: usize,
-    ) -> Result<()>;
-
     /// Loads a kernel. This may take as long as a compile.
     fn load(&self, code: Code<'_>) -> Result<Arc<dyn Program>>;
 
-    /// Runs `enqueue` with the raw stream, and with the device current on this thread. On `cpu`, the
-    /// stream's own thread runs it later, with a null stream.
-    fn enqueue_raw(
-        &self,
-        stream: &Stream,
-        enqueue: Box<dyn FnOnce(*mut c_void) -> Result<()> + Send>,
-    ) -> Result<()>;
+    /// Starts a batch of operations, on any of this device's streams, without waiting for the device.
+    /// It fails only to say that the device is lost, and the operations count even then (D7, D8).
+    ///
+    /// # Safety
+    /// D1 to D6 hold, each launch's arguments suit its program, each range lies in its buffer, and no
+    /// two operations that conflict can overlap.
+    unsafe fn submit(&self, batch: &[Operation<'_>]) -> Result<()>;
 
-    /// The raw handle of a buffer.
-    fn raw_buffer(&self, buffer: &Buffer) -> Result<*mut c_void>;
+    /// How far the stream has got, without blocking. It adds the reports of the operations that it
+    /// passes for the first time, each with its number.
+    fn completed(&self, stream: &Stream, reports: &mut Vec<(u64, Report)>) -> Progress;
 
-    /// Makes the stream's later work wait for an event of this domain. A failure behind the event
-    /// that leaves the device usable does not spread through the wait.
-    fn wait(&self, stream: &Stream, event: &Event) -> Result<()>;
+    /// Moves finished downloads from staging to their host memory. See [`Progress::must_land`].
+    fn land(&self, _stream: &Stream) {}
 
-    /// Ends an operation with an event that covers all that the stream was given.
-    fn record(&self, stream: &Stream) -> Result<Event>;
+    /// Blocks in the driver, without spinning, until the device is past a submitted operation or is
+    /// lost. Only `completed` tells the outcome.
+    fn wait(&self, stream: &Stream, number: u64);
 
-    /// Makes sure that the stream starts what it was given.
-    fn flush(&self, stream: &Stream) -> Result<()>;
-
-    /// Whether `finish` would return at once. It does not stand in for `finish`.
-    fn is_complete(&self, event: &Event) -> bool;
-
-    /// Blocks, without spinning, until the event's operation is over, and gives its outcome. Even
-    /// after an error, the operation touches no host memory any more.
-    fn finish(&self, event: &Event) -> Result<()>;
-
-    /// Blocks until the stream is idle. It stands in for `record` and `finish` when `record` failed.
-    fn synchronize(&self, stream: &Stream) -> Result<()>;
+    /// Wakes `waker` once `completed` would pass a submitted operation, which may be at once. It is
+    /// always the same waker for one device, and runs no user code. A later call for the stream may
+    /// replace this one. False if the driver cannot do this, so that the caller must keep asking.
+    fn notify(&self, _stream: &Stream, _number: u64, _waker: &Waker) -> bool {
+        false
+    }
 
     /// The raw context (`CUcontext`, `cl_context`), or null where there is none.
     fn raw_context(&self) -> *mut c_void;
@@ -185,7 +163,7 @@ pub trait Device: Any + Send + Sync + Debug {
     /// `raw` is an in-order stream of this device and context, and outlives the handle.
     unsafe fn adopt_stream(&self, raw: *mut c_void) -> Result<Stream>;
 
-    /// Uses a caller's event, which is never destroyed or reused, for `wait` alone.
+    /// Uses a caller's event, which is never destroyed or reused.
     ///
     /// # Safety
     /// `raw` is a recorded event of this domain, and outlives the handle.
@@ -197,4 +175,10 @@ pub trait Device: Any + Send + Sync + Debug {
     /// `raw` is initialised memory of this device and context, of at least `bytes` bytes, and
     /// outlives the handle.
     unsafe fn adopt_buffer(&self, raw: *mut c_void, bytes: usize) -> Result<Buffer>;
+
+    /// An event behind all that an adopted stream, which takes no operations, has been given so far.
+    fn record(&self, adopted: &Stream) -> Result<Event>;
+
+    /// Makes all that such a stream is given from now on wait for a submitted operation of `stream`.
+    fn make_wait(&self, adopted: &Stream, stream: &Stream, number: u64) -> Result<()>;
 }

@@ -1,9 +1,10 @@
 //! Shared handles to a back end's own objects.
 
 use std::any::Any;
+use std::ffi::c_void;
 use std::sync::Arc;
 
-use crate::{Fault, FaultKind, Result};
+use crate::error::{Fault, FaultKind, Result};
 
 macro_rules! handle {
     ($(#[$doc:meta])* $name:ident) => {
@@ -32,11 +33,45 @@ handle! {
     Stream
 }
 handle! {
-    /// A recorded point in a stream. The back end may reuse it once it is complete and the last
-    /// clone is gone.
+    /// A point in a caller's stream.
     Event
 }
-handle! {
-    /// Device memory, aligned to at least 64 bytes unless it was adopted.
-    Buffer
+
+/// The driver's own name for device memory: a `CUdeviceptr`, a HIP pointer, a `cl_mem` or an address.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct RawBuffer(pub *mut c_void);
+
+// SAFETY: it is only a name. D3 and D5 govern the memory behind it.
+unsafe impl Send for RawBuffer {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for RawBuffer {}
+
+impl RawBuffer {
+    /// What a kernel gets for empty data.
+    pub const NULL: Self = Self(std::ptr::null_mut());
+}
+
+/// Device memory, aligned as was asked and to at least 64 bytes, unless it was adopted.
+#[derive(Clone, Debug)]
+pub struct Buffer {
+    raw: RawBuffer,
+    owner: Arc<dyn Any + Send + Sync>,
+}
+
+impl Buffer {
+    /// Wraps a back end's object, which keeps `raw` alive.
+    pub fn new<T: Any + Send + Sync>(raw: RawBuffer, owner: Arc<T>) -> Self {
+        Self { raw, owner }
+    }
+
+    /// What commands call it.
+    pub fn raw(&self) -> RawBuffer {
+        self.raw
+    }
+
+    /// The back end's object, or a fault if another back end made it.
+    pub fn get<T: Any>(&self) -> Result<&T> {
+        let foreign = || Fault::new(FaultKind::Invalid, "Buffer of another driver");
+        self.owner.downcast_ref().ok_or_else(foreign)
+    }
 }

@@ -5,6 +5,7 @@
 
 #![cfg_attr(not(feature = "drivers"), allow(dead_code))]
 
+mod command;
 mod cpu;
 mod device;
 mod error;
@@ -12,20 +13,21 @@ mod error;
 pub mod gpu;
 mod handle;
 mod host_memory;
+mod launch;
 #[cfg(not(feature = "drivers"))]
 mod left_out;
 #[cfg(feature = "drivers")]
 mod opencl;
-mod program;
 mod registry;
 pub mod testing;
 
 pub use cpu::{Call, FaultHook, Simulation};
-pub use device::{Device, DeviceInfo, HostRegion, Kind};
+pub use command::{Command, Encoder, HostRegion, Operation, Program, Rows, Wait};
+pub use device::{Device, DeviceInfo, Kind, Progress, Report, SMALL_COPY};
 pub use error::{Fault, FaultKind, Result};
-pub use handle::{Buffer, Event, Stream};
+pub use handle::{Buffer, Event, RawBuffer, Stream};
 pub use host_memory::{available_memory, total_memory};
-pub use program::{
-    Argument, Code, Dimensions, Element, HostBuffer, HostKernel, Launch, Program, Scalar,
+pub use launch::{
+    Argument, Code, Dimensions, Element, HostBuffer, HostKernel, Launch, RustType, Scalar,
 };
 pub use registry::{list, open, open_simulated};

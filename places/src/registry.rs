@@ -6,10 +6,11 @@ use crate::{Device, DeviceInfo, Kind, Result, Simulation, cpu};
 #[cfg(feature = "drivers")]
 use crate::{gpu, opencl};
 
-/// Opens a device. Each call gives a device of its own, with its own streams and memory.
-pub fn open(kind: Kind, index: usize) -> Result<Arc<dyn Device>> {
+/// Opens a device. Each call gives a device of its own, with its own streams and memory. The threads
+/// of a `cpu` device get stacks of this size, or else the default.
+pub fn open(kind: Kind, index: usize, stack_bytes: Option<usize>) -> Result<Arc<dyn Device>> {
     match kind {
-        Kind::Cpu => cpu::open(index, Simulation::default()),
+        Kind::Cpu => cpu::open(index, Simulation::default(), stack_bytes),
         #[cfg(feature = "drivers")]
         Kind::Cuda | Kind::Hip => gpu::open(kind, index),
         #[cfg(feature = "drivers")]
@@ -20,8 +21,8 @@ pub fn open(kind: Kind, index: usize) -> Result<Arc<dyn Device>> {
 }
 
 /// Opens `cpu:index` with a memory size, delays and faults of the caller's choice.
-pub fn open_simulated(index: usize, simulation: Simulation) -> Result<Arc<dyn Device>> {
-    cpu::open(index, simulation)
+pub fn open_simulated(index: usize, simulation: Simulation, stack_bytes: Option<usize>) -> Result<Arc<dyn Device>> {
+    cpu::open(index, simulation, stack_bytes)
 }
 
 /// The devices of one kind. If there is none, a `Missing` fault says what was looked for.

@@ -1,9 +1,12 @@
-//! Kernels, and the arguments of one launch.
+//! The code and the arguments of a launch.
 
-use std::fmt::Debug;
+use std::any::TypeId;
 use std::sync::Arc;
 
-use crate::{Buffer, Result, Stream};
+use smallvec::SmallVec;
+
+use crate::error::Result;
+use crate::handle::RawBuffer;
 
 /// The type of a buffer's elements or of a scalar.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -45,17 +48,28 @@ pub struct Scalar {
     pub bytes: [u8; 8],
 }
 
+/// What a Rust kernel checks a buffer's elements against.
+#[derive(Debug)]
+pub struct RustType {
+    /// Its identity.
+    pub id: fn() -> TypeId,
+    /// Its name, for errors.
+    pub name: fn() -> &'static str,
+}
+
 /// A buffer passed to a kernel.
 #[derive(Clone, Debug)]
 pub struct Argument {
-    /// `None` for empty data: the kernel gets a null pointer.
-    pub buffer: Option<Buffer>,
+    /// Null for empty data.
+    pub buffer: RawBuffer,
     /// The bytes in use, from the buffer's start. The buffer may be larger.
     pub bytes: usize,
     /// The type of its elements.
     pub element: Element,
+    /// The same as Rust knows it, or `None` for plain bytes.
+    pub rust_type: Option<&'static RustType>,
     /// Its extents, outermost first, packed in row-major order. Empty for a single value.
-    pub shape: Arc<[usize]>,
+    pub shape: SmallVec<[usize; 3]>,
     /// Whether the kernel may rely on the contents.
     pub reads: bool,
     /// Whether the kernel may change the contents.
@@ -119,13 +133,4 @@ pub enum Code<'a> {
         /// The kernel's name.
         entry: &'a str,
     },
-}
-
-/// A kernel loaded on one device. Any number of threads may launch it at once.
-pub trait Program: Send + Sync + Debug {
-    /// Enqueues one call.
-    ///
-    /// # Safety
-    /// The arguments suit the kernel, and no operation that conflicts with them can overlap this one.
-    unsafe fn launch(&self, stream: &Stream, launch: Launch<'_>) -> Result<()>;
 }
