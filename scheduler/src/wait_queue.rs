@@ -59,6 +59,13 @@ impl<K: Ord, T> WaitQueue<K, T> {
         self.0.iter().map(|(key, waiter)| (key, waiter))
     }
 
+    /// The waiters with exactly this key, first to last.
+    pub fn with_key<'a>(&'a self, key: &'a K) -> impl Iterator<Item = &'a T> {
+        let first = self.0.partition_point(|(other, _)| other < key);
+        let equal = self.0.range(first..).take_while(move |(other, _)| other == key);
+        equal.map(|(_, waiter)| waiter)
+    }
+
     /// The number of waiters.
     #[inline]
     pub fn len(&self) -> usize {

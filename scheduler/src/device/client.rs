@@ -1,0 +1,135 @@
+//! What the engine needs of the runtime that uses it.
+
+use std::fmt;
+
+use taskweft_places::{Fault, HostRegion, Program, Stream};
+
+use super::point::Point;
+
+/// The runtime's side: its errors, its host memory and its event log.
+///
+/// All but `report` may be called under the engine's locks, and so run no user code (E1).
+pub trait Client: Send + Sync + Sized + 'static {
+    /// A failure. The engine keeps only those that it made itself or got from [`Task::fail`].
+    type Error: Clone + Send + Sync + 'static;
+    /// Keeps a datum's host memory alive.
+    type Memory: Clone + Send + Sync + 'static;
+
+    /// A driver's fault, with what was being done.
+    fn error(fault: Fault, doing: fmt::Arguments<'_>) -> Self::Error;
+    /// A task needs more than its device's budget allows.
+    fn out_of_memory(message: String) -> Self::Error;
+    /// The engine is shut down.
+    fn closed() -> Self::Error;
+    /// The failure that started it all.
+    fn first_cause(error: &Self::Error) -> &Self::Error;
+    /// What becomes of an operation whose input failed like this, if that was a task's failure. A copy
+    /// has no task of its own, so its failure counts against the first task that needed it.
+    fn skipped(cause: &Self::Error) -> Option<Self::Error>;
+    /// Whether it tells of a lost device.
+    fn is_loss(error: &Self::Error) -> bool;
+
+    /// The first byte, allocated now if need be.
+    fn address(memory: &Self::Memory) -> Result<*mut u8, Self::Error>;
+
+    /// Whether [`Client::log`] wants every event of this device, rather than only those that add to a
+    /// total.
+    fn wants_details(&self, device: usize) -> bool;
+    /// Takes down an event.
+    fn log(&self, device: usize, event: Event<'_>);
+    /// Takes a failure that belongs to no task.
+    fn report(&self, error: Self::Error);
+}
+
+/// A launch's task, which the engine may use from any thread until the launch has retired (E7).
+pub trait Task<E>: Sync {
+    /// What to run, if anything.
+    fn program(&self) -> Option<&dyn Program>;
+    /// Its name in the event log.
+    fn name(&self) -> Option<&str>;
+    /// The driver has been given the launch. No lock is held.
+    fn sent(&self, stream: &Stream, number: u64);
+    /// The launch is about to retire with a failure, which is `inherited` from an input or its own.
+    /// Returns it as the task's, holding no user value. Locks are held.
+    fn fail(&self, error: E, inherited: bool) -> E;
+}
+
+/// A datum's bytes within its whole's host memory.
+#[allow(missing_docs)]
+pub struct HostRows<C: Client> {
+    pub memory: C::Memory,
+    pub offset: usize,
+    pub row_bytes: usize,
+    pub rows: usize,
+    pub pitch: usize,
+}
+
+impl<C: Client> Clone for HostRows<C> {
+    fn clone(&self) -> Self {
+        Self {
+            memory: self.memory.clone(),
+            ..*self
+        }
+    }
+}
+
+impl<C: Client> HostRows<C> {
+    #[inline]
+    pub(crate) fn bytes(&self) -> usize {
+        self.row_bytes * self.rows
+    }
+
+    pub(crate) fn region(&self) -> Result<HostRegion, C::Error> {
+        Ok(HostRegion {
+            address: C::address(&self.memory)?.wrapping_add(self.offset),
+            row_bytes: self.row_bytes,
+            rows: self.rows,
+            pitch: self.pitch,
+        })
+    }
+}
+
+/// What an operation does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub enum OperationKind {
+    Launch,
+    Upload,
+    Download,
+    PeerCopy,
+}
+
+impl fmt::Display for OperationKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Launch => "a launch",
+            Self::Upload => "a copy from the host",
+            Self::Download => "a copy to the host",
+            Self::PeerCopy => "a copy from another device",
+        })
+    }
+}
+
+/// Something that happened on a device.
+#[derive(Clone, Copy, Debug)]
+#[allow(missing_docs)]
+pub enum Event<'a> {
+    /// The driver is about to be given an operation.
+    Sent {
+        point: Point,
+        kind: OperationKind,
+        name: Option<&'a str>,
+        waits: &'a [Point],
+        bytes: usize,
+    },
+    /// The host has seen an operation complete.
+    Completed(Point),
+    /// So many bytes were allocated.
+    Allocated(usize),
+    /// So many bytes are about to be freed.
+    Freed(usize),
+    /// A replica left to keep the device within its budget.
+    Evicted,
+    /// A launch depended on so many other streams, and needed no wait for them.
+    WaitsElided(usize),
+}

@@ -1,0 +1,111 @@
+//! Shuts the engine down, once no task is left.
+
+use std::future::poll_fn;
+use std::task::Poll;
+
+use super::coherence::best_source;
+use super::{Attempt, Dispatcher, Engine, State};
+use crate::device::client::Client;
+use crate::device::residency::RegionRef;
+use crate::sync::thread;
+
+/// Closing is the contents' last chance, so a failed copy is tried once more.
+const DOWNLOAD_ROUNDS: usize = 2;
+
+impl<C: Client> Engine<C> {
+    /// Brings all data to the host and frees all device memory. What cannot be brought is marked as
+    /// failed, and reported.
+    pub async fn evacuate(&self) {
+        self.idle().await;
+        let owners = |dispatcher: &Dispatcher<C>| dispatcher.lock().pool.owners().cloned().collect::<Vec<_>>();
+        let names: Vec<RegionRef<C>> = self.all().flat_map(owners).collect();
+        let mut failure = None;
+        for _ in 0..DOWNLOAD_ROUNDS {
+            let mut downloads = Vec::new();
+            for name in &names {
+                let source = name.0.lock().get(name.1).and_then(|region| {
+                    region.note_losses(&self.directory);
+                    best_source(&self.directory, region.replicas.iter()).map(|replica| replica.device)
+                });
+                if let Some(device) = source {
+                    // No kernel is in flight, so this cannot stall.
+                    let mut attempt = Attempt::default();
+                    let _ = self.download_from(device, name, &mut attempt);
+                    downloads.append(&mut attempt.downloads);
+                }
+            }
+            self.idle().await;
+            failure = downloads.iter().find_map(|(_, failure)| failure.get().cloned());
+        }
+        for name in &names {
+            if let Some(region) = name.0.lock().get(name.1) {
+                if !std::mem::replace(&mut region.host_valid, true) {
+                    region.failure.get_or_insert_with(|| failure.clone().unwrap_or_else(C::closed));
+                }
+                region.release(&self.directory);
+            }
+        }
+        if let Some(error) = failure {
+            self.client.report(error);
+        }
+        for dispatcher in self.all() {
+            let mut state = dispatcher.lock();
+            state.collect_blocks();
+            let State { pool, .. } = &mut *state;
+            pool.trim(Some(0), |_| true);
+            pool.release_orphans(|_| true);
+            self.send(dispatcher, state);
+        }
+    }
+
+    /// Ends when all that is planned has retired.
+    async fn idle(&self) {
+        for dispatcher in self.all() {
+            let streams = dispatcher.entry.timelines.len();
+            for stream in 0..streams {
+                let last = {
+                    let state = dispatcher.lock();
+                    state.stream(stream).at(state.rings[stream].planned())
+                };
+                let retired = poll_fn(|context| {
+                    if self.is_retired(last) {
+                        return Poll::Ready(());
+                    }
+                    self.wake_after(last, context.waker(), true);
+                    Poll::Pending
+                });
+                retired.await;
+            }
+        }
+    }
+
+    /// Ends the threads in [`Engine::serve`] and [`Engine::stage`].
+    pub fn stop(&self) {
+        for dispatcher in self.all() {
+            dispatcher.lock().stopped = true;
+            dispatcher.ring();
+            dispatcher.staging_doorbell.ring();
+        }
+    }
+
+    /// Lets go of the drivers' streams and devices, once those threads have ended.
+    pub fn close(&self) {
+        for dispatcher in self.all() {
+            let mut state = dispatcher.lock();
+            let Some(backend) = state.backend.take() else { continue };
+            // A thread that waits may still be in the driver, on its way out.
+            let (mut sender, mut poller) = (None, None);
+            loop {
+                sender = sender.or(state.sender.take());
+                poller = poller.or(state.poller.take());
+                drop(state);
+                if sender.is_some() && poller.is_some() && std::sync::Arc::strong_count(&backend) == 3 {
+                    break;
+                }
+                thread::yield_now();
+                state = dispatcher.lock();
+            }
+            dispatcher.entry.timelines.iter().for_each(|timeline| drop(timeline.close()));
+        }
+    }
+}

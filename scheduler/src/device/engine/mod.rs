@@ -1,0 +1,536 @@
+//! The engine, and the state that it keeps for each device under that device's lock.
+
+mod close;
+mod coherence;
+mod completion;
+mod encode;
+mod evict;
+mod plan;
+mod retire;
+mod send;
+mod waiting;
+
+use std::ops::Range;
+use std::sync::{Arc, OnceLock};
+use std::task::Waker;
+
+use crossbeam_utils::CachePadded;
+use taskweft_places::{Device, Fault, SMALL_COPY, Stream};
+
+pub use self::plan::{Intent, Launch, Planned, Request};
+use self::retire::Poller;
+use self::send::Sender;
+use super::client::{Client, OperationKind};
+use super::cost::{Costs, Estimate, Lesson};
+use super::directory::{Directory, Entry, MOST_DEVICES};
+use super::doorbell::Doorbell;
+use super::lock::{DeviceGuard, DeviceLock, assert_unlocked};
+use super::point::{Point, Points, StreamId};
+use super::pool::Pool;
+use super::residency::RegionRef;
+use super::ring::{Command, Effect, Record, Ring};
+use super::sync_map::SyncMap;
+use crate::sync::{AtomicBool, AtomicUsize, Ordering};
+use crate::wait_queue::WaitQueue;
+
+/// After the kernels' streams come these: one for each direction that never waits, so that the two
+/// overlap, and two for copies that must follow other work.
+pub const COPY_STREAMS: usize = 4;
+/// A device keeps this many commands for reuse beyond those that its limit in flight can need.
+const SPARE_COMMANDS: usize = 64;
+
+/// Plans, sends and retires the device work of one context.
+pub struct Engine<C: Client> {
+    client: Arc<C>,
+    directory: Arc<Directory<C::Error>>,
+    dispatchers: Box<[OnceLock<Arc<Dispatcher<C>>>]>,
+    devices: AtomicUsize,
+    /// Numbers the tasks in program order. Only the numbers matter, so models need not see it.
+    submissions: CachePadded<std::sync::atomic::AtomicU64>,
+    /// Failures that may be kept before the next sweep.
+    failures_to_sweep: AtomicUsize,
+    closing: AtomicBool,
+}
+
+/// How a device is used.
+#[derive(Clone, Copy, Debug)]
+pub struct Settings {
+    /// Its streams for kernels.
+    pub kernel_streams: usize,
+    /// The bytes that it may hold.
+    pub budget: usize,
+    /// The launches that may be planned and not retired.
+    pub max_in_flight: usize,
+    /// Every completion is wanted as it happens.
+    pub eager: bool,
+}
+
+/// The engine's side of one device. It owns no thread and, once closed, nothing of the driver.
+pub struct Dispatcher<C: Client> {
+    index: usize,
+    entry: Arc<Entry<C::Error>>,
+    staging_doorbell: Doorbell,
+    /// An operation is planned and has not retired, or the device is held. Only a hint without the lock.
+    busy: AtomicBool,
+    state: CachePadded<DeviceLock<State<C>>>,
+}
+
+/// The driver's objects. Streams are declared first, so they go first.
+struct Backend {
+    streams: Box<[Stream]>,
+    device: Arc<dyn Device>,
+    name: String,
+}
+
+impl Backend {
+    fn error<C: Client>(&self, fault: Fault, doing: impl std::fmt::Display) -> C::Error {
+        C::error(fault, format_args!("{doing} on {}", self.name))
+    }
+}
+
+/// By falling priority, and then in program order.
+type Rank = (i64, u64);
+
+/// What the completion thread is doing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Sleep {
+    /// It will look at the state before it sleeps again.
+    Awake,
+    /// It will wake by itself within a tick.
+    Napping,
+    /// Only its doorbell wakes it (E8).
+    Asleep,
+}
+
+struct State<C: Client> {
+    index: usize,
+    name: String,
+    settings: Settings,
+    stages_copies: bool,
+    client: Arc<C>,
+    directory: Arc<Directory<C::Error>>,
+    entry: Arc<Entry<C::Error>>,
+    /// `None` once closed.
+    backend: Option<Arc<Backend>>,
+
+    map: SyncMap,
+    costs: Costs,
+    pool: Pool<RegionRef<C>>,
+    rings: Box<[Ring<C>]>,
+    // Boxes, because a command moves between a record and a batch.
+    #[allow(clippy::vec_box)]
+    spare_commands: Vec<Box<Command<C>>>,
+    /// Counts attempts to plan, for the order of last use.
+    now: u64,
+    /// Counts operations: all that were planned, those not claimed by a sender, and those not retired.
+    planned: u64,
+    unclaimed: usize,
+    unretired: usize,
+    /// The launches that have not retired.
+    in_flight: usize,
+
+    /// Tasks that are ready but for the limit in flight, or for memory.
+    queue: WaitQueue<Rank>,
+    /// The head of the queue, between its wake-up and its next attempt.
+    woken: Option<Rank>,
+    /// The head that found no memory, until some may have come free.
+    starved: Option<Rank>,
+    /// The threads that are waking the queue's tasks in turn.
+    admitters: usize,
+
+    held: bool,
+    /// Nothing may be held back for a batch until all is claimed.
+    urgent: bool,
+    /// The launches since the submitters last paused.
+    burst: usize,
+    /// `None` while a thread is sending.
+    sender: Option<Box<Sender<C>>>,
+    /// That thread has blocks to free.
+    freeing: bool,
+    /// Devices that cannot send on until this one has.
+    followers: Vec<usize>,
+
+    /// `None` while a thread is asking the driver how far it has got.
+    poller: Option<Box<Poller>>,
+    /// The completion thread found the poller taken.
+    poll_again: bool,
+    sleep: Sleep,
+    stopped: bool,
+}
+
+/// Why planning stopped.
+enum Stall<E> {
+    /// Try again when this operation has retired.
+    On(Point),
+    /// Try again after starting the downloads that the attempt wants.
+    Fetch,
+    /// Try again at the head of the queue.
+    Queue,
+    /// The same, once memory may have come free: through this device, or one of these operations.
+    Memory(Box<Points>),
+    Fail(E),
+}
+
+type Step<C, T = ()> = Result<T, Stall<<C as Client>::Error>>;
+
+/// Stalls until all of these have retired.
+#[inline]
+fn after<E: Clone>(directory: &Directory<E>, points: impl IntoIterator<Item = Point>) -> Result<(), Stall<E>> {
+    let pending = points.into_iter().find(|&point| !directory.is_retired(point));
+    pending.map_or(Ok(()), |point| Err(Stall::On(point)))
+}
+
+/// What a task remembers between its attempts.
+pub struct Attempt<C: Client> {
+    /// Downloads that it started. If one fails, so does the task, rather than try for ever.
+    downloads: Vec<(Point, Arc<OnceLock<C::Error>>)>,
+    /// Downloads to start, from devices whose locks it could not take at the time (E1).
+    wanted: Vec<(usize, RegionRef<C>)>,
+    /// Its key in its device's queue.
+    queued: Option<Rank>,
+    /// A download failed, and the task goes on without the contents.
+    gave_up: bool,
+}
+
+impl<C: Client> Default for Attempt<C> {
+    #[inline]
+    fn default() -> Self {
+        Self {
+            downloads: Vec::new(),
+            wanted: Vec::new(),
+            queued: None,
+            gave_up: false,
+        }
+    }
+}
+
+impl<C: Client> Attempt<C> {
+    /// A download of failed contents fails too, and then the datum's mark says more. After a device's
+    /// loss, either another has the contents or they are marked as well.
+    #[inline]
+    fn failure(&self) -> Option<&C::Error> {
+        let mut failures = self.downloads.iter().filter_map(|(_, failure)| failure.get());
+        failures.find(|error| !C::is_loss(error) && C::skipped(error).is_none())
+    }
+
+    /// Takes that failure.
+    #[inline]
+    fn check(&mut self, directory: &Directory<C::Error>) -> Result<(), C::Error> {
+        if let Some(error) = self.failure().cloned() {
+            self.downloads.clear();
+            return Err(error);
+        }
+        self.downloads.retain(|(point, failure)| {
+            !directory.is_retired(*point) || failure.get().is_some()
+        });
+        Ok(())
+    }
+}
+
+/// What is left to do after planning, once the task has let its successors go.
+#[must_use]
+#[derive(Clone, Copy, Debug, Default)]
+pub struct FollowUp {
+    send: bool,
+    poll: bool,
+    ring: bool,
+}
+
+/// An operation that is about to be appended.
+struct Draft<'a, C: Client> {
+    kind: OperationKind,
+    stream: usize,
+    /// Reduced, and all of the stream's domain (E3). What is left of it afterwards are the waits.
+    dependencies: &'a mut Points,
+    estimate: Estimate,
+    lesson: Option<Lesson>,
+    /// The bytes that it moves to or from the host.
+    host_bytes: usize,
+    command: Box<Command<C>>,
+}
+
+impl<C: Client> Engine<C> {
+    /// An engine with no device.
+    pub fn new(client: C) -> Self {
+        Self {
+            client: Arc::new(client),
+            directory: Arc::new(Directory::new()),
+            dispatchers: (0..MOST_DEVICES).map(|_| OnceLock::new()).collect(),
+            devices: AtomicUsize::new(0),
+            submissions: CachePadded::default(),
+            failures_to_sweep: AtomicUsize::new(retire::SWEEP_AFTER),
+            closing: AtomicBool::new(false),
+        }
+    }
+
+    /// What it was made with.
+    pub fn client(&self) -> &C {
+        &self.client
+    }
+
+    /// Adds a device with its kernel streams and then [`COPY_STREAMS`] more. It needs a thread in
+    /// [`Engine::serve`], and if it stages copies, one in [`Engine::stage`].
+    ///
+    /// Calls must not overlap. `None` if there are [`MOST_DEVICES`] already.
+    pub fn add_device(&self, device: Arc<dyn Device>, streams: Vec<Stream>, settings: Settings) -> Option<Arc<Dispatcher<C>>> {
+        let index = self.devices.load(Ordering::Relaxed);
+        let slot = self.dispatchers.get(index)?;
+        let info = device.info();
+        let handles = streams.iter().cloned().map(Some);
+        let entry = Arc::new(Entry::new((info.kind, info.domain), settings.kernel_streams, handles));
+        let (name, stages_copies) = (format!("{}:{}", info.kind.prefix(), info.index), info.stages_copies);
+        let backend = Arc::new(Backend {
+            streams: streams.into(),
+            device,
+            name: name.clone(),
+        });
+        let state = State {
+            index,
+            name,
+            settings,
+            stages_copies,
+            client: self.client.clone(),
+            directory: self.directory.clone(),
+            entry: entry.clone(),
+            map: SyncMap::new(index, backend.streams.len()),
+            costs: Costs::default(),
+            // No allocation is larger, and the pool's sums then cannot overflow.
+            pool: Pool::new(settings.budget.min(isize::MAX.unsigned_abs())),
+            rings: backend.streams.iter().map(|_| Ring::new()).collect(),
+            spare_commands: Vec::new(),
+            now: 0,
+            planned: 0,
+            unclaimed: 0,
+            unretired: 0,
+            in_flight: 0,
+            queue: WaitQueue::default(),
+            woken: None,
+            starved: None,
+            admitters: 0,
+            held: false,
+            urgent: false,
+            burst: 0,
+            sender: Some(Sender::new(&backend)),
+            freeing: false,
+            followers: Vec::new(),
+            poller: Some(Poller::new(&backend)),
+            poll_again: false,
+            sleep: Sleep::Awake,
+            stopped: false,
+            backend: Some(backend),
+        };
+        self.directory.add(index, entry.clone());
+        let dispatcher = slot.get_or_init(|| {
+            Arc::new(Dispatcher {
+                index,
+                entry,
+                staging_doorbell: Doorbell::default(),
+                busy: AtomicBool::new(false),
+                state: DeviceLock::new(state).into(),
+            })
+        });
+        self.devices.store(index + 1, Ordering::Release);
+        Some(dispatcher.clone())
+    }
+
+    /// The next task's place in program order, which breaks ties when a limit holds tasks back.
+    #[inline]
+    pub fn next_submission(&self) -> u64 {
+        self.submissions.fetch_add(1, std::sync::atomic::Ordering::Relaxed)
+    }
+
+    /// Whether the operation is over, and its outcome known.
+    #[inline]
+    pub fn is_retired(&self, point: Point) -> bool {
+        self.directory.is_retired(point)
+    }
+
+    #[inline]
+    fn dispatcher(&self, device: usize) -> &Dispatcher<C> {
+        self.dispatchers[device].get().expect("only an added device has an index")
+    }
+
+    #[inline]
+    fn all(&self) -> impl Iterator<Item = &Dispatcher<C>> + Clone {
+        (0..self.devices.load(Ordering::Acquire)).map(|device| self.dispatcher(device))
+    }
+
+    /// Does what planning left to do. It may call the driver and wake tasks.
+    #[inline]
+    pub fn follow_up(&self, dispatcher: &Dispatcher<C>, follow_up: FollowUp) {
+        assert_unlocked();
+        if follow_up.send {
+            self.send(dispatcher, dispatcher.lock());
+        }
+        if follow_up.ring {
+            dispatcher.ring();
+        }
+        if follow_up.poll {
+            self.poll(dispatcher, retire::Poll::Submitter);
+        }
+    }
+}
+
+impl<C: Client> Dispatcher<C> {
+    /// Its index in its engine.
+    pub fn index(&self) -> usize {
+        self.index
+    }
+
+    /// The bytes that it holds now, and that it held at most.
+    pub fn memory(&self) -> (usize, usize) {
+        let pool = &self.lock().pool;
+        (pool.held, pool.peak)
+    }
+
+    #[inline]
+    fn lock(&self) -> DeviceGuard<'_, State<C>> {
+        self.state.lock()
+    }
+
+    fn ring(&self) {
+        self.entry.doorbell.ring();
+    }
+
+    /// Wakes its completion thread.
+    fn waker(&self) -> Waker {
+        self.entry.doorbell.clone().into()
+    }
+
+    #[inline]
+    fn note_busy(&self, state: &State<C>) {
+        self.busy.store(state.unretired > 0 || state.held, Ordering::Relaxed);
+    }
+}
+
+impl<C: Client> State<C> {
+    #[inline]
+    fn stream(&self, index: usize) -> StreamId {
+        StreamId::new(self.index, index)
+    }
+
+    #[inline]
+    fn kernel_streams(&self) -> Range<usize> {
+        0..self.settings.kernel_streams
+    }
+
+    #[inline]
+    fn has_room(&self) -> bool {
+        self.in_flight < self.settings.max_in_flight || self.held
+    }
+
+    #[inline]
+    fn new_command(&mut self) -> Box<Command<C>> {
+        self.spare_commands.pop().unwrap_or_else(Command::new)
+    }
+
+    #[inline]
+    fn recycle(&mut self, mut command: Box<Command<C>>) {
+        if self.spare_commands.len() < self.settings.max_in_flight.saturating_add(SPARE_COMMANDS) {
+            command.clear();
+            self.spare_commands.push(command);
+        }
+    }
+
+    /// Takes in the blocks that were given back from outside the lock.
+    #[inline]
+    fn collect_blocks(&mut self) {
+        self.entry.collect(|grant| {
+            self.pool.give_back(grant);
+            self.starved = None;
+        });
+    }
+
+    /// Appends an operation to its stream (E2).
+    #[inline]
+    fn append(&mut self, draft: Draft<'_, C>) -> Point {
+        let Draft {
+            kind,
+            stream,
+            dependencies: waits,
+            mut estimate,
+            lesson,
+            host_bytes,
+            mut command,
+        } = draft;
+        let point = self.map.append(&self.directory, stream, waits, estimate.weight);
+        for wait in waits.iter() {
+            command.awaited.push(wait);
+            if wait.stream.device() == self.index {
+                self.rings[wait.stream.index()].ask_signal(wait.number);
+            }
+        }
+        estimate.is_short &= !self.settings.eager && command.waits.is_empty();
+        let ring = &mut self.rings[stream];
+        let (signal_before, signal) = ring.place_signals(estimate, !waits.is_empty());
+        if self.settings.eager {
+            ring.hurried = point.number;
+        }
+        self.urgent |= !estimate.is_short;
+        self.planned += 1;
+        self.unclaimed += 1;
+        self.unretired += 1;
+        ring.records.push_back(Record {
+            kind,
+            order: self.planned,
+            command: Some(command),
+            estimate,
+            lesson,
+            signal_before,
+            signal,
+            staged: self.stages_copies && kind == OperationKind::Upload && host_bytes > SMALL_COPY,
+            inputs: 0,
+            effects: 0,
+            waker: None,
+            subscription: None,
+            failure: None,
+            ran: None,
+        });
+        point
+    }
+
+    /// Says that the last operation on the point's stream fails if `input` does.
+    #[inline]
+    fn add_input(&mut self, point: Point, input: Point) {
+        let ring = &mut self.rings[point.stream.index()];
+        if let Some(record) = ring.records.back_mut()
+            && (record.inputs == 0 || ring.inputs.back() != Some(&input))
+        {
+            record.inputs += 1;
+            ring.inputs.push_back(input);
+        }
+    }
+
+    /// Says what the last operation on the point's stream changes.
+    #[inline]
+    fn add_effect(&mut self, point: Point, effect: Effect<C>) {
+        let ring = &mut self.rings[point.stream.index()];
+        if let Some(record) = ring.records.back_mut() {
+            record.effects += 1;
+            ring.effects.push_back(effect);
+        }
+    }
+
+    /// Where the failure of one of this device's operations will be put. It has not retired.
+    fn subscribe(&mut self, point: Point) -> Arc<OnceLock<C::Error>> {
+        let record = self.rings[point.stream.index()].get_mut(point.number);
+        record.map_or_else(Arc::default, |record| record.subscription.get_or_insert_default().clone())
+    }
+
+    /// Whether the completion thread must be rung, because it would be late otherwise. `changed` says
+    /// that an operation was planned or sent, which a thread that is asleep knows nothing of (E8).
+    #[inline]
+    fn must_ring(&mut self, changed: bool) -> bool {
+        let awaited = |ring: &Ring<C>| ring.hurried > ring.completed || !self.queue.is_empty();
+        let unwatched = |ring: &Ring<C>| ring.is_running() && ring.watched <= ring.completed;
+        let must = match self.sleep {
+            Sleep::Awake => false,
+            Sleep::Napping => self.rings.iter().any(|ring| unwatched(ring) && awaited(ring)),
+            Sleep::Asleep => changed,
+        };
+        if must {
+            self.sleep = Sleep::Awake;
+        }
+        must
+    }
+}

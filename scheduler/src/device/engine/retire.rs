@@ -1,0 +1,310 @@
+//! Learns how far the streams have got, and retires what is over (E6).
+//!
+//! Whoever is at hand does this: a submitter every few dozen launches, a thread that waits, and otherwise
+//! the completion thread.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::task::Waker;
+
+use taskweft_places::{Progress, Report};
+
+use super::{Backend, Dispatcher, Engine, State};
+use crate::device::client::{Client, Event, OperationKind};
+use crate::device::lock::assert_unlocked;
+use crate::device::point::{Point, Points};
+use crate::device::ring::{Record, Work};
+use crate::sync::Ordering;
+use crate::unwind::contain;
+
+/// So many failures are kept before the first sweep, and at least as many more before each later one.
+pub(super) const SWEEP_AFTER: usize = 64;
+
+/// Who polls.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Poll {
+    /// It is inside a task's job, where the tasks that it wakes run only later.
+    Submitter,
+    Waiter,
+    CompletionThread,
+}
+
+/// The right to ask the driver (D1), with the memory for that.
+pub(super) struct Poller {
+    backend: Arc<Backend>,
+    /// Each stream that was asked, its answer, and how many of `reports` are its own.
+    answers: Vec<(usize, Progress, usize)>,
+    reports: Vec<(u64, Report)>,
+    /// Lists of wakers for reuse. A thread may poll again while it is still waking.
+    lists: Vec<Vec<Waker>>,
+}
+
+impl Poller {
+    pub fn new(backend: &Arc<Backend>) -> Box<Self> {
+        Box::new(Self {
+            backend: backend.clone(),
+            answers: Vec::new(),
+            reports: Vec::new(),
+            lists: Vec::new(),
+        })
+    }
+}
+
+/// What retiring leaves to do once the lock is free (E1).
+#[derive(Default)]
+struct Retired {
+    wakers: Vec<Waker>,
+    /// Other devices' operations that hold up this one's.
+    blockers: Points,
+    failures: usize,
+}
+
+impl<C: Client> Engine<C> {
+    /// Retires what is over and wakes whom that concerns. True if a stream had got further.
+    pub(super) fn poll(&self, dispatcher: &Dispatcher<C>, who: Poll) -> bool {
+        let mut state = dispatcher.lock();
+        let Some(mut poller) = state.poller.take() else {
+            state.poll_again |= who == Poll::CompletionThread;
+            return false;
+        };
+        let Poller { backend, answers, reports, lists } = &mut *poller;
+        let running = state.rings.iter().enumerate().filter(|(_, ring)| ring.is_running());
+        answers.extend(running.map(|(stream, _)| (stream, Progress::default(), 0)));
+        if !answers.is_empty() {
+            drop(state);
+            assert_unlocked();
+            for (stream, progress, count) in answers.iter_mut() {
+                let before = reports.len();
+                *progress = backend.device.completed(&backend.streams[*stream], reports);
+                *count = reports.len() - before;
+            }
+            state = dispatcher.lock();
+        }
+
+        let (mut progressed, mut must_land, mut reports) = (false, false, reports.drain(..));
+        for (stream, progress, count) in answers.drain(..) {
+            progressed |= state.note_progress(backend, stream, progress, reports.by_ref().take(count));
+            must_land |= progress.must_land;
+        }
+        drop(reports);
+        let mut retired = Retired {
+            wakers: lists.pop().unwrap_or_default(),
+            ..Retired::default()
+        };
+        state.retire(&mut retired);
+        dispatcher.note_busy(&state);
+        if retired.wakers.is_empty() {
+            lists.push(std::mem::take(&mut retired.wakers));
+        }
+        state.poller = Some(poller);
+        // The completion thread's sleep may rest on what has just changed.
+        let ring = std::mem::take(&mut state.poll_again) || (who != Poll::CompletionThread && state.must_ring(progressed));
+        let admit = state.can_admit();
+        drop(state);
+
+        if ring {
+            dispatcher.ring();
+        }
+        if must_land {
+            dispatcher.staging_doorbell.ring();
+        }
+        if !retired.blockers.is_empty() {
+            self.ring_after(dispatcher, &retired.blockers);
+        }
+        if retired.failures > 0 {
+            self.sweep_failures(retired.failures);
+        }
+        if admit || !retired.wakers.is_empty() {
+            assert_unlocked();
+            retired.wakers.drain(..).for_each(|waker| contain(|| waker.wake()));
+            self.admit(dispatcher, who, retired.wakers);
+        }
+        progressed
+    }
+
+    /// Wakes the queue's tasks one by one. Each is planned, with the successors that come before the next
+    /// in program order, before the next is woken.
+    fn admit(&self, dispatcher: &Dispatcher<C>, who: Poll, list: Vec<Waker>) {
+        let mut state = dispatcher.lock();
+        if let Some(poller) = state.poller.as_mut().filter(|_| list.capacity() > 0) {
+            poller.lists.push(list);
+        }
+        if who == Poll::Submitter {
+            if state.admitters == 0 && state.can_admit() {
+                dispatcher.ring();
+            }
+            return;
+        }
+        state.admitters += 1;
+        while state.can_admit()
+            && let Some((rank, waker)) = state.queue.pop_first()
+        {
+            state.woken = Some(rank);
+            drop(state);
+            contain(|| waker.wake());
+            state = dispatcher.lock();
+        }
+        state.admitters -= 1;
+    }
+
+    /// Now and then, forgets the failures that no operation in flight can inherit.
+    #[cold]
+    fn sweep_failures(&self, added: usize) {
+        let spend = |left: usize| Some(left.saturating_sub(added));
+        let (Ok(left) | Err(left)) = (self.failures_to_sweep).fetch_update(Ordering::Relaxed, Ordering::Relaxed, spend);
+        if left == 0 || left > added {
+            return;
+        }
+        // No operation that is planned from here on names one that has retired by now.
+        let mut retired = Vec::new();
+        for dispatcher in self.all() {
+            let state = dispatcher.lock();
+            let rings = state.rings.iter().enumerate();
+            retired.extend(rings.map(|(stream, ring)| state.stream(stream).at(ring.retired)));
+        }
+        let mut needed = BTreeSet::new();
+        for dispatcher in self.all() {
+            needed.extend(dispatcher.lock().rings.iter().flat_map(|ring| &ring.inputs));
+        }
+        let sweep = |last: Point| self.directory.timeline(last.stream).sweep(last, &needed);
+        let kept: usize = retired.into_iter().map(sweep).sum();
+        self.failures_to_sweep.store(SWEEP_AFTER + kept + needed.len(), Ordering::Relaxed);
+    }
+}
+
+impl<C: Client> State<C> {
+    fn note_progress(&mut self, backend: &Backend, stream: usize, progress: Progress, reports: impl Iterator<Item = (u64, Report)>) -> bool {
+        let (id, ring) = (self.stream(stream), &mut self.rings[stream]);
+        for (number, report) in reports {
+            let Some(record) = ring.get_mut(number) else { continue };
+            match report {
+                Report::Ran(time) => record.ran = Some(time),
+                Report::Failed(fault) => {
+                    let error = backend.error::<C>(fault, record.kind);
+                    if C::is_loss(&error) {
+                        self.entry.lose(error.clone());
+                        record.failure = None;
+                    }
+                    record.failure.get_or_insert(error);
+                }
+            }
+        }
+        ring.must_land |= progress.must_land;
+        let newly = ring.completed + 1..=progress.completed;
+        ring.completed = ring.completed.max(progress.completed);
+        if self.settings.eager {
+            newly.clone().for_each(|number| self.client.log(self.index, Event::Completed(id.at(number))));
+        }
+        !newly.is_empty()
+    }
+
+    fn retire(&mut self, retired: &mut Retired) {
+        let before = self.unretired;
+        let mut again = true;
+        while std::mem::take(&mut again) {
+            let (start, mut stuck) = (self.unretired, false);
+            retired.blockers.reset([]);
+            for stream in 0..self.rings.len() {
+                while self.rings[stream].retired < self.rings[stream].completed.min(self.rings[stream].sent) {
+                    let oldest = self.rings[stream].records.front().and_then(|record| record.command.as_ref());
+                    let mut awaited = oldest.iter().flat_map(|command| &command.awaited);
+                    if let Some(&wait) = awaited.find(|&&wait| !self.directory.is_retired(wait)) {
+                        stuck = true;
+                        retired.blockers.extend((wait.stream.device() != self.index).then_some(wait));
+                        break;
+                    }
+                    self.retire_oldest(stream, retired);
+                }
+            }
+            again = stuck && self.unretired < start;
+        }
+        if self.unretired < before {
+            self.starved = None;
+        }
+    }
+
+    #[inline]
+    fn retire_oldest(&mut self, stream: usize, retired: &mut Retired) {
+        let (id, ring) = (self.stream(stream), &mut self.rings[stream]);
+        let Some(mut record) = ring.records.pop_front() else { return };
+        ring.retired += 1;
+        let point = id.at(ring.retired);
+        let mut inherited = None;
+        for _ in 0..record.inputs {
+            if let Some(input) = ring.inputs.pop_front().filter(|_| inherited.is_none()) {
+                inherited = self.directory.timeline(input.stream).failure(input.number);
+            }
+        }
+        if inherited.is_some() || record.failure.is_some() {
+            self.fail(point, &mut record, inherited);
+            retired.failures += 1;
+        } else {
+            for _ in 0..record.effects {
+                if let Some(effect) = ring.effects.pop_front()
+                    && let Some(since) = effect.proves
+                    && let Some(region) = effect.region.0.lock().get(effect.region.1)
+                {
+                    region.prove(&self.directory, since);
+                }
+            }
+            if record.ran.is_some() {
+                self.learn(point, &record);
+            }
+        }
+        // The host memory of a copy is let go of before anybody can learn that it has retired.
+        if let Some(command) = record.command.take() {
+            self.recycle(command);
+        }
+        self.map.retire(stream);
+        self.unretired -= 1;
+        self.in_flight -= usize::from(record.kind == OperationKind::Launch);
+        self.entry.timelines[stream].set_retired(point.number);
+        retired.wakers.extend(record.waker.take());
+        let waiters = &mut self.rings[stream].waiters;
+        retired.wakers.extend(std::iter::from_fn(|| waiters.pop_through(&point.number)));
+    }
+
+    /// Tells the operation's task, its data and its timeline that it failed (E6).
+    #[cold]
+    fn fail(&mut self, point: Point, record: &mut Record<C>, inherited: Option<C::Error>) {
+        let skipped = inherited.as_ref().and_then(C::skipped);
+        let copied = skipped.is_some() && record.failure.is_none();
+        let is_inherited = inherited.is_some();
+        let Some(mut error) = skipped.or(inherited).or(record.failure.take()) else { return };
+        if let Some(Work::Launch(task, _)) = record.command.as_ref().map(|command| &command.work) {
+            // SAFETY: the launch has not retired yet.
+            error = unsafe { task.get() }.fail(error, is_inherited);
+        }
+        if let Some(subscription) = &record.subscription {
+            subscription.get_or_init(|| error.clone());
+        }
+        for effect in self.rings[point.stream.index()].effects.drain(..record.effects as usize) {
+            if let Some(region) = effect.region.0.lock().get(effect.region.1) {
+                if let Some(since) = effect.proves.filter(|_| effect.refills && copied) {
+                    region.prove(&self.directory, since);
+                }
+                region.note_failure(&self.directory, point, &error);
+            }
+        }
+        self.entry.timelines[point.stream.index()].add_failure(point.number, error);
+    }
+
+    fn learn(&mut self, point: Point, record: &Record<C>) {
+        let (Some(ran), Some(lesson), Some(command)) = (&record.ran, &record.lesson, &record.command) else {
+            return;
+        };
+        self.costs.learn(lesson, ran.end - ran.start);
+        let end_of = |other: Point| {
+            let own = other.stream.device() == self.index;
+            own.then(|| self.rings[other.stream.index()].end_of(other.number)).flatten()
+        };
+        // A wait shows its price if it, and not the stream's own work, was what the operation started after.
+        let awaited = command.awaited.iter().try_fold(f64::MIN, |last, &wait| Some(last.max(end_of(wait)?)));
+        if let Some((awaited, previous)) = awaited.zip(end_of(point.stream.at(point.number - 1)))
+            && awaited > previous
+        {
+            self.costs.learn_wait(ran.start - awaited);
+        }
+        self.rings[point.stream.index()].note_end(point.number, ran.end);
+    }
+}

@@ -1,0 +1,319 @@
+//! Hands planned operations to the driver, in batches and under no lock (E5).
+//!
+//! One thread at a time sends a device's operations, and takes along what others plan meanwhile. A
+//! launch is sent at once, unless it is one of a burst of short ones: those gather into batches, and the
+//! completion thread sends what is left when the burst ends.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use smallvec::SmallVec;
+use taskweft_places::{Operation, Wait};
+
+use super::encode::{Driver, Outgoing};
+use super::{Backend, Dispatcher, Engine, State};
+use crate::device::client::{Client, OperationKind};
+use crate::device::lock::{DeviceGuard, assert_unlocked};
+use crate::device::point::{Point, Points};
+use crate::device::pool::Block;
+use crate::device::ring::{Command, Record, Role, Work};
+use crate::sync::MODELLED;
+
+/// The most operations in one batch.
+const BATCH: usize = 32;
+/// A burst holds back no more than this part of the launches that it has had, so a few start at once.
+const BURST_SHARE: usize = 4;
+
+/// The right to send in one role, with the memory for that.
+pub(super) struct Sender<C: Client> {
+    backend: Arc<Backend>,
+    batch: Vec<Outgoing<C>>,
+    to_free: Vec<Arc<Block>>,
+}
+
+impl<C: Client> Sender<C> {
+    pub fn new(backend: &Arc<Backend>) -> Box<Self> {
+        Box::new(Self {
+            backend: backend.clone(),
+            batch: Vec::new(),
+            to_free: Vec::new(),
+        })
+    }
+}
+
+/// Other devices' operations that must be sent, or must retire, before this one can send on.
+#[derive(Default)]
+struct Blockers {
+    unsent: Points,
+    lost: Points,
+}
+
+/// Devices that have something to send.
+type Agenda = SmallVec<[usize; 4]>;
+
+impl<C: Client> State<C> {
+    #[inline]
+    pub(super) fn is_worth_sending(&self) -> bool {
+        let batch = (self.burst / BURST_SHARE).min(self.settings.max_in_flight / BURST_SHARE);
+        let due = self.unclaimed > 0 && (self.urgent || self.unclaimed >= batch.min(BATCH));
+        !self.held && self.sender.is_some() && (due || !self.pool.to_free.is_empty())
+    }
+
+    /// The stream's next operation, if all that must be sent before it is, or is in this role's batch.
+    #[inline]
+    fn next_ready(&self, stream: usize, role: Role, blockers: &mut Blockers) -> Option<&Record<C>> {
+        let is_ahead = |stream: usize, number: u64| {
+            let ring = &self.rings[stream];
+            number <= ring.sent || (number <= ring.claimed && ring.sender == role)
+        };
+        let claimed = self.rings[stream].claimed;
+        let record = self.rings[stream].get(claimed + 1)?;
+        let mut ready = is_ahead(stream, claimed);
+        for &wait in &record.command.as_ref()?.awaited {
+            let device = wait.stream.device();
+            if device == self.index {
+                ready &= is_ahead(wait.stream.index(), wait.number);
+            } else if self.directory.timeline(wait.stream).sent() < wait.number {
+                blockers.unsent.add(wait);
+                ready = false;
+            } else if self.directory.entry(device).loss().is_some() && !self.directory.is_retired(wait) {
+                // A lost stream may not have taken its own waits, which this one counts on.
+                blockers.lost.add(wait);
+                ready = false;
+            }
+        }
+        ready.then_some(record)
+    }
+
+    /// Takes the operations that may be sent, oldest first. Returns whether the other role has one too.
+    fn claim(&mut self, role: Role, batch: &mut Vec<Outgoing<C>>, blockers: &mut Blockers) -> bool {
+        let has_unclaimed = |&stream: &usize| self.rings[stream].claimed < self.rings[stream].planned();
+        let streams: SmallVec<[usize; 16]> = (0..self.rings.len()).filter(has_unclaimed).collect();
+        let mut other_role = false;
+        while batch.len() < if role == Role::Staging { 1 } else { BATCH } {
+            let mut oldest: Option<(u64, usize)> = None;
+            for &stream in &streams {
+                match self.next_ready(stream, role, blockers) {
+                    Some(record) if record.staged != (role == Role::Staging) => other_role = true,
+                    Some(record) if oldest.is_none_or(|(order, _)| record.order < order) => {
+                        oldest = Some((record.order, stream));
+                    }
+                    _ => {}
+                }
+            }
+            let Some((_, stream)) = oldest else { break };
+            let (id, ring) = (self.stream(stream), &mut self.rings[stream]);
+            (ring.claimed, ring.sender) = (ring.claimed + 1, role);
+            let point = id.at(ring.claimed);
+            let record = ring.get_mut(point.number).expect("it was just found");
+            batch.push(Outgoing {
+                point,
+                kind: record.kind,
+                command: record.command.take().expect("it was just found"),
+                signal_before: record.signal_before,
+                signal: record.signal,
+                timed: record.lesson.is_some() && !MODELLED,
+                host: None,
+                failure: None,
+            });
+            self.unclaimed -= 1;
+        }
+        self.urgent &= self.unclaimed > 0;
+        other_role
+    }
+
+    /// Puts a batch's commands back in their records. True if one of them could retire already.
+    fn note_sent(&mut self, batch: &mut Vec<Outgoing<C>>) -> bool {
+        let mut overtaken = false;
+        for outgoing in batch.drain(..) {
+            let Point { stream, number } = outgoing.point;
+            let ring = &mut self.rings[stream.index()];
+            let record = ring.get_mut(number).expect("only what is sent retires");
+            record.command = Some(outgoing.command);
+            if outgoing.failure.is_some() {
+                record.failure = outgoing.failure;
+            }
+            ring.sent = number;
+            overtaken |= number <= ring.completed;
+            self.entry.timelines[stream.index()].set_sent(number);
+        }
+        overtaken
+    }
+}
+
+impl<C: Client> Engine<C> {
+    /// Sends what is due on this device, and then on those that this lets go on or that it waits for.
+    #[inline]
+    pub(super) fn send<'a>(&'a self, dispatcher: &'a Dispatcher<C>, state: DeviceGuard<'a, State<C>>) {
+        let mut agenda = Agenda::new();
+        self.send_direct(dispatcher, state, &mut agenda);
+        self.send_agenda(agenda);
+    }
+
+    /// Sends all that can be sent, whether or not a batch is full.
+    pub(super) fn flush(&self, dispatcher: &Dispatcher<C>) {
+        let mut state = dispatcher.lock();
+        state.urgent |= state.unclaimed > 0;
+        self.send(dispatcher, state);
+    }
+
+    #[inline]
+    fn send_agenda(&self, mut agenda: Agenda) {
+        while let Some(device) = agenda.pop() {
+            let dispatcher = self.dispatcher(device);
+            let mut state = dispatcher.lock();
+            state.urgent |= state.unclaimed > 0;
+            self.send_direct(dispatcher, state, &mut agenda);
+        }
+    }
+
+    fn send_direct<'a>(&self, dispatcher: &'a Dispatcher<C>, mut state: DeviceGuard<'a, State<C>>, agenda: &mut Agenda) {
+        let (mut blockers, mut staging, mut ring, mut changed) = (Blockers::default(), false, false, false);
+        while state.is_worth_sending() {
+            let Some(mut sender) = state.sender.take() else { break };
+            // The staging thread may allocate, so it waits for the frees.
+            std::mem::swap(&mut sender.to_free, &mut state.pool.to_free);
+            state.freeing = !sender.to_free.is_empty();
+            staging |= state.claim(Role::Direct, &mut sender.batch, &mut blockers);
+            let idle = sender.batch.is_empty() && !state.freeing;
+            if !idle {
+                drop(state);
+                let seconds = self.submit(dispatcher, &mut sender);
+                state = dispatcher.lock();
+                seconds.into_iter().for_each(|seconds| state.costs.learn_submission(seconds));
+                staging |= std::mem::take(&mut state.freeing) && state.stages_copies;
+                ring |= state.note_sent(&mut sender.batch);
+                agenda.extend(state.followers.drain(..));
+                changed = true;
+            }
+            state.sender = Some(sender);
+            if idle {
+                break;
+            }
+        }
+        // What is left may be held back for a batch (E8).
+        changed |= state.unclaimed > 0 && !state.urgent;
+        ring |= state.must_ring(changed);
+        drop(state);
+        if staging {
+            dispatcher.staging_doorbell.ring();
+        }
+        if ring {
+            dispatcher.ring();
+        }
+        if !blockers.unsent.is_empty() || !blockers.lost.is_empty() {
+            self.follow(dispatcher, &blockers, agenda);
+        }
+    }
+
+    /// Makes sure that the device sends again when these no longer block it.
+    fn follow(&self, dispatcher: &Dispatcher<C>, blockers: &Blockers, agenda: &mut Agenda) {
+        for point in blockers.unsent.iter() {
+            let device = point.stream.device();
+            let mut leader = self.dispatcher(device).lock();
+            let ring = &mut leader.rings[point.stream.index()];
+            ring.ask_signal(point.number);
+            if ring.sent >= point.number {
+                agenda.push(dispatcher.index);
+            } else if !leader.followers.contains(&dispatcher.index) {
+                leader.followers.push(dispatcher.index);
+                agenda.push(device);
+            }
+        }
+        if !blockers.lost.is_empty() {
+            self.ring_after(dispatcher, &blockers.lost);
+        }
+    }
+
+    /// The work of a device's staging thread: the copies whose bytes the host must move itself.
+    pub fn stage(&self, dispatcher: &Dispatcher<C>) {
+        let Some(backend) = dispatcher.lock().backend.clone() else {
+            return;
+        };
+        let mut sender = Sender::new(&backend);
+        loop {
+            let mut state = dispatcher.lock();
+            if state.stopped {
+                return;
+            }
+            if let Some(stream) = state.rings.iter().position(|ring| ring.must_land) {
+                state.rings[stream].must_land = false;
+                drop(state);
+                backend.device.land(&backend.streams[stream]);
+                dispatcher.ring();
+                state = dispatcher.lock();
+            }
+            if !state.held && !state.freeing && state.pool.to_free.is_empty() {
+                // The direct sender follows what blocks these too.
+                state.claim(Role::Staging, &mut sender.batch, &mut Blockers::default());
+            }
+            let idle = sender.batch.is_empty() && !state.rings.iter().any(|ring| ring.must_land);
+            drop(state);
+            if idle {
+                dispatcher.staging_doorbell.sleep(None);
+            } else if !sender.batch.is_empty() {
+                self.submit(dispatcher, &mut sender);
+                let mut state = dispatcher.lock();
+                let ring = state.note_sent(&mut sender.batch) | state.must_ring(true);
+                let mut agenda: Agenda = state.followers.drain(..).collect();
+                drop(state);
+                if ring {
+                    dispatcher.ring();
+                }
+                agenda.push(dispatcher.index);
+                self.send_agenda(agenda);
+            }
+        }
+    }
+
+    /// Tells the driver. If it timed that, returns the seconds for each operation.
+    fn submit(&self, dispatcher: &Dispatcher<C>, sender: &mut Sender<C>) -> Option<f64> {
+        assert_unlocked();
+        let Sender { backend, batch, to_free } = sender;
+        let driver = Driver {
+            client: &*self.client,
+            backend,
+            index: dispatcher.index,
+        };
+        to_free.drain(..).for_each(|block| driver.free(block));
+        if batch.is_empty() {
+            return None;
+        }
+        let detailed = self.client.wants_details(dispatcher.index);
+        for outgoing in batch.iter_mut() {
+            let Command { awaited, waits, .. } = &mut *outgoing.command;
+            let stream_of = |point: &Point| match point.stream.device() == dispatcher.index {
+                true => Some(backend.streams[point.stream.index()].clone()),
+                false => self.directory.timeline(point.stream).stream(),
+            };
+            waits.extend(awaited.iter().filter_map(|point| Some(Wait::Operation(stream_of(point)?, point.number))));
+            // SAFETY: the operation retires only once it is noted as sent.
+            unsafe {
+                outgoing.failure = driver.prepare(outgoing).err();
+                driver.log(outgoing, detailed);
+            }
+        }
+
+        let is_timed_launch = |outgoing: &Outgoing<C>| outgoing.timed && outgoing.kind == OperationKind::Launch;
+        let start = batch.iter().any(is_timed_launch).then(Instant::now);
+        let mut operations: SmallVec<[Operation<'_>; BATCH]> = SmallVec::new();
+        // SAFETY: as above.
+        operations.extend(batch.iter().map(|outgoing| unsafe { driver.operation(outgoing) }));
+        // SAFETY: D1 and D2 are E5. A command, its task and its blocks last until it retires (D3 and D5
+        // are E7), and D4 is E4. Planning ordered all that conflicts, and sized each block for its datum.
+        if let Err(fault) = unsafe { backend.device.submit(&operations) } {
+            dispatcher.entry.lose(backend.error::<C>(fault, batch[0].kind));
+        }
+        drop(operations);
+        let seconds = start.map(|start| start.elapsed().as_secs_f64() / batch.len() as f64);
+
+        for Outgoing { point, command, .. } in batch {
+            command.waits.clear();
+            if let Work::Launch(task, _) = &command.work {
+                // SAFETY: as above.
+                unsafe { task.get() }.sent(&backend.streams[point.stream.index()], point.number);
+            }
+        }
+        seconds
+    }
+}

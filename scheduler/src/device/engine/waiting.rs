@@ -1,0 +1,151 @@
+//! Waiting for operations, as a task or as a thread, and holding a device back.
+
+use std::task::Waker;
+use std::time::{Duration, Instant};
+
+use super::retire::Poll;
+use super::{Dispatcher, Engine, Sleep};
+use crate::device::client::Client;
+use crate::device::point::{Point, Points};
+use crate::sync::{MODELLED, Ordering, thread};
+use crate::unwind::contain;
+
+/// About what going to sleep and being woken through the completion thread costs. A waiting thread polls
+/// for so long first.
+const POLL_FOR: Duration = Duration::from_micros(50);
+
+impl<C: Client> Engine<C> {
+    /// Wakes `waker` when the operation has retired. Unless it is `eager`, that may be a tick late.
+    pub(super) fn wake_after(&self, point: Point, waker: &Waker, eager: bool) {
+        let (dispatcher, stream) = (self.dispatcher(point.stream.device()), point.stream.index());
+        let mut state = dispatcher.lock();
+        let ring = &mut state.rings[stream];
+        if point.number <= ring.retired {
+            drop(state);
+            return contain(|| waker.wake_by_ref());
+        }
+        if !ring.waiters.with_key(&point.number).any(|other| other.will_wake(waker)) {
+            ring.waiters.push(point.number, waker.clone());
+        }
+        ring.ask_signal(point.number);
+        if eager {
+            ring.hurried = ring.hurried.max(point.number);
+            if ring.watched > point.number {
+                ring.watched = 0;
+            }
+        }
+        let unsent = point.number > ring.claimed;
+        state.urgent |= unsent;
+        if state.is_worth_sending() {
+            self.send(dispatcher, state);
+        } else if state.must_ring(false) {
+            drop(state);
+            dispatcher.ring();
+        }
+    }
+
+    /// Wakes the device's completion thread when any of these, if it is another device's, has retired.
+    pub(super) fn ring_after(&self, dispatcher: &Dispatcher<C>, points: &Points) {
+        for point in points.iter().filter(|point| point.stream.device() != dispatcher.index) {
+            self.wake_after(point, &dispatcher.waker(), true);
+        }
+    }
+
+    fn busy(&self) -> impl Iterator<Item = &Dispatcher<C>> {
+        self.all().filter(|dispatcher| dispatcher.busy.load(Ordering::Relaxed))
+    }
+
+    /// Somebody is about to wait for what has been planned so far, so none of it should be late.
+    pub fn hurry(&self) {
+        for dispatcher in self.busy() {
+            let mut state = dispatcher.lock();
+            state.rings.iter_mut().for_each(|ring| ring.hurried = ring.planned());
+            state.urgent |= state.unclaimed > 0;
+            self.send(dispatcher, state);
+        }
+    }
+
+    /// Has a thread that would block do the engine's work instead, while that may end its wait soon. True
+    /// once `is_done`. Otherwise the completion thread takes over.
+    ///
+    /// `job` is the data of the waker of a task that the wait cannot end without. While that task waits
+    /// for one operation, the thread blocks in the driver.
+    pub fn work_while_waiting(&self, job: Option<*const ()>, mut is_done: impl FnMut() -> bool) -> bool {
+        if self.busy().next().is_none() {
+            return false;
+        }
+        self.busy().for_each(|dispatcher| self.flush(dispatcher));
+        let start = Instant::now();
+        loop {
+            self.busy().for_each(|dispatcher| _ = self.poll(dispatcher, Poll::Waiter));
+            if is_done() {
+                return true;
+            }
+            if !MODELLED && start.elapsed() < POLL_FOR && self.busy().next().is_some() {
+                thread::yield_now();
+            } else if !job.is_some_and(|job| self.block_for(job)) {
+                self.hurry();
+                return false;
+            }
+        }
+    }
+
+    /// Blocks in the driver for the operation that a task waits for. False if that would not help.
+    fn block_for(&self, job: *const ()) -> bool {
+        for dispatcher in self.busy() {
+            let mut state = dispatcher.lock();
+            let found = state.rings.iter().enumerate().find_map(|(stream, ring)| {
+                let launches = (ring.retired + 1..).zip(&ring.records);
+                let launches = launches.filter_map(|(number, record)| Some((number, record.waker.as_ref()?)));
+                let mut wakers = ring.waiters.iter().map(|(&number, waker)| (number, waker)).chain(launches);
+                Some((stream, wakers.find(|(_, waker)| waker.data() == job)?.0))
+            });
+            let Some((stream, number)) = found else { continue };
+            let ring = &mut state.rings[stream];
+            // If the driver's word did not retire it the first time, something else holds it up.
+            if !(ring.completed.max(ring.blocked_for) + 1..=ring.sent).contains(&number) {
+                return false;
+            }
+            ring.blocked_for = number;
+            let Some(backend) = state.backend.clone() else { return false };
+            drop(state);
+            backend.device.wait(&backend.streams[stream], number);
+            return true;
+        }
+        false
+    }
+
+    /// Plans the device's tasks, whatever its limit in flight, but sends none. False once closing.
+    pub fn hold(&self, dispatcher: &Dispatcher<C>) -> bool {
+        let mut state = dispatcher.lock();
+        state.held = !self.closing.load(Ordering::Relaxed);
+        dispatcher.note_busy(&state);
+        if state.can_admit() {
+            state.sleep = Sleep::Awake;
+            dispatcher.ring();
+        }
+        state.held
+    }
+
+    /// Ends a hold, and sends what it kept back.
+    pub fn release(&self, dispatcher: &Dispatcher<C>) {
+        let mut state = dispatcher.lock();
+        if std::mem::take(&mut state.held) {
+            state.urgent |= state.unclaimed > 0;
+            dispatcher.note_busy(&state);
+            self.send(dispatcher, state);
+        }
+    }
+
+    /// Ends every hold that came before this call.
+    pub fn release_holds(&self) {
+        self.busy().for_each(|dispatcher| self.release(dispatcher));
+    }
+
+    /// Ends every hold, and refuses later ones.
+    pub fn forbid_holds(&self) {
+        // A hold that misses this has had its device's lock before the release below.
+        self.closing.store(true, Ordering::Relaxed);
+        self.all().for_each(|dispatcher| self.release(dispatcher));
+    }
+}

@@ -1,0 +1,246 @@
+//! A stream's operations from when they are planned until they retire: one record each, in a ring.
+//!
+//! Records pass three marks in turn: claimed by a sender, sent, and completed. Their lists lie in rings
+//! of their own and their commands are recycled, so a steady stream of launches allocates nothing.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::ptr::NonNull;
+use std::sync::{Arc, OnceLock};
+use std::task::Waker;
+
+use taskweft_places::{Argument, Dimensions, Scalar, Wait};
+
+use super::client::{Client, HostRows, OperationKind, Task};
+use super::cost::{Estimate, Lesson, SIGNAL_SLACK};
+use super::point::Point;
+use super::pool::BlockRef;
+use super::residency::RegionRef;
+use crate::wait_queue::WaitQueue;
+
+/// However short they are, no more operations than this go without a signal.
+const MOST_UNSIGNALLED: u32 = 32;
+/// The timed operations that a stream remembers, for the price of waits on them.
+const RECENT_ENDS: usize = 8;
+
+/// A launch's task.
+pub(crate) struct TaskRef<E>(NonNull<dyn Task<E>>);
+
+// SAFETY: a task is `Sync`.
+unsafe impl<E> Send for TaskRef<E> {}
+
+impl<E> Clone for TaskRef<E> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<E> Copy for TaskRef<E> {}
+
+impl<E> TaskRef<E> {
+    #[inline]
+    pub fn new(task: &(dyn Task<E> + 'static)) -> Self {
+        Self(task.into())
+    }
+
+    /// # Safety
+    /// The launch has not retired (E7).
+    #[inline]
+    pub unsafe fn get(&self) -> &dyn Task<E> {
+        // SAFETY: the caller's promise.
+        unsafe { self.0.as_ref() }
+    }
+}
+
+/// What an operation does.
+pub(crate) enum Work<C: Client> {
+    Nothing,
+    Launch(TaskRef<C::Error>, Dimensions),
+    Upload(HostRows<C>, BlockRef),
+    Download(BlockRef, HostRows<C>),
+    PeerCopy(BlockRef, BlockRef),
+}
+
+/// What the driver is told of one operation. The driver may read its lists until it completes (D3).
+pub(crate) struct Command<C: Client> {
+    pub work: Work<C>,
+    pub arguments: Vec<Argument>,
+    /// That of each argument, unless it is empty.
+    pub blocks: Vec<Option<BlockRef>>,
+    pub scalars: Vec<Scalar>,
+    /// What its stream must wait for.
+    pub awaited: Vec<Point>,
+    /// The caller's events, and while it is being sent, `awaited` as the driver knows it.
+    pub waits: Vec<Wait>,
+}
+
+impl<C: Client> Command<C> {
+    pub fn new() -> Box<Self> {
+        Box::new(Self {
+            work: Work::Nothing,
+            arguments: Vec::new(),
+            blocks: Vec::new(),
+            scalars: Vec::new(),
+            awaited: Vec::new(),
+            waits: Vec::new(),
+        })
+    }
+
+    #[inline]
+    pub fn clear(&mut self) {
+        self.work = Work::Nothing;
+        self.arguments.clear();
+        self.blocks.clear();
+        self.scalars.clear();
+        self.awaited.clear();
+    }
+}
+
+/// A region whose contents an operation changes somewhere, and which must learn of its outcome.
+pub(crate) struct Effect<C: Client> {
+    pub region: RegionRef<C>,
+    /// The replica that the operation would prove. See `Replica::unproven`.
+    pub proves: Option<Point>,
+    /// It copies into a block that held a backup, which is none the worse for a failed task's changes.
+    pub refills: bool,
+}
+
+pub(crate) struct Record<C: Client> {
+    pub kind: OperationKind,
+    /// Its place among all the device's operations.
+    pub order: u64,
+    /// `None` while a sender has it.
+    pub command: Option<Box<Command<C>>>,
+    pub estimate: Estimate,
+    pub lesson: Option<Lesson>,
+    pub signal_before: bool,
+    pub signal: bool,
+    /// It keeps its sender busy with a copy into staging memory.
+    pub staged: bool,
+    /// How many entries it has in the ring's `inputs` and `effects`.
+    pub inputs: u32,
+    pub effects: u32,
+    /// Wakes a launch's task.
+    pub waker: Option<Waker>,
+    /// Receives its failure, for tasks that started it or wait for it.
+    pub subscription: Option<Arc<OnceLock<C::Error>>>,
+    /// Its own failure.
+    pub failure: Option<C::Error>,
+    pub ran: Option<Range<f64>>,
+}
+
+/// Who may send an operation. Staged copies have a thread of their own, so they hold up no launch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Role {
+    Direct,
+    Staging,
+}
+
+pub(crate) struct Ring<C: Client> {
+    pub records: VecDeque<Record<C>>,
+    /// The operations that made the records' inputs. If one fails, so does the record's.
+    pub inputs: VecDeque<Point>,
+    pub effects: VecDeque<Effect<C>>,
+    /// Tasks and threads that wait for a retirement, by number.
+    pub waiters: WaitQueue<u64>,
+
+    pub retired: u64,
+    /// It may be ahead of `sent` while a sender is still in the driver.
+    pub completed: u64,
+    pub sent: u64,
+    pub claimed: u64,
+    /// Who has the operations between `sent` and `claimed` (E5).
+    pub sender: Role,
+    /// Somebody is waiting for an operation up to this one.
+    pub hurried: u64,
+    /// The completion thread will learn at once when this one completes.
+    pub watched: u64,
+    /// The last one that a waiting thread has blocked in the driver for.
+    pub blocked_for: u64,
+    pub must_land: bool,
+
+    unsignalled: (u32, f64),
+    recent_ends: VecDeque<(u64, f64)>,
+}
+
+impl<C: Client> Ring<C> {
+    pub fn new() -> Self {
+        Self {
+            records: VecDeque::new(),
+            inputs: VecDeque::new(),
+            effects: VecDeque::new(),
+            waiters: WaitQueue::default(),
+            retired: 0,
+            completed: 0,
+            sent: 0,
+            claimed: 0,
+            sender: Role::Direct,
+            hurried: 0,
+            watched: 0,
+            blocked_for: 0,
+            must_land: false,
+            unsignalled: (0, 0.0),
+            recent_ends: VecDeque::new(),
+        }
+    }
+
+    /// The number of its last operation.
+    #[inline]
+    pub fn planned(&self) -> u64 {
+        self.retired + self.records.len() as u64
+    }
+
+    /// `None` if it has retired.
+    #[inline]
+    pub fn get(&self, number: u64) -> Option<&Record<C>> {
+        self.records.get(number.checked_sub(self.retired + 1)? as usize)
+    }
+
+    #[inline]
+    pub fn get_mut(&mut self, number: u64) -> Option<&mut Record<C>> {
+        self.records.get_mut(number.checked_sub(self.retired + 1)? as usize)
+    }
+
+    /// Whether the driver has operations that it has not been seen to complete.
+    #[inline]
+    pub fn is_running(&self) -> bool {
+        self.sent > self.completed
+    }
+
+    /// Whether the next operation needs a signal before it, and one behind it.
+    ///
+    /// A signal that is asked for later covers all that the stream has by then. So anything of unknown
+    /// length, which a wait is too, must come after a signal for the operations before it.
+    #[inline]
+    pub fn place_signals(&mut self, estimate: Estimate, waits: bool) -> (bool, bool) {
+        let before = self.unsignalled.0 > 0 && (waits || !estimate.is_short);
+        let (count, seconds) = if before { (0, 0.0) } else { self.unsignalled };
+        let (count, seconds) = (count + 1, seconds + estimate.seconds);
+        let behind = !estimate.is_short || count >= MOST_UNSIGNALLED || seconds >= SIGNAL_SLACK;
+        self.unsignalled = if behind { (0, 0.0) } else { (count, seconds) };
+        (before, behind)
+    }
+
+    /// Somebody else depends on the operation. If it is sent already, the back end signals late.
+    #[inline]
+    pub fn ask_signal(&mut self, number: u64) {
+        if number > self.claimed
+            && let Some(record) = self.get_mut(number)
+        {
+            record.signal = true;
+        }
+    }
+
+    pub fn note_end(&mut self, number: u64, end: f64) {
+        if self.recent_ends.len() == RECENT_ENDS {
+            self.recent_ends.pop_front();
+        }
+        self.recent_ends.push_back((number, end));
+    }
+
+    /// When a recent operation ended on the device's clock, if it was timed.
+    pub fn end_of(&self, number: u64) -> Option<f64> {
+        let found = self.recent_ends.iter().find(|&&(own, _)| own == number);
+        found.map(|&(_, end)| end)
+    }
+}
