@@ -35,45 +35,119 @@
 //! With `default-features = false` the build is shorter, and host tasks and Rust kernels on `cpu` places
 //! work as before. Asking for another place or for a compile gives an error that names `drivers`.
 
-pub mod access;
-pub mod compile;
-mod context;
-mod data;
-pub mod device;
-#[cfg(feature = "mpi")]
-pub mod distributed;
-mod error;
-#[cfg(feature = "tokio")]
-mod future;
-mod graph;
-mod group;
-mod kernel;
+mod api;
+mod base;
+mod core;
+mod layers;
 #[cfg(all(test, any(loom, shuttle)))]
 mod models;
-#[cfg(feature = "ndarray")]
-mod ndarray;
-pub mod observe;
-mod parallel;
-mod report;
-mod scalar;
-mod scope;
-mod shared;
-mod task;
-mod threads;
-mod throttle;
-mod wait;
 
-pub use access::{Access, DeviceAccess, Reduction};
 pub use bytemuck::{Pod, Zeroable};
-pub use context::{Context, ContextBuilder};
-pub use data::{Data, Frozen, Matrix};
-pub use device::{DeviceTaskBuilder, Place};
-pub use error::{BoxError, Error, ErrorKind, Result, ok};
-pub use graph::{Graph, GraphBuilder, RepeatAccess};
-pub use group::{Group, GroupBuilder};
-pub use kernel::{Call, Kernel, Source};
-pub use parallel::{LoopAccess, LoopRange, Spread};
-pub use scalar::Scalar;
-pub use scope::Scope;
-pub use task::{Prepared, Task, TaskBuilder};
-pub use throttle::available_memory;
+
+pub use crate::api::access::Reduction;
+pub use crate::api::context::{Context, ContextBuilder};
+pub use crate::api::data::{Data, Frozen, Matrix};
+pub use crate::api::device::{DeviceTaskBuilder, Place};
+pub use crate::api::group::{Group, GroupBuilder};
+pub use crate::api::scope::Scope;
+pub use crate::api::task::{Prepared, TaskBuilder};
+pub use crate::base::error::{BoxError, Error, ErrorKind, Result, ok};
+pub use crate::base::scalar::Scalar;
+pub use crate::base::throttle::available_memory;
+pub use crate::core::access::{Access, DeviceAccess};
+pub use crate::core::compile::Source;
+pub use crate::core::kernel::{Call, Kernel};
+pub use crate::core::task::Task;
+#[cfg(feature = "mpi")]
+pub use crate::layers::distributed;
+pub use crate::layers::graph::{Graph, GraphBuilder, RepeatAccess};
+pub use crate::layers::parallel::{LoopAccess, LoopRange, Spread};
+
+pub mod access {
+    //! How a task uses its data.
+    //!
+    //! | Access | The body gets | Runs beside |
+    //! |---|---|---|
+    //! | [`Data::read`](crate::Data::read) | `&T` | other readers |
+    //! | [`Data::write`](crate::Data::write) | `&mut T` | nothing |
+    //! | [`Data::overwrite`](crate::Data::overwrite) | `&mut T`, with unspecified contents | nothing |
+    //! | [`Data::commute`](crate::Data::commute) | `&mut T` | nothing, but in any order with other commuters |
+    //! | `Data::reduce` | `&mut T`, an accumulator | others with the same [`Reduction`] |
+    //! | [`Frozen::read`](crate::Frozen::read) | `&T` | anything |
+    //! | a [`Task<R>`](crate::Task) | its result, `R` | |
+    //! | a tuple, array or `Vec` of these | a tuple, array or [`List`] | |
+
+    pub use crate::api::access::{FrozenRead, IntoIter, List, Read, Reduce, Reduction, Write};
+    pub use crate::core::access::{Access, DeviceAccess};
+    #[cfg(feature = "ndarray")]
+    pub use crate::layers::ndarray::AsArray;
+}
+
+pub mod compile {
+    //! How kernels are compiled: finding compilers, isolating them, and the disk cache.
+    //!
+    //! A context compiles its [`Kernel`](crate::Kernel)s by itself. Use a [`Compiler`] to change how, or to
+    //! compile ahead of time with no device.
+
+    pub use crate::core::compile::{CompileError, Compiled, Compiler, Language};
+}
+
+pub mod device {
+    //! Places: devices that run kernels on in-order streams.
+    //!
+    //! ```
+    //! use taskweft::{Context, Kernel};
+    //!
+    //! let ctx = Context::new()?;
+    //! let place = ctx.place("cpu:0")?;
+    //! let scale = Kernel::new("scale").rust(|call| {
+    //!     let factor: f32 = call.scalar(0)?;
+    //!     call.write::<f32>(0)?.iter_mut().for_each(|x| *x *= factor);
+    //!     Ok(())
+    //! });
+    //!
+    //! let x = ctx.data(vec![1.0f32, 2.0]);
+    //! ctx.task(x.write()).on(&place).arg(3.0f32).launch(&scale);
+    //! assert_eq!(x.to_vec()?, [3.0, 6.0]);
+    //! # Ok::<(), taskweft::Error>(())
+    //! ```
+
+    pub use crate::api::device::{
+        DeviceTaskBuilder, DriverCall, Extent, Fault, Place, PlaceBuilder, RawLaunch, Simulation,
+        Survey, survey,
+    };
+    pub use crate::base::log::{Operation, OperationKind, Trace};
+    pub use crate::core::device::{Driver, PlaceInfo};
+}
+
+pub mod observe {
+    //! Shows what ran: counters, the inferred graph, a timeline, the critical path, and what is pending.
+    //!
+    //! [Counters](crate::Context::counters) are always on. The rest needs a context that
+    //! [records](crate::ContextBuilder::record), which these variables switch on with no change to the
+    //! program:
+    //!
+    //! | Variable | Effect |
+    //! |---|---|
+    //! | `TASKWEFT_TRACE=FILE` | [`ContextBuilder::trace_file`](crate::ContextBuilder::trace_file) |
+    //! | `TASKWEFT_DOT=FILE` | [`ContextBuilder::dot_file`](crate::ContextBuilder::dot_file) |
+    //! | `TASKWEFT_RECORD=TASKS` | [`ContextBuilder::record`](crate::ContextBuilder::record) |
+    //!
+    //! ```
+    //! let ctx = taskweft::Context::builder().record(1000).build()?;
+    //! let x = ctx.value(1).named("x");
+    //! ctx.task(x.write()).name("double").run(|x| *x *= 2);
+    //! ctx.task(x.read()).name("check").run(|x| assert_eq!(*x, 2));
+    //! ctx.wait_all()?;
+    //!
+    //! let path = ctx.recording()?.critical_path();
+    //! let names: Vec<_> = path.steps().iter().filter_map(|step| step.task_name()).collect();
+    //! assert_eq!(names, ["double", "check"]);
+    //! # Ok::<(), taskweft::Error>(())
+    //! ```
+    //!
+    //! A host body or a Rust kernel runs inside the `tracing` span in which its task was submitted.
+
+    pub use crate::base::log::Counters;
+    pub use crate::layers::observe::{CriticalPath, Recording, Step};
+}

@@ -1,0 +1,10 @@
+//! The typed accesses.
+
+mod input;
+mod lists;
+mod modes;
+mod reduce;
+
+pub use lists::{IntoIter, List};
+pub use modes::{FrozenRead, Read, Write};
+pub use reduce::{Reduce, Reduction};

@@ -1,0 +1,293 @@
+//! Reductions: tasks that add to one datum at the same time.
+//!
+//! On the host each task fills an accumulator of its own. Whichever task finds nobody combining folds
+//! that into the datum, and then all that others leave meanwhile, before its access ends. So the next
+//! other access sees all of it, and no reducer runs under a lock. A task that finds a contribution left
+//! already folds it into its own first, so a slow combiner has no queue growing behind it.
+
+use std::any::Any;
+use std::fmt;
+use std::ptr::NonNull;
+use std::sync::Arc;
+
+use taskweft_scheduler::Link;
+
+use crate::api::data::Data;
+use crate::base::error::{Result, catch};
+use crate::base::scalar::Scalar;
+use crate::core::access::{Access, AccessMode, Declare, Lender, Side, Sink, count_links};
+use crate::core::data::{Datum, new_key};
+
+/// How contributions combine. The operation must be associative and commutative.
+///
+/// ```
+/// use taskweft::Reduction;
+///
+/// # let ctx = taskweft::Context::new()?;
+/// let total = ctx.value(0u64);
+/// for n in 1..=100 {
+///     ctx.task(total.reduce(&Reduction::sum())).run(move |total| *total += n);
+/// }
+/// assert_eq!(total.get()?, 5050);
+/// # Ok::<(), taskweft::Error>(())
+/// ```
+pub struct Reduction<T> {
+    /// Tasks run beside each other only if their keys agree.
+    pub(crate) key: u64,
+    operation: Arc<dyn Operation<T>>,
+}
+
+trait Operation<T>: Send + Sync {
+    fn identity(&self) -> T;
+    fn combine(&self, total: &mut T, part: T);
+}
+
+impl<T, I: Fn() -> T + Send + Sync, C: Fn(&mut T, T) + Send + Sync> Operation<T> for (I, C) {
+    fn identity(&self) -> T {
+        self.0()
+    }
+
+    fn combine(&self, total: &mut T, part: T) {
+        self.1(total, part);
+    }
+}
+
+impl<T> Reduction<T> {
+    /// A reduction of the caller's. Make it once and clone it: tasks run beside each other only when
+    /// they name the same one.
+    pub fn new(
+        identity: impl Fn() -> T + Send + Sync + 'static,
+        combine: impl Fn(&mut T, T) + Send + Sync + 'static,
+    ) -> Self {
+        Self {
+            key: new_key(),
+            operation: Arc::new((identity, combine)),
+        }
+    }
+}
+
+impl<T: Scalar> Reduction<T> {
+    /// Addition. Integers wrap, and floats round differently from run to run.
+    pub fn sum() -> Self {
+        Self::built_in(1, T::zeroed(), T::plus)
+    }
+
+    /// The least value.
+    pub fn min() -> Self {
+        Self::built_in(2, T::HIGHEST, |a, b| if b < a { b } else { a })
+    }
+
+    /// The greatest value.
+    pub fn max() -> Self {
+        Self::built_in(3, T::LOWEST, |a, b| if b > a { b } else { a })
+    }
+
+    fn built_in(key: u64, identity: T, combine: fn(T, T) -> T) -> Self {
+        let operation = (
+            move || identity,
+            move |total: &mut T, part: T| *total = combine(*total, part),
+        );
+        Self {
+            key,
+            operation: Arc::new(operation),
+        }
+    }
+}
+
+impl<T> Clone for Reduction<T> {
+    fn clone(&self) -> Self {
+        Self {
+            key: self.key,
+            operation: self.operation.clone(),
+        }
+    }
+}
+
+impl<T> fmt::Debug for Reduction<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Reduction").finish_non_exhaustive()
+    }
+}
+
+/// A reduction applied to whole contents.
+pub(crate) trait Fold<T: ?Sized>: Send + Sync {
+    fn fresh(&self, len: usize) -> Box<T>;
+    fn fold(&self, total: &mut T, part: Box<T>);
+}
+
+struct Single<T>(Reduction<T>);
+struct EachElement<T>(Reduction<T>);
+
+impl<T> Fold<T> for Single<T> {
+    fn fresh(&self, _: usize) -> Box<T> {
+        Box::new(self.0.operation.identity())
+    }
+
+    fn fold(&self, total: &mut T, part: Box<T>) {
+        self.0.operation.combine(total, *part);
+    }
+}
+
+impl<T> Fold<[T]> for EachElement<T> {
+    fn fresh(&self, len: usize) -> Box<[T]> {
+        (0..len).map(|_| self.0.operation.identity()).collect()
+    }
+
+    fn fold(&self, total: &mut [T], part: Box<[T]>) {
+        total
+            .iter_mut()
+            .zip(part)
+            .for_each(|(total, part)| self.0.operation.combine(total, part));
+    }
+}
+
+/// Lends an accumulator to combine a contribution into. See [`Reduction`].
+///
+/// A host task's accumulator starts as the identity. A kernel gets the data itself, and kernels take
+/// turns. So combine into it, and never assign to it or rely on what it holds.
+#[must_use = "an access does nothing until a task names it"]
+pub struct Reduce<T: ?Sized> {
+    pub(crate) data: Data<T>,
+    how: AccessMode,
+    key: u64,
+    pub(crate) fold: Arc<dyn Fold<T>>,
+}
+
+impl<T: 'static> Data<T> {
+    /// Contributes to the value, beside other tasks with the same reduction.
+    pub fn reduce(&self, reduction: &Reduction<T>) -> Reduce<T> {
+        Reduce {
+            data: self.clone(),
+            how: AccessMode::REDUCE,
+            key: reduction.key,
+            fold: Arc::new(Single(reduction.clone())),
+        }
+    }
+}
+
+impl<T: 'static> Data<[T]> {
+    /// Contributes to each element, beside other tasks with the same reduction.
+    pub fn reduce(&self, reduction: &Reduction<T>) -> Reduce<[T]> {
+        let fold = Arc::new(EachElement(reduction.clone()));
+        Reduce {
+            data: self.clone(),
+            how: AccessMode::REDUCE,
+            key: reduction.key,
+            fold,
+        }
+    }
+}
+
+impl<T: ?Sized> Reduce<T> {
+    /// Leaves the data good if the task never starts, as [`Write`](super::Write::intact_if_skipped) does.
+    pub fn intact_if_skipped(self) -> Self {
+        Self {
+            how: self.how.intact(),
+            ..self
+        }
+    }
+}
+
+impl<T: ?Sized> Clone for Reduce<T> {
+    fn clone(&self) -> Self {
+        Self {
+            data: self.data.clone(),
+            how: self.how,
+            key: self.key,
+            fold: self.fold.clone(),
+        }
+    }
+}
+
+pub struct Accumulator<T: ?Sized> {
+    fold: Arc<dyn Fold<T>>,
+    lent: Option<(Box<T>, NonNull<Datum>)>,
+}
+
+// SAFETY: a datum is `Sync`, and the rest is `Send`.
+unsafe impl<T: ?Sized + Send> Send for Accumulator<T> {}
+
+/// # Safety
+/// The datum is a `Data<T>`'s, and the caller has a reducing access to it (V2).
+unsafe fn contribute<T: ?Sized + Send + 'static>(
+    datum: &Datum,
+    fold: &dyn Fold<T>,
+    mut own: Box<T>,
+) -> Result<()> {
+    let unpack =
+        |left: Box<dyn Any + Send>| -> Box<T> { *left.downcast().expect("a datum has one type") };
+    loop {
+        let mut cold = datum.cold.lock();
+        let Some(partials) = &mut cold.partials else {
+            cold.partials = Some(Box::default());
+            break;
+        };
+        let Some(left) = partials.0.take() else {
+            partials.0 = Some(Box::new(own));
+            return Ok(());
+        };
+        drop(cold);
+        fold.fold(&mut own, unpack(left));
+    }
+    let mut outcome = Ok(());
+    loop {
+        outcome = outcome.and(catch(|| {
+            // SAFETY: V2. Only reducers run beside the combiner, and they leave the contents to it.
+            fold.fold(unsafe { &mut *datum.view::<T>() }, own);
+            Ok(())
+        }));
+        let mut cold = datum.cold.lock();
+        let Some(left) = cold.partials.as_mut().and_then(|left| left.0.take()) else {
+            cold.partials = None;
+            return outcome;
+        };
+        own = unpack(left);
+    }
+}
+
+impl<T: ?Sized + Send + Sync + 'static> Declare for Reduce<T> {
+    type Kept = Accumulator<T>;
+
+    const ACTIVE: bool = true;
+
+    fn count(&self, _: Side) -> usize {
+        count_links(&self.data.datum)
+    }
+
+    fn declare(&self, sink: &mut Sink<impl FnMut(Link)>) {
+        let how = if sink.on_device {
+            self.how.as_turn()
+        } else {
+            self.how
+        };
+        how.declare(&self.data.datum, self.key, sink);
+    }
+
+    fn keep(self) -> Accumulator<T> {
+        Accumulator {
+            fold: self.fold,
+            lent: None,
+        }
+    }
+
+    fn conclude(kept: &mut Accumulator<T>) -> Result<()> {
+        let Some((part, datum)) = kept.lent.take() else {
+            return Ok(());
+        };
+        // SAFETY: T3 and V2; the task still has its access.
+        unsafe { contribute(datum.as_ref(), &*kept.fold, part) }
+    }
+}
+
+impl<T: ?Sized + Send + Sync + 'static> Access for Reduce<T> {
+    type Ref<'a> = &'a mut T;
+
+    unsafe fn lend<'a>(kept: &'a mut Accumulator<T>, lender: &mut Lender<'a>) -> &'a mut T {
+        // SAFETY: the caller's promise.
+        let datum = unsafe { lender.next() };
+        &mut kept
+            .lent
+            .insert((kept.fold.fresh(datum.len()), datum.into()))
+            .0
+    }
+}

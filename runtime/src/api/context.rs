@@ -1,0 +1,279 @@
+//! The context: how it is built, waited for and closed.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use taskweft_scheduler::sync::thread;
+use taskweft_scheduler::{Scheduler, inside_task};
+
+use crate::api::task::TaskBuilder;
+use crate::base::error::{Error, Result};
+use crate::base::promise::Promise;
+use crate::base::report::{Forward, Hook, Reports};
+use crate::base::threads::{Threads, spawn_error};
+use crate::base::throttle::Throttle;
+use crate::core::access::Access;
+use crate::core::compile::{Compiler, Compiles};
+use crate::core::device::Engine;
+use crate::core::shared::Shared;
+use crate::core::wait::{block, releasing};
+use crate::layers::observe::Settings;
+
+const DEFAULT_PENDING: usize = 4096;
+const MOST_WORKERS: usize = 4096;
+
+/// A runtime: its workers, its places, and one order of tasks. Clone it freely between threads.
+///
+/// Dropping the last clone closes it, as [`Context::close`] does.
+#[derive(Clone)]
+pub struct Context {
+    owner: Arc<Owner>,
+}
+
+/// Closes the context when its last clone goes.
+struct Owner(Arc<Shared>);
+
+/// The settings of a [`Context`].
+///
+/// ```
+/// let ctx = taskweft::Context::builder().workers(2).max_pending_tasks(1024).build()?;
+/// assert_eq!(ctx.workers(), 2);
+/// # Ok::<(), taskweft::Error>(())
+/// ```
+#[derive(Default)]
+#[must_use]
+pub struct ContextBuilder {
+    workers: Option<usize>,
+    max_pending_tasks: Option<usize>,
+    stack_size: Option<usize>,
+    memory_budget: Option<usize>,
+    classes: BTreeMap<String, usize>,
+    compiler: Option<Compiler>,
+    hook: Option<Hook>,
+    pub(crate) observe: Settings,
+}
+
+impl ContextBuilder {
+    /// The number of threads that run host tasks, from 1 to 4096. The default is one per core.
+    pub fn workers(mut self, workers: usize) -> Self {
+        self.workers = Some(workers);
+        self
+    }
+
+    /// The number of unfinished tasks at which submitters wait. The default is 4096.
+    pub fn max_pending_tasks(mut self, tasks: usize) -> Self {
+        self.max_pending_tasks = Some(tasks);
+        self
+    }
+
+    /// The stack of each worker in bytes. The default is that of [`std::thread`].
+    pub fn stack_size(mut self, bytes: usize) -> Self {
+        self.stack_size = Some(bytes);
+        self
+    }
+
+    /// The bytes that running compiles and tasks may [declare](TaskBuilder::memory) between them. The
+    /// default is the cgroup's limit, or else the machine's free memory.
+    pub fn memory_budget(mut self, bytes: usize) -> Self {
+        self.memory_budget = Some(bytes);
+        self
+    }
+
+    /// Lets at most `limit` tasks of this [class](TaskBuilder::class) run at once. If no task joins it,
+    /// closing the context warns through `tracing`.
+    pub fn class(mut self, name: impl Into<String>, limit: usize) -> Self {
+        self.classes.insert(name.into(), limit);
+        self
+    }
+
+    /// How kernels are compiled and cached.
+    pub fn compiler(mut self, compiler: Compiler) -> Self {
+        self.compiler = Some(compiler);
+        self
+    }
+
+    /// Receives the failures that nobody takes, in place of [`Context::wait_all`]. It runs on the
+    /// thread that notices, which may be a worker.
+    pub fn on_failure(mut self, hook: impl Fn(&Error) + Send + Sync + 'static) -> Self {
+        self.hook = Some(Box::new(hook));
+        self
+    }
+
+    /// Starts the workers. It fails if a number is out of range, a thread cannot start, or a
+    /// [trace's file](Self::trace_file) cannot be created.
+    pub fn build(self) -> Result<Context> {
+        let cores = || {
+            std::thread::available_parallelism()
+                .map_or(1, usize::from)
+                .min(MOST_WORKERS)
+        };
+        let workers = self.workers.unwrap_or_else(cores);
+        if !(1..=MOST_WORKERS).contains(&workers) {
+            return Err(Error::invalid(format!(
+                "workers must be from 1 to {MOST_WORKERS}, not {workers}"
+            )));
+        }
+        let limit = self.max_pending_tasks.unwrap_or(DEFAULT_PENDING);
+        for (setting, value) in [
+            ("max_pending_tasks", Some(limit)),
+            ("memory_budget", self.memory_budget),
+        ] {
+            if value == Some(0) {
+                return Err(Error::invalid(format!("{setting} must be at least 1")));
+            }
+        }
+        if let Some((name, _)) = self.classes.iter().find(|(_, limit)| **limit == 0) {
+            return Err(Error::invalid(format!(
+                "the limit of class {name:?} must be at least 1"
+            )));
+        }
+        let observer = Arc::new(self.observe.start(workers)?);
+        let scheduler = Scheduler::start(workers, limit, self.stack_size).map_err(spawn_error)?;
+        let reports = Reports::new(self.hook.map_or(Forward::Nowhere, Forward::Hook));
+        let shared = Arc::new_cyclic(|this| Shared {
+            this: this.clone(),
+            scheduler,
+            records: observer.journal.is_some(),
+            observer,
+            workers,
+            throttle: Throttle::new(self.memory_budget, self.classes),
+            engine: Engine::new(&reports),
+            reports,
+            compiles: Compiles::new(self.compiler.unwrap_or_default(), workers),
+            threads: Threads::default(),
+        });
+        Ok(Context {
+            owner: Arc::new(Owner(shared)),
+        })
+    }
+}
+
+impl Context {
+    /// A context with the default settings.
+    pub fn new() -> Result<Self> {
+        Self::builder().build()
+    }
+
+    /// Starts to describe a context.
+    pub fn builder() -> ContextBuilder {
+        ContextBuilder::default()
+    }
+
+    #[inline]
+    pub(crate) fn shared(&self) -> &Arc<Shared> {
+        &self.owner.0
+    }
+
+    /// Starts to describe a task with these accesses: none, one, or tuples, arrays and `Vec`s of them.
+    #[inline]
+    #[track_caller]
+    pub fn task<A: Access>(&self, accesses: A) -> TaskBuilder<'_, 'static, A> {
+        TaskBuilder::new(self.shared(), accesses)
+    }
+
+    /// The number of threads that run host tasks.
+    pub fn workers(&self) -> usize {
+        self.shared().workers
+    }
+
+    /// The number of tasks that are submitted and unfinished.
+    pub fn pending_tasks(&self) -> usize {
+        self.shared().scheduler.pending()
+    }
+
+    /// Waits for all that any thread submitted before this call, and for what those tasks submit.
+    ///
+    /// The error reports, once, the failures that nobody took: their first cause and their
+    /// [count](Error::count). A failure whose [`Task`](crate::Task) is still held is left to that handle.
+    pub fn wait_all(&self) -> Result<()> {
+        self.wait_within(None)
+    }
+
+    /// [`Context::wait_all`], giving up after this long.
+    pub fn wait_all_timeout(&self, timeout: Duration) -> Result<()> {
+        self.wait_within(Some(timeout))
+    }
+
+    /// [`Context::wait_all`] as a future. It covers what was submitted before this call, not before
+    /// the first poll. Dropping it loses nothing.
+    pub fn wait_all_async(&self) -> impl Future<Output = Result<()>> + Send + use<> {
+        let shared = self.shared().clone();
+        let drained = shared.scheduler.drain();
+        async move {
+            releasing(shared.id(), drained).await;
+            shared.reports.take()
+        }
+    }
+
+    fn wait_within(&self, timeout: Option<Duration>) -> Result<()> {
+        let shared = self.shared();
+        block(shared.id(), shared.scheduler.drain(), timeout)?;
+        shared.reports.take()
+    }
+
+    /// Waits for the work, brings all data back to the host, frees device memory and joins the
+    /// threads, whatever clones exist. Later tasks are refused, but data can still be read out.
+    ///
+    /// It reports failures as [`Context::wait_all`] does, and among them a [trace](ContextBuilder::trace_file)
+    /// that could not be written. Inside a task it fails and closes nothing.
+    pub fn close(&self) -> Result<()> {
+        self.shared().close()?;
+        self.shared().reports.take()
+    }
+
+    /// [`Context::close`] as a future. Closing starts with this call, and goes on if it is dropped.
+    pub fn close_async(&self) -> impl Future<Output = Result<()>> + Send + use<> {
+        let shared = self.shared().clone();
+        let closing = close_elsewhere(&shared);
+        async move {
+            closing?.get().await;
+            shared.reports.take()
+        }
+    }
+}
+
+fn close_elsewhere(shared: &Arc<Shared>) -> Result<Arc<Promise<()>>> {
+    shared.scheduler.refuse_more();
+    let closed = Promise::new();
+    let (shared, promise) = (shared.clone(), closed.clone());
+    let closer = thread::Builder::new()
+        .name("weft-closer".into())
+        .spawn(move || {
+            // This thread is inside no task, which is the only way that closing can fail.
+            let _ = shared.close();
+            promise.set(());
+        });
+    closer.map(|_| closed).map_err(spawn_error)
+}
+
+impl Drop for Owner {
+    fn drop(&mut self) {
+        let closed = if inside_task() {
+            close_elsewhere(&self.0).map(drop)
+        } else {
+            self.0.close().and_then(|()| self.0.reports.take())
+        };
+        if let Err(error) = closed {
+            tracing::warn!(%error, "a context was dropped with a failure that nobody took");
+        }
+    }
+}
+
+impl fmt::Debug for Context {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Context")
+            .field("workers", &self.workers())
+            .finish_non_exhaustive()
+    }
+}
+
+impl fmt::Debug for ContextBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ContextBuilder")
+            .field("workers", &self.workers)
+            .field("max_pending_tasks", &self.max_pending_tasks)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,13 @@
+//! Data: what tasks read and write.
+
+mod create;
+mod frozen;
+mod handle;
+mod matrix;
+mod parts;
+mod retrieve;
+
+pub(crate) use create::make;
+pub use frozen::Frozen;
+pub use handle::Data;
+pub use matrix::Matrix;

@@ -1,0 +1,137 @@
+//! Splits data into parts that tasks use independently.
+//!
+//! An access to a part also takes a ticket on the whole, shared among the parts of one split. So those
+//! parts never wait for each other, while the whole and other splits wait for them all.
+
+use std::ops::Range;
+
+use super::handle::Data;
+use super::matrix::Matrix;
+use crate::base::error::{Error, ErrorKind, Result};
+use crate::base::throttle::available_memory;
+use crate::core::data::{Datum, Part, Rect, new_key};
+
+fn steps(len: usize, step: usize) -> impl Iterator<Item = Range<usize>> + Clone {
+    (0..len)
+        .step_by(step)
+        .map(move |start| start..start.saturating_add(step).min(len))
+}
+
+/// Data from a shape can have more parts than any machine has memory to describe.
+fn check_count(parts: usize) -> Result<()> {
+    const SURELY_FIT: usize = 1 << 16;
+    if parts <= SURELY_FIT || parts <= available_memory() / size_of::<Datum>() {
+        return Ok(());
+    }
+    Err(Error::new(
+        ErrorKind::OutOfMemory,
+        format!("{parts} parts do not fit in memory; make them larger"),
+    ))
+}
+
+impl<T: ?Sized> Data<T> {
+    /// Returns a function that makes the next part. The rectangles given to it must be disjoint.
+    pub(crate) fn partition(&self) -> Result<impl FnMut(&[usize], Rect) -> Self> {
+        let whole = &self.datum;
+        if whole.part.is_some() {
+            return Err(Error::invalid(
+                "a part cannot be split; split its whole again instead",
+            ));
+        }
+        let (partition, mut index) = (new_key(), 0);
+        Ok(move |shape: &[usize], rect: Rect| {
+            let mut datum = Datum::new(&whole.shared, whole.form(), whole.element, shape, rect);
+            datum.part = Some(Box::new(Part {
+                whole: whole.clone(),
+                partition,
+                index,
+            }));
+            index += 1;
+            Self::wrap(datum)
+        })
+    }
+}
+
+impl<T> Data<[T]> {
+    /// Data for each of these ranges, sharing this data's memory. It waits for nothing.
+    ///
+    /// Tasks on different parts run independently, and each part moves to a device alone. Tasks on the
+    /// whole or on another split are ordered against them all. It fails if the ranges overlap or are
+    /// out of bounds, or if this is itself a part.
+    ///
+    /// ```
+    /// # let ctx = taskweft::Context::new()?;
+    /// let whole = ctx.data(vec![0; 5]);
+    /// for (n, part) in whole.split([0..2, 2..5])?.iter().enumerate() {
+    ///     ctx.task(part.write()).run(move |part| part.fill(n + 1));
+    /// }
+    /// assert_eq!(whole.to_vec()?, [1, 1, 2, 2, 2]);
+    /// # Ok::<(), taskweft::Error>(())
+    /// ```
+    pub fn split(&self, ranges: impl IntoIterator<Item = Range<usize>>) -> Result<Vec<Self>> {
+        let ranges: Vec<Range<usize>> = ranges.into_iter().collect();
+        let len = self.len();
+        if let Some(range) = ranges
+            .iter()
+            .find(|range| range.start > range.end || range.end > len)
+        {
+            return Err(Error::invalid(format!(
+                "the range {range:?} is not within {len} elements"
+            )));
+        }
+        let mut sorted: Vec<&Range<usize>> =
+            ranges.iter().filter(|range| !range.is_empty()).collect();
+        sorted.sort_by_key(|range| range.start);
+        if let Some(pair) = sorted.windows(2).find(|pair| pair[0].end > pair[1].start) {
+            return Err(Error::invalid(format!(
+                "the ranges {:?} and {:?} overlap",
+                pair[0], pair[1]
+            )));
+        }
+        let mut part = self.partition()?;
+        let rect = |range: &Range<usize>| Rect {
+            rows: (0, 1),
+            cols: (range.start, range.end),
+        };
+        Ok(ranges
+            .iter()
+            .map(|range| part(&[range.len()], rect(range)))
+            .collect())
+    }
+
+    /// [Splits](Data::split) into parts of `len` elements. The last may be shorter.
+    pub fn chunks(&self, len: usize) -> Result<Vec<Self>> {
+        if len == 0 {
+            return Err(Error::invalid("a chunk needs at least one element"));
+        }
+        check_count(self.len().div_ceil(len))?;
+        self.split(steps(self.len(), len))
+    }
+}
+
+impl<T> Data<Matrix<T>> {
+    /// [Splits](Data::split) into tiles of this size, indexed `[row][column]`. Those at the right and
+    /// bottom edges may be smaller. On a device each tile is packed, with no gaps between its rows.
+    pub fn tiles(&self, rows: usize, cols: usize) -> Result<Vec<Vec<Self>>> {
+        if rows == 0 || cols == 0 {
+            return Err(Error::invalid(format!("a tile cannot be {rows} by {cols}")));
+        }
+        // A band with no tiles still takes room.
+        check_count(self.shape()[0].div_ceil(rows) * self.shape()[1].div_ceil(cols).max(1))?;
+        let mut part = self.partition()?;
+        let across = steps(self.shape()[1], cols);
+        let band = |rows: Range<usize>| {
+            let tile = |cols: Range<usize>| {
+                part(
+                    &[rows.len(), cols.len()],
+                    Rect {
+                        rows: (rows.start, rows.end),
+                        cols: (cols.start, cols.end),
+                    },
+                )
+            };
+            across.clone().map(tile).collect()
+        };
+        Ok(steps(self.shape()[0], rows).map(band).collect())
+    }
+}

@@ -1,0 +1,170 @@
+//! Gets contents back out, in their place in the order.
+//!
+//! These are internal tasks, not tasks: they need no worker and no room, and work after the context closes.
+
+use taskweft_scheduler::inside_task;
+
+use super::handle::Data;
+use super::matrix::Matrix;
+use crate::base::error::{Error, Result};
+use crate::core::access::AccessMode;
+use crate::core::data::{Datum, DatumRef, HostMemory, Poison, gone};
+use crate::core::task::{Task, submit_internal};
+use crate::core::wait::in_task_error;
+
+/// What cannot be called off must not start where nobody can wait for it.
+pub(super) fn start_and_wait<R>(start: impl FnOnce() -> Task<R>) -> Result<R> {
+    if inside_task() {
+        Err(in_task_error())
+    } else {
+        start().wait()
+    }
+}
+
+fn check_owned(datum: &Datum) -> Result<HostMemory> {
+    match datum.memory()? {
+        _ if datum.part.is_some() => Err(Error::invalid(
+            "a part cannot be taken out of its whole; copy it",
+        )),
+        HostMemory::Borrowed(_) => Err(Error::invalid(
+            "borrowed contents cannot be taken out; copy them",
+        )),
+        memory => Ok(memory),
+    }
+}
+
+fn take_elements<T: Send + Sync + 'static>(datum: &Datum) -> Result<Vec<T>> {
+    if let HostMemory::Lazy(_) = check_owned(datum)? {
+        let (first, len) = (datum.memory()?.address()?.cast::<T>(), datum.len());
+        // SAFETY: only `Pod` elements are made from a shape, and the access is exclusive (V2).
+        let elements = (0..len)
+            .map(|index| unsafe { first.add(index).read() })
+            .collect();
+        datum.take_memory();
+        return Ok(elements);
+    }
+    datum
+        .take_memory()
+        .and_then(HostMemory::into_vec)
+        .ok_or_else(gone)
+}
+
+impl<T: ?Sized + Send + Sync + 'static> Data<T> {
+    #[track_caller]
+    fn copy_with<R: Send + 'static>(&self, copy: fn(&T) -> R) -> Task<R> {
+        submit_internal("copy out", &self.datum, AccessMode::READ, move |datum| {
+            // SAFETY: V2, and the datum is a `Data<T>`'s.
+            Ok(copy(unsafe { &*datum.view::<T>() }))
+        })
+    }
+
+    /// Accepts the contents as they are after a failure, in order with the tasks around it. The handle
+    /// gives the first cause of the failure that it cleared, if there was one.
+    ///
+    /// A task that failed half-way may have left them half-changed. What was never written stays unwritten.
+    #[track_caller]
+    pub fn clear_failure(&self) -> Task<Option<Error>> {
+        submit_internal("clear failure", &self.datum, AccessMode::SALVAGE, |datum| {
+            let Some(Poison::Failed(error)) = datum.poison() else {
+                return Ok(None);
+            };
+            datum.clear_failures();
+            Ok(Some(error))
+        })
+    }
+}
+
+impl<T: Send + Sync + 'static> Data<T> {
+    /// A clone of the value as the tasks submitted so far leave it.
+    #[track_caller]
+    pub fn get(&self) -> Result<T>
+    where
+        T: Clone,
+    {
+        self.get_async().wait()
+    }
+
+    /// [`Data::get`] without blocking. It takes its place in the order now.
+    #[track_caller]
+    pub fn get_async(&self) -> Task<T>
+    where
+        T: Clone,
+    {
+        self.copy_with(T::clone)
+    }
+
+    /// Takes the value out, after the tasks submitted so far. Later tasks on other handles to it are
+    /// refused. On an error the value stays where it is.
+    #[track_caller]
+    pub fn into_inner(self) -> Result<T> {
+        start_and_wait(|| self.into_inner_async())
+    }
+
+    /// [`Data::into_inner`] without blocking. It takes its place in the order now.
+    #[track_caller]
+    pub fn into_inner_async(self) -> Task<T> {
+        submit_internal("take out", &self.datum, AccessMode::TAKE, |datum| {
+            datum
+                .take_memory()
+                .and_then(HostMemory::into_value)
+                .ok_or_else(gone)
+        })
+    }
+}
+
+macro_rules! element_retrieval {
+    ($contents:ty, $copy:expr) => {
+        impl<T: Send + Sync + 'static> Data<$contents> {
+            /// A copy of the elements, in row-major order, as the tasks submitted so far leave them.
+            #[track_caller]
+            pub fn to_vec(&self) -> Result<Vec<T>>
+            where
+                T: Clone,
+            {
+                self.to_vec_async().wait()
+            }
+
+            /// `to_vec` without blocking. It takes its place in the order now.
+            #[track_caller]
+            pub fn to_vec_async(&self) -> Task<Vec<T>>
+            where
+                T: Clone,
+            {
+                self.copy_with($copy)
+            }
+
+            /// Takes the elements out, after the tasks submitted so far, with no copy if they came from a
+            /// `Vec`. Later tasks on other handles are refused. On an error they stay where they are.
+            #[track_caller]
+            pub fn into_vec(self) -> Result<Vec<T>> {
+                start_and_wait(|| self.into_vec_async())
+            }
+
+            /// `into_vec` without blocking. It takes its place in the order now.
+            #[track_caller]
+            pub fn into_vec_async(self) -> Task<Vec<T>> {
+                submit_internal("take out", &self.datum, AccessMode::TAKE, take_elements)
+            }
+        }
+    };
+}
+
+element_retrieval!([T], <[T]>::to_vec);
+element_retrieval!(Matrix<T>, |matrix| matrix
+    .iter_rows()
+    .collect::<Vec<&[T]>>()
+    .concat());
+
+impl Datum {
+    /// Brings borrowed contents to the host and cuts the datum off from them.
+    pub fn end_loan(datum: &DatumRef) -> Task<()> {
+        submit_internal("end of scope", datum, AccessMode::END_LOAN, |datum| {
+            datum.take_memory();
+            match datum.poison() {
+                // No task is to blame for a copy or a device that failed, so nobody else reports it.
+                Some(Poison::Failed(error)) if error.location().is_none() => Err(error),
+                _ => Ok(()),
+            }
+        })
+    }
+}

@@ -1,0 +1,236 @@
+//! Describes a task for a place.
+
+use std::borrow::Cow;
+use std::fmt;
+use std::time::Duration;
+
+use super::place::Place;
+use crate::api::task::{Prepared, TaskBuilder};
+use crate::base::error::Error;
+use crate::base::scalar::{Scalar, erase};
+use crate::core::access::DeviceAccess;
+use crate::core::device::{Action, DeviceJob, LaunchSpec, RepeatLaunch};
+use crate::core::kernel::Kernel;
+use crate::core::task::{Task, TaskPermit, TaskSpec};
+
+mod sealed {
+    pub trait Axes {
+        fn axes(self) -> [usize; 3];
+    }
+}
+
+/// A size on one, two or three axes: `n`, `[x, y]` or `[x, y, z]`.
+pub trait Extent: sealed::Axes {}
+
+macro_rules! extents {
+    ($($type:ty: $pattern:pat => $axes:expr;)*) => {$(
+        impl sealed::Axes for $type {
+            fn axes(self) -> [usize; 3] {
+                let $pattern = self;
+                $axes
+            }
+        }
+        impl Extent for $type {}
+    )*};
+}
+
+extents! {
+    usize: x => [x, 1, 1];
+    [usize; 1]: [x] => [x, 1, 1];
+    [usize; 2]: [x, y] => [x, y, 1];
+    [usize; 3]: axes => axes;
+}
+
+/// A task for a place, being described. See [`TaskBuilder::on`].
+///
+/// Its kernel's parameters are, in order: a buffer for each access but tokens, the
+/// [scratch](Self::scratch) buffers, the results of input tasks, and the [scalars](Self::arg).
+#[must_use = "a task is not submitted until it has a kernel"]
+pub struct DeviceTaskBuilder<'a, A> {
+    pub(super) spec: TaskSpec<'a, A>,
+    pub(super) launch: LaunchSpec,
+}
+
+impl<'a, A: DeviceAccess> TaskBuilder<'a, '_, A> {
+    /// Runs the task on a place's streams. It then takes a kernel, not a closure.
+    pub fn on(self, place: &Place) -> DeviceTaskBuilder<'a, A> {
+        self.on_any([place])
+    }
+
+    /// Runs the task on whichever of these places would start it first, given where its data is and
+    /// what each has queued.
+    pub fn on_any<'p>(
+        self,
+        places: impl IntoIterator<Item = &'p Place>,
+    ) -> DeviceTaskBuilder<'a, A> {
+        DeviceTaskBuilder::new(self.spec, places)
+    }
+}
+
+impl<'a, A: DeviceAccess> DeviceTaskBuilder<'a, A> {
+    pub(super) fn new<'p>(
+        mut spec: TaskSpec<'a, A>,
+        places: impl IntoIterator<Item = &'p Place>,
+    ) -> Self {
+        (spec.on_device, spec.inline) = (true, true);
+        let mut builder = Self {
+            spec,
+            launch: LaunchSpec::default(),
+        };
+        for place in places {
+            let port = if place.0.shared.id() == builder.spec.shared.id() {
+                place.port()
+            } else {
+                Err(Error::invalid(format!(
+                    "its place {place} belongs to another context"
+                )))
+            };
+            match port {
+                Ok(port) => builder.launch.ports.push(port),
+                Err(error) => builder.refuse(error),
+            }
+        }
+        if builder.launch.ports.is_empty() {
+            builder.refuse(Error::invalid("it has no place to run on"));
+        }
+        builder
+    }
+
+    pub(super) fn refuse(&mut self, error: Error) {
+        self.spec.state.extras_mut().refusal.get_or_insert(error);
+    }
+
+    /// Names the task in errors and traces. The default is its kernel's name.
+    pub fn name(mut self, name: impl Into<Cow<'static, str>>) -> Self {
+        self.spec.state.extras_mut().name = Some(name.into());
+        self
+    }
+
+    /// Among tasks that are ready and not sent yet, a higher priority goes first. The default is zero.
+    pub fn priority(mut self, priority: i32) -> Self {
+        self.spec.state.extras_mut().priority = priority;
+        self
+    }
+
+    /// About how long the kernel runs. Hints improve the choice of stream and place.
+    pub fn cost(mut self, time: Duration) -> Self {
+        self.launch.cost = Some(time.as_secs_f64());
+        self
+    }
+
+    /// Adds a scalar argument.
+    pub fn arg<T: Scalar>(mut self, value: T) -> Self {
+        self.launch.scalars.0.push(erase(value));
+        self
+    }
+
+    /// The work items in all. A place may round them up to whole groups, so kernels check their bounds.
+    /// A zero skips the kernel but keeps its order. The default is one item for each element of the
+    /// first written buffer.
+    pub fn items(mut self, items: impl Extent) -> Self {
+        self.launch.items = Some(items.axes());
+        self
+    }
+
+    /// The work items of one group, which CUDA calls a block. By default the place chooses.
+    pub fn group_size(mut self, items: impl Extent) -> Self {
+        self.launch.group = Some(items.axes());
+        self
+    }
+
+    /// Dynamic shared memory per group, on CUDA and HIP.
+    pub fn shared_memory(mut self, bytes: usize) -> Self {
+        self.launch.shared_bytes = bytes;
+        self
+    }
+
+    /// Adds a buffer of device memory for this task alone, with unspecified contents.
+    pub fn scratch(mut self, bytes: usize) -> Self {
+        self.launch.scratch.push(bytes);
+        self
+    }
+
+    /// Submits the task with the kernel's Rust or MLIR implementation, whose arguments can be checked.
+    /// It blocks at the limits as [`TaskBuilder::run`] does, but never for a compile.
+    pub fn launch(self, kernel: &Kernel) -> Task<()> {
+        self.with_kernel(kernel, false).submit()
+    }
+
+    /// Like [`launch`](Self::launch), with any implementation of the kernel.
+    ///
+    /// # Safety
+    /// The kernel takes exactly these parameters, stays within its buffers for these
+    /// [items](Self::items), and changes no buffer that the task only reads.
+    pub unsafe fn launch_unchecked(self, kernel: &Kernel) -> Task<()> {
+        self.with_kernel(kernel, true).submit()
+    }
+
+    /// Like [`launch`](Self::launch), but leaves the submission to the caller, who need not block.
+    pub fn prepare(self, kernel: &Kernel) -> Prepared<'a, ()> {
+        self.with_kernel(kernel, false).prepared()
+    }
+
+    /// Like [`launch_unchecked`](Self::launch_unchecked), but leaves the submission to the caller.
+    ///
+    /// # Safety
+    /// As for [`launch_unchecked`](Self::launch_unchecked).
+    pub unsafe fn prepare_unchecked(self, kernel: &Kernel) -> Prepared<'a, ()> {
+        self.with_kernel(kernel, true).prepared()
+    }
+
+    pub(super) fn with_kernel(mut self, kernel: &Kernel, unchecked: bool) -> Self {
+        self.spec
+            .state
+            .extras_mut()
+            .name
+            .get_or_insert_with(|| kernel.label());
+        if let [port] = &self.launch.ports[..] {
+            // The compile starts now, beside the task's predecessors. The task asks again for any error.
+            let _ = kernel.load(self.spec.shared, port, unchecked);
+        }
+        self.with_body(Action::Kernel(kernel.clone(), unchecked))
+    }
+
+    pub(crate) fn into_repeatable(
+        self,
+        kernel: &Kernel,
+        unchecked: bool,
+    ) -> (TaskSpec<'a, A>, RepeatLaunch) {
+        let Self { spec, launch } = self.with_kernel(kernel, unchecked);
+        (spec, RepeatLaunch::new(launch, kernel, unchecked))
+    }
+
+    pub(super) fn with_body(mut self, body: Action) -> Self {
+        self.launch.body = Some(body);
+        self
+    }
+
+    pub(super) fn submit(self) -> Task<()> {
+        let permit = self.spec.permit();
+        start(self.spec, permit, self.launch)
+    }
+
+    fn prepared(self) -> Prepared<'a, ()> {
+        let launch = self.launch;
+        Prepared::new(self.spec, move |spec, permit| start(spec, permit, launch))
+    }
+}
+
+fn start<'a, A: DeviceAccess>(
+    spec: TaskSpec<'a, A>,
+    permit: TaskPermit<'a>,
+    launch: LaunchSpec,
+) -> Task<()> {
+    // SAFETY: a device job borrows nothing.
+    unsafe {
+        spec.submit(permit, |kept, state| {
+            DeviceJob::<A>::new(kept, state, launch)
+        })
+    }
+}
+
+impl<A> fmt::Debug for DeviceTaskBuilder<'_, A> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "DeviceTaskBuilder({})", self.spec.state.label())
+    }
+}

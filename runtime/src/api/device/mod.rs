@@ -1,0 +1,14 @@
+//! Opens places, and describes tasks for them.
+
+mod adopt;
+mod builder;
+mod open;
+mod place;
+mod residence;
+mod simulation;
+
+pub use adopt::RawLaunch;
+pub use builder::{DeviceTaskBuilder, Extent};
+pub use open::{PlaceBuilder, Survey, survey};
+pub use place::Place;
+pub use simulation::{DriverCall, Fault, Simulation};

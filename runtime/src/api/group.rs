@@ -1,0 +1,153 @@
+//! Groups: one request's tasks among many.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use crate::api::context::Context;
+use crate::api::task::TaskBuilder;
+use crate::base::error::{Error, Result};
+use crate::core::access::Access;
+use crate::core::group::GroupState;
+use crate::core::shared::Shared;
+use crate::core::wait::{block, releasing};
+
+/// Waits for, limits, cancels and reports the failures of its own tasks, and of the tasks that they
+/// submit. Dropping it cancels the tasks that have not started.
+///
+/// What one of its tasks submits through another group is waited for by both, but cancelled and reported
+/// by that other group alone.
+///
+/// ```
+/// # let ctx = taskweft::Context::new()?;
+/// let served = ctx.value(0u32);
+/// let request = ctx.group();
+/// request.task(served.commute().intact_if_skipped()).run(|served| *served += 1);
+/// request.wait()?;
+/// assert_eq!(served.get()?, 1);
+/// # Ok::<(), taskweft::Error>(())
+/// ```
+#[must_use = "dropping a group cancels its tasks"]
+pub struct Group {
+    pub(crate) shared: Arc<Shared>,
+    pub(crate) state: Arc<GroupState>,
+    cancel_on_drop: bool,
+}
+
+/// The settings of a [`Group`].
+#[derive(Debug)]
+#[must_use]
+pub struct GroupBuilder<'a> {
+    context: &'a Context,
+    limit: usize,
+    deadline: Option<Instant>,
+}
+
+impl Context {
+    /// A group with no limit and no deadline.
+    pub fn group(&self) -> Group {
+        self.group_builder().finish()
+    }
+
+    /// Starts to describe a group.
+    pub fn group_builder(&self) -> GroupBuilder<'_> {
+        GroupBuilder {
+            context: self,
+            limit: usize::MAX,
+            deadline: None,
+        }
+    }
+}
+
+impl GroupBuilder<'_> {
+    /// The number of the group's unfinished tasks at which its submitters wait.
+    pub fn max_pending_tasks(mut self, tasks: usize) -> Self {
+        self.limit = tasks;
+        self
+    }
+
+    /// Cancels the tasks that have not started by then.
+    pub fn deadline(mut self, deadline: Instant) -> Self {
+        self.deadline = Some(deadline);
+        self
+    }
+
+    /// Makes the group. It fails if the limit is zero.
+    pub fn build(self) -> Result<Group> {
+        if self.limit == 0 {
+            return Err(Error::invalid(
+                "a group's max_pending_tasks must be at least 1",
+            ));
+        }
+        Ok(self.finish())
+    }
+
+    fn finish(self) -> Group {
+        let shared = self.context.shared().clone();
+        let state = GroupState::new(self.limit, self.deadline, &shared.reports);
+        Group {
+            shared,
+            state: Arc::new(state),
+            cancel_on_drop: true,
+        }
+    }
+}
+
+impl Group {
+    /// Starts to describe a task of this group, as [`Context::task`] does.
+    #[track_caller]
+    pub fn task<A: Access>(&self, accesses: A) -> TaskBuilder<'_, 'static, A> {
+        TaskBuilder::new(&self.shared, accesses).in_group(&self.state)
+    }
+
+    /// Waits until the group has no unfinished task, and reports, once, the failures that nobody took.
+    pub fn wait(&self) -> Result<()> {
+        block(self.shared.id(), self.state.emptied(), None)?;
+        self.state.reports.take()
+    }
+
+    /// [`Group::wait`], giving up after this long.
+    pub fn wait_timeout(&self, timeout: Duration) -> Result<()> {
+        block(self.shared.id(), self.state.emptied(), Some(timeout))?;
+        self.state.reports.take()
+    }
+
+    /// [`Group::wait`] as a future. Dropping it loses nothing.
+    pub async fn wait_async(&self) -> Result<()> {
+        releasing(self.shared.id(), self.state.emptied()).await;
+        self.state.reports.take()
+    }
+
+    /// Fails the tasks that have not started, and all later ones. Each still ends only after its
+    /// predecessors.
+    pub fn cancel(&self) {
+        self.state.cancel();
+    }
+
+    /// Whether it was cancelled or its deadline has passed.
+    pub fn is_cancelled(&self) -> bool {
+        self.state.check().is_err()
+    }
+
+    /// Lets the tasks go on without the group's handle. Their failures go to [`Context::wait_all`].
+    pub fn detach(mut self) {
+        self.cancel_on_drop = false;
+    }
+}
+
+impl Drop for Group {
+    fn drop(&mut self) {
+        if self.cancel_on_drop {
+            self.cancel();
+        }
+        self.state.abandon();
+    }
+}
+
+impl fmt::Debug for Group {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Group")
+            .field("cancelled", &self.is_cancelled())
+            .finish_non_exhaustive()
+    }
+}

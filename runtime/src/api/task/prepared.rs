@@ -1,0 +1,73 @@
+//! A whole task that is not submitted yet.
+
+use std::fmt;
+use std::sync::Arc;
+
+use crate::base::error::Result;
+use crate::core::access::Declare;
+use crate::core::group::GroupState;
+use crate::core::shared::Shared;
+use crate::core::task::{Task, TaskPermit, TaskSpec};
+
+/// A task with its body, ready to be submitted in one of three ways. Dropping it does nothing to the
+/// data.
+///
+/// ```
+/// # let ctx = taskweft::Context::new()?;
+/// let task = match ctx.task(()).prepare(|()| 7).try_submit() {
+///     Ok(task) => task,
+///     Err(handed_back) => handed_back.submit(),
+/// };
+/// assert_eq!(task.wait()?, 7);
+/// # Ok::<(), taskweft::Error>(())
+/// ```
+#[must_use = "a prepared task does nothing until it is submitted"]
+pub struct Prepared<'a, R> {
+    pub(crate) shared: &'a Shared,
+    pub(crate) group: Option<Arc<GroupState>>,
+    pub(crate) submit: Box<dyn FnOnce(TaskPermit<'a>) -> Task<R> + Send + 'a>,
+}
+
+impl<'a, R> Prepared<'a, R> {
+    pub(crate) fn new<A: Declare>(
+        spec: TaskSpec<'a, A>,
+        submit: impl FnOnce(TaskSpec<'a, A>, TaskPermit<'a>) -> Task<R> + Send + 'a,
+    ) -> Self {
+        let (shared, group) = (spec.shared, spec.group().cloned());
+        Self {
+            shared,
+            group,
+            submit: Box::new(move |permit| submit(spec, permit)),
+        }
+    }
+
+    /// Submits the task, blocking while the context or the group is at its limit.
+    pub fn submit(self) -> Task<R> {
+        (self.submit)(TaskPermit::blocking(self.shared, self.group.as_ref()))
+    }
+
+    /// Submits the task, or hands it back if the context or the group is at its limit.
+    pub fn try_submit(self) -> Result<Task<R>, Self> {
+        match TaskPermit::if_free(self.shared, self.group.as_ref()) {
+            Some(permit) => Ok((self.submit)(permit)),
+            None => Err(self),
+        }
+    }
+
+    /// Submits the task, yielding while the context or the group is at its limit. If the future is
+    /// dropped before it ends, the task is not submitted.
+    pub async fn submit_async(self) -> Task<R> {
+        let Self {
+            shared,
+            group,
+            submit,
+        } = self;
+        submit(TaskPermit::eventually(shared, group.as_ref()).await)
+    }
+}
+
+impl<R> fmt::Debug for Prepared<'_, R> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Prepared").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,10 @@
+//! What every layer stands on: errors, numbers, threads, limits and the event log. It knows no task's data.
+
+pub(crate) mod element;
+pub(crate) mod error;
+pub(crate) mod log;
+pub(crate) mod promise;
+pub(crate) mod report;
+pub(crate) mod scalar;
+pub(crate) mod threads;
+pub(crate) mod throttle;

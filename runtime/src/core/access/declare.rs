@@ -1,0 +1,76 @@
+//! What the core asks of an access. But for `Access` and `DeviceAccess`, these are public only in name.
+
+use std::task::{Poll, Waker};
+
+use taskweft_scheduler::Link;
+
+use crate::base::error::Result;
+
+/// A task's links, in the order of its accesses.
+pub struct Lender<'a>(pub(crate) std::slice::Iter<'a, Link>);
+
+/// Receives a task's links.
+pub struct Sink<F> {
+    pub(crate) push: F,
+    pub(crate) on_device: bool,
+    /// Commuting accesses keep their place. See [`Declare::INPUTS`].
+    pub(crate) in_order: bool,
+}
+
+#[derive(Default)]
+pub struct Scalars(pub(crate) smallvec::SmallVec<[taskweft_places::Scalar; 4]>);
+
+/// Tells the host's links from a device's.
+#[derive(Clone, Copy)]
+pub struct Side {
+    pub(crate) on_device: bool,
+}
+
+pub trait Declare: Send + Sized + 'static {
+    /// What the task holds on to after it is linked. The handles are not among it.
+    type Kept: Send + 'static;
+
+    /// Whether `poll_inputs` or `conclude` has anything to do.
+    const ACTIVE: bool = false;
+
+    /// Whether a task is among the accesses. Whoever waits for one must hold no commute turn,
+    /// because the input may need that turn first.
+    const INPUTS: bool = false;
+
+    /// The number of links that `declare` gives.
+    fn count(&self, side: Side) -> usize;
+
+    fn declare(&self, sink: &mut Sink<impl FnMut(Link)>);
+
+    fn keep(self) -> Self::Kept;
+
+    /// Waits for the tasks among the accesses. It gives the first failure once all have ended.
+    fn poll_inputs(_kept: &mut Self::Kept, _waker: &Waker) -> Poll<Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+
+    /// Follows a host body that succeeded, while the task still has its accesses.
+    fn conclude(_kept: &mut Self::Kept) -> Result<()> {
+        Ok(())
+    }
+}
+
+/// What [`Context::task`](crate::Context::task) takes. The [module](crate::access) lists the kinds.
+pub trait Access: Declare {
+    /// What the task's body receives.
+    type Ref<'a>;
+
+    /// # Safety
+    /// The lender stands at this access's links, whose task may now use them for `'a` (V2). This is the
+    /// only call for `kept`.
+    #[doc(hidden)]
+    unsafe fn lend<'a>(kept: &'a mut Self::Kept, lender: &mut Lender<'a>) -> Self::Ref<'a>;
+}
+
+/// An access that a kernel can take: one to [`Pod`](crate::Pod) contents, or a task whose result is a
+/// [`Scalar`](crate::Scalar) or `()`.
+pub trait DeviceAccess: Access {
+    /// Adds the results of input tasks to a launch's scalars.
+    #[doc(hidden)]
+    fn scalars(_kept: &Self::Kept, _scalars: &mut Scalars) {}
+}

@@ -1,0 +1,12 @@
+//! Accesses, as the tracker and the job see them.
+
+mod declare;
+mod mode;
+mod untyped;
+
+pub use declare::{Access, DeviceAccess};
+pub(crate) use declare::{Declare, Lender, Scalars, Side, Sink};
+pub(crate) use mode::{
+    AccessMode, DataAccess, count_links, data_accesses, refusal, repeats_a_writer,
+};
+pub(crate) use untyped::UntypedAccess;

@@ -1,0 +1,216 @@
+//! The untyped list of accesses under the typed one.
+
+use taskweft_scheduler::{Link, Mode};
+
+use super::declare::{Lender, Sink};
+use crate::base::error::Error;
+use crate::core::data::{Datum, DatumRef};
+
+/// The task relies on the contents, so it is skipped if they are failed.
+const NEEDS: u8 = 1;
+const WRITES: u8 = 1 << 1;
+/// A task that never started poisons nothing.
+const INTACT: u8 = 1 << 2;
+/// The link only orders a part against its whole. The part's own link follows.
+const VIA: u8 = 1 << 3;
+/// The internal task runs even if the contents cannot be fetched to the host.
+const FORCED: u8 = 1 << 4;
+/// Even an internal task that started poisons nothing.
+const HARMLESS: u8 = 1 << 5;
+
+/// One way to use a datum.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct AccessMode {
+    mode: Mode,
+    tag: u8,
+}
+
+impl AccessMode {
+    pub const READ: Self = Self {
+        mode: Mode::Shared,
+        tag: NEEDS,
+    };
+    pub const WRITE: Self = Self {
+        mode: Mode::Exclusive,
+        tag: NEEDS | WRITES,
+    };
+    pub const OVERWRITE: Self = Self {
+        mode: Mode::Exclusive,
+        tag: WRITES,
+    };
+    pub const COMMUTE: Self = Self {
+        mode: Mode::Turn,
+        tag: NEEDS | WRITES,
+    };
+    pub const REDUCE: Self = Self {
+        mode: Mode::Shared,
+        tag: NEEDS | WRITES,
+    };
+    pub const FROZEN: Self = Self {
+        mode: Mode::Untracked,
+        tag: NEEDS,
+    };
+    pub const LOOK: Self = Self {
+        mode: Mode::Shared,
+        tag: 0,
+    };
+    pub const FREEZE: Self = Self {
+        mode: Mode::Exclusive,
+        tag: NEEDS,
+    };
+    pub const TAKE: Self = Self {
+        mode: Mode::Exclusive,
+        tag: NEEDS | WRITES | INTACT | HARMLESS,
+    };
+    pub const SALVAGE: Self = Self {
+        mode: Mode::Exclusive,
+        tag: WRITES | INTACT | HARMLESS,
+    };
+    pub const END_LOAN: Self = Self {
+        mode: Mode::Exclusive,
+        tag: WRITES | INTACT | HARMLESS | FORCED,
+    };
+
+    pub fn intact(self) -> Self {
+        Self {
+            tag: self.tag | INTACT,
+            ..self
+        }
+    }
+
+    pub fn as_turn(self) -> Self {
+        Self {
+            mode: Mode::Turn,
+            ..self
+        }
+    }
+
+    #[inline]
+    pub fn declare(self, datum: &DatumRef, key: u64, sink: &mut Sink<impl FnMut(Link)>) {
+        if let Some(part) = &datum.part {
+            (sink.push)(part.whole.link(Mode::Shared, part.partition, VIA));
+        }
+        let mode = match self.mode {
+            Mode::Turn if sink.in_order => Mode::Exclusive,
+            mode => mode,
+        };
+        (sink.push)(datum.link(mode, key, self.tag));
+    }
+}
+
+#[inline]
+pub(crate) fn count_links(datum: &Datum) -> usize {
+    1 + usize::from(datum.part.is_some())
+}
+
+/// One of a task's accesses to a datum of its own context.
+#[derive(Clone, Copy)]
+pub(crate) struct DataAccess<'a> {
+    pub datum: &'a Datum,
+    tag: u8,
+}
+
+impl DataAccess<'_> {
+    pub fn needs(self) -> bool {
+        self.tag & NEEDS != 0
+    }
+
+    pub fn writes(self) -> bool {
+        self.tag & WRITES != 0
+    }
+
+    /// Whether the old contents must be brought along. An overwrite that may be called off keeps them.
+    pub fn fetches(self) -> bool {
+        self.tag & (NEEDS | INTACT) != 0
+    }
+
+    /// Tokens have nothing to pass to a kernel.
+    pub fn is_argument(self) -> bool {
+        self.datum.element.size() > 0
+    }
+
+    pub fn insists(self) -> bool {
+        self.tag & FORCED != 0
+    }
+
+    /// Whether success makes the contents good, whatever they were.
+    pub fn clears_poison(self) -> bool {
+        self.tag & (NEEDS | WRITES | HARMLESS) == WRITES
+    }
+
+    /// Whether the task's failure poisons the contents.
+    pub fn poisons(self, started: bool) -> bool {
+        self.tag & (WRITES | HARMLESS) == WRITES && (started || self.tag & INTACT == 0)
+    }
+}
+
+/// # Safety
+/// The links are those of a task of this crate whose accesses last for `'a`.
+pub(crate) unsafe fn data_accesses<'a>(
+    links: &'a [Link],
+) -> impl Iterator<Item = DataAccess<'a>> + Clone {
+    let own = links
+        .iter()
+        .filter(|link| link.tag() & VIA == 0 && link.mode() != Mode::Foreign);
+    own.map(|link| DataAccess {
+        // SAFETY: T3, by the caller's promise.
+        datum: unsafe { link.slot::<Datum>() },
+        tag: link.tag(),
+    })
+}
+
+/// Reducers may overlap, so the tracker sees nothing wrong in a task that reduces one datum twice.
+pub(crate) fn repeats_a_writer(links: &[Link]) -> bool {
+    links
+        .iter()
+        .any(|link| link.mode() == Mode::Untracked && link.tag() & WRITES != 0)
+}
+
+/// Why a task whose links the tracker found irregular cannot run, if it cannot.
+///
+/// # Safety
+/// As for [`data_accesses`].
+#[cold]
+pub(crate) unsafe fn refusal(links: &[Link]) -> Option<Error> {
+    if links.iter().any(|link| link.mode() == Mode::Foreign) {
+        return Some(Error::invalid("it names data of another context"));
+    }
+    // SAFETY: the caller's promise.
+    let mut accesses: Vec<(usize, DataAccess<'_>)> =
+        unsafe { data_accesses(links) }.enumerate().collect();
+    let whole = |access: &DataAccess<'_>| std::ptr::from_ref(access.datum.whole()).addr();
+    accesses.sort_by_key(|(_, access)| whole(access));
+    for same_whole in accesses.chunk_by(|(_, a), (_, b)| whole(a) == whole(b)) {
+        for (first, a) in same_whole.iter().filter(|(_, access)| access.writes()) {
+            let clash = same_whole.iter().find(|(second, b)| {
+                first != second
+                    && (std::ptr::eq(a.datum, b.datum) || a.datum.rect.overlaps(b.datum.rect))
+            });
+            if let Some((second, _)) = clash {
+                let (first, second) = (first.min(second), first.max(second));
+                return Some(Error::invalid(format!(
+                    "it names the same data twice (accesses {first} and {second}), which only readers may"
+                )));
+            }
+        }
+    }
+    None
+}
+
+impl<'a> Lender<'a> {
+    /// The datum of the next access.
+    ///
+    /// # Safety
+    /// There is one, and the task's accesses last for `'a`.
+    #[inline]
+    pub(crate) unsafe fn next(&mut self) -> &'a Datum {
+        // SAFETY: the caller's promise, and T3.
+        unsafe {
+            let mut link = self.0.next().unwrap_unchecked();
+            if link.tag() & VIA != 0 {
+                link = self.0.next().unwrap_unchecked();
+            }
+            link.slot::<Datum>()
+        }
+    }
+}

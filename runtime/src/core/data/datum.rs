@@ -1,0 +1,307 @@
+//! The untyped state behind a [`Data`](crate::Data).
+//!
+//! A part is a datum of its own that shares its whole's memory. Poison, flags and replicas all live on
+//! the whole, by rectangle, so the whole and any number of partitions agree about them.
+//!
+//! - **V1.** A datum's view is written before `UNBOUND` is cleared, and never again.
+//! - **V2.** A task uses the view only while it has its access, and only after it found no flag set or
+//!   dealt with those that were.
+
+use std::any::Any;
+use std::cell::UnsafeCell;
+use std::mem::MaybeUninit;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+
+use taskweft_scheduler::Tracked;
+use taskweft_scheduler::sync::{AtomicU32, AtomicUsize, Mutex, Ordering};
+
+use super::memory::HostMemory;
+use super::poison::{Poison, PoisonMap};
+use super::rect::Rect;
+use crate::base::element::ElementType;
+use crate::base::error::{Error, Result};
+use crate::core::shared::Shared;
+
+pub(crate) type DatumRef = Tracked<Datum>;
+
+/// Reasons why a task cannot simply use the host's memory.
+pub(crate) mod flag {
+    /// The view is not set, because the host memory may not exist yet. The only flag of a part.
+    pub const UNBOUND: u32 = 1;
+    /// Some of the contents are failed or unwritten.
+    pub const POISONED: u32 = 1 << 1;
+    /// The device engine has replicas or unfinished operations.
+    pub const ON_DEVICE: u32 = 1 << 2;
+    pub const FROZEN: u32 = 1 << 3;
+    /// The contents were taken, or their scope has ended.
+    pub const GONE: u32 = 1 << 4;
+}
+
+/// A key that no other partition or reduction has. Lower keys are for reads and built-in reductions.
+pub(crate) fn new_key() -> u64 {
+    static NEXT: AtomicU64 = AtomicU64::new(16);
+    NEXT.fetch_add(1, std::sync::atomic::Ordering::Relaxed)
+}
+
+/// How the view is made from the address of the first element.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Form {
+    Value,
+    Slice,
+    Matrix,
+}
+
+/// Where a part lies in its whole.
+pub(crate) struct Part {
+    pub whole: DatumRef,
+    /// Shared by the parts of one split, which are disjoint.
+    pub partition: u64,
+    pub index: usize,
+}
+
+/// What a task needs on the way to its body comes first, beside the track's count.
+#[repr(C)]
+pub(crate) struct Datum {
+    flags: AtomicU32,
+    form: Form,
+    /// A `*mut T`, thin or wide.
+    view: UnsafeCell<MaybeUninit<*mut [u8]>>,
+    pub shared: Arc<Shared>,
+    /// Submitters read this, so it lies past the line that workers write.
+    pub part: Option<Box<Part>>,
+    pub element: ElementType,
+    pub shape: Arc<[usize]>,
+    /// In the whole's elements. Anything but a matrix is one row.
+    pub rect: Rect,
+    /// One more than the engine's index for this whole, or zero. Changed under the engine's lock.
+    pub family: AtomicUsize,
+    pub(crate) cold: Mutex<Cold>,
+}
+
+#[derive(Default)]
+pub(crate) struct Cold {
+    /// `None` in a part, and once gone.
+    pub(crate) memory: Option<HostMemory>,
+    /// What a matrix's view points to.
+    grid: Vec<Grid>,
+    poison: PoisonMap,
+    pub partials: Option<Box<Partials>>,
+}
+
+// SAFETY: V1 makes the view read-only once shared, and the contents are `Send + Sync`.
+unsafe impl Send for Datum {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for Datum {}
+
+impl Datum {
+    pub(crate) fn new(
+        shared: &Arc<Shared>,
+        form: Form,
+        element: ElementType,
+        shape: &[usize],
+        rect: Rect,
+    ) -> Self {
+        Self {
+            flags: AtomicU32::new(flag::UNBOUND),
+            form,
+            view: UnsafeCell::new(MaybeUninit::uninit()),
+            part: None,
+            shared: shared.clone(),
+            element,
+            shape: shape.into(),
+            rect,
+            family: AtomicUsize::new(0),
+            cold: Mutex::default(),
+        }
+    }
+
+    pub(crate) fn form(&self) -> Form {
+        self.form
+    }
+
+    pub fn len(&self) -> usize {
+        self.shape.iter().product()
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.len() * self.element.size()
+    }
+
+    /// The datum that owns the memory: this one, unless it is a part.
+    #[inline]
+    pub fn whole(&self) -> &Self {
+        self.part.as_ref().map_or(self, |part| &part.whole)
+    }
+
+    /// The elements from the start of one row to the start of the next.
+    pub fn stride(&self) -> usize {
+        self.whole().rect.cols.1
+    }
+
+    /// The bytes from the whole's first element to this datum's.
+    pub fn offset(&self) -> usize {
+        if self.len() == 0 {
+            0
+        } else {
+            (self.rect.rows.0 * self.stride() + self.rect.cols.0) * self.element.size()
+        }
+    }
+
+    #[inline]
+    pub fn flags(&self) -> u32 {
+        self.flags.load(Ordering::Acquire)
+    }
+
+    pub fn set_flag(&self, flag: u32, on: bool) {
+        if (self.flags() & flag != 0) == on {
+        } else if on {
+            self.flags.fetch_or(flag, Ordering::AcqRel);
+        } else {
+            self.flags.fetch_and(!flag, Ordering::AcqRel);
+        }
+    }
+
+    /// The whole's host memory.
+    pub fn memory(&self) -> Result<HostMemory> {
+        self.whole().cold.lock().memory.clone().ok_or_else(gone)
+    }
+
+    /// Sets the view, allocating the host memory if need be.
+    pub fn bind(&self) -> Result<()> {
+        if self.flags() & flag::UNBOUND == 0 {
+            return Ok(());
+        }
+        let first = self.memory()?.address()?.wrapping_add(self.offset());
+        let mut cold = self.cold.lock();
+        if self.flags() & flag::UNBOUND != 0 {
+            let view = match self.form {
+                Form::Value | Form::Slice => std::ptr::slice_from_raw_parts_mut(first, self.len()),
+                Form::Matrix => {
+                    cold.grid = vec![Grid {
+                        first,
+                        rows: self.shape[0],
+                        cols: self.shape[1],
+                        stride: self.stride(),
+                    }];
+                    std::ptr::slice_from_raw_parts_mut(cold.grid.as_mut_ptr().cast(), 0)
+                }
+            };
+            // SAFETY: V1; the lock keeps other binders out. A thin view takes the front of the cell.
+            unsafe {
+                match self.form {
+                    Form::Value => self.view.get().cast::<*mut u8>().write(first),
+                    _ => self.view.get().write(MaybeUninit::new(view)),
+                }
+            }
+            self.set_flag(flag::UNBOUND, false);
+        }
+        Ok(())
+    }
+
+    /// # Safety
+    /// The datum is bound, and belongs to a `Data<T>`.
+    #[inline]
+    pub unsafe fn view<T: ?Sized>(&self) -> *mut T {
+        // SAFETY: V1. `T` is sized or ends in a slice, so its pointer is laid out as `bind` wrote it.
+        unsafe { self.view.get().cast::<*mut T>().read() }
+    }
+
+    /// The first poison on any of this datum's contents.
+    pub fn poison(&self) -> Option<Poison> {
+        let whole = self.whole();
+        (whole.flags() & flag::POISONED != 0).then(|| whole.cold.lock().poison.find(self.rect))?
+    }
+
+    /// Gives this datum's contents another poison, or none once they are written. It may drop a user's
+    /// error.
+    pub fn set_poison(&self, poison: Option<Poison>) {
+        let written = poison.is_none();
+        self.replace_poison(poison, written);
+    }
+
+    /// Takes away the failures. What was never written stays so.
+    pub(crate) fn clear_failures(&self) {
+        self.replace_poison(None, false);
+    }
+
+    fn replace_poison(&self, poison: Option<Poison>, written: bool) {
+        let whole = self.whole();
+        if poison.is_none() && whole.flags() & flag::POISONED == 0 {
+            return;
+        }
+        let mut cold = whole.cold.lock();
+        let displaced = cold.poison.clear(self.rect, written);
+        if let Some(poison) = poison {
+            cold.poison.add(self.rect, poison);
+        }
+        whole.set_flag(flag::POISONED, !cold.poison.is_empty());
+        drop(cold);
+        taskweft_scheduler::discard(displaced);
+    }
+
+    /// Marks a rectangle of this whole as failed. It drops nothing, so the engine's lock may be held.
+    pub fn add_failure(&self, rect: Rect, error: Error) {
+        let mut cold = self.cold.lock();
+        cold.poison.add(rect, Poison::Failed(error));
+        self.set_flag(flag::POISONED, true);
+    }
+
+    /// Ends the whole's contents and gives up their memory. The caller has exclusive access.
+    pub(crate) fn take_memory(&self) -> Option<HostMemory> {
+        self.set_flag(flag::GONE, true);
+        self.shared.engine.forget(self);
+        self.cold.lock().memory.take()
+    }
+}
+
+impl Drop for Datum {
+    fn drop(&mut self) {
+        self.shared.engine.forget(self);
+    }
+}
+
+pub(crate) fn gone() -> Error {
+    Error::invalid(
+        "its data is gone: the contents were taken out, or the scope that lent them has ended",
+    )
+}
+
+impl Datum {
+    /// Whether a task may touch this datum at all, and in this way.
+    pub fn check(&self, needs: bool, writes: bool) -> Result<()> {
+        let flags = self.whole().flags();
+        if flags & flag::GONE != 0 {
+            return Err(gone());
+        }
+        if writes && flags & flag::FROZEN != 0 {
+            return Err(Error::invalid("it writes frozen data"));
+        }
+        match needs.then(|| self.poison()).flatten() {
+            Some(Poison::Failed(cause)) => Err(Error::skipped(&cause)),
+            Some(Poison::Unwritten) => Err(Error::invalid(
+                "it needs the contents of data that was made from a shape and never written; use overwrite() first",
+            )),
+            None => Ok(()),
+        }
+    }
+}
+
+/// What a matrix's view points to.
+#[repr(C)]
+pub(crate) struct Grid {
+    pub first: *mut u8,
+    pub rows: usize,
+    pub cols: usize,
+    pub stride: usize,
+}
+
+// SAFETY: it is only an address and sizes.
+unsafe impl Send for Grid {}
+
+// SAFETY: as for `Send`.
+unsafe impl Sync for Grid {}
+
+/// It exists while a datum has a combiner, and holds the `Box<T>` that was left for it.
+#[derive(Default)]
+pub(crate) struct Partials(pub Option<Box<dyn Any + Send>>);

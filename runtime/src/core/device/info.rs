@@ -1,0 +1,79 @@
+//! What a device says about itself.
+
+use std::fmt;
+
+use taskweft_places::{DeviceInfo, Kind};
+
+/// A family of places.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Driver {
+    /// `cpu:N`, whose streams are threads. It needs nothing installed.
+    Cpu,
+    /// `cuda:N`, through NVIDIA's driver.
+    Cuda,
+    /// `hip:N`, through AMD's ROCm.
+    Hip,
+    /// `opencl:N`, through any OpenCL platform.
+    OpenCl,
+}
+
+impl Driver {
+    pub(crate) fn of(kind: Kind) -> Self {
+        match kind {
+            Kind::Cpu => Self::Cpu,
+            Kind::Cuda => Self::Cuda,
+            Kind::Hip => Self::Hip,
+            Kind::OpenCl => Self::OpenCl,
+        }
+    }
+}
+
+/// Writes the part of a place's name before the colon.
+impl fmt::Display for Driver {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let kind = Kind::ALL.into_iter().find(|&kind| Self::of(kind) == *self);
+        f.pad(kind.map_or("", Kind::prefix))
+    }
+}
+
+/// What a device says about itself.
+#[derive(Clone, Debug)]
+pub struct PlaceInfo {
+    name: String,
+    pub(crate) device: DeviceInfo,
+}
+
+impl PlaceInfo {
+    pub(crate) fn new(device: DeviceInfo) -> Self {
+        Self {
+            name: format!("{}:{}", device.kind.prefix(), device.index),
+            device,
+        }
+    }
+
+    /// The name that [`Context::place`](crate::Context::place) takes, such as `cuda:0`.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// Its family.
+    pub fn driver(&self) -> Driver {
+        Driver::of(self.device.kind)
+    }
+
+    /// The vendor's name for the device.
+    pub fn description(&self) -> &str {
+        &self.device.description
+    }
+
+    /// Its memory in bytes.
+    pub fn memory(&self) -> usize {
+        self.device.memory
+    }
+
+    /// What compilers target for it, such as `cpu`, `sm_80` or `gfx942`.
+    pub fn target(&self) -> &str {
+        &self.device.target
+    }
+}

@@ -1,0 +1,149 @@
+//! What a Rust kernel sees of its launch.
+
+use std::any::type_name;
+use std::cell::Cell;
+use std::fmt;
+use std::ptr::{self, NonNull};
+
+use bytemuck::Pod;
+use smallvec::SmallVec;
+
+use super::bound::Bound;
+use crate::base::error::{BoxError, Error, Result};
+use crate::base::scalar::{Scalar, element_of};
+
+pub(crate) type RustKernel = dyn Fn(&Call<'_>) -> Result<(), BoxError> + Send + Sync;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Lent {
+    No,
+    Shared,
+    Exclusively,
+}
+
+/// The arguments of one launch of a Rust [`Kernel`](crate::Kernel). Each is checked as it is asked for.
+///
+/// Buffers are numbered as the task's accesses are, leaving out tokens, and scratch buffers follow. A
+/// value is a buffer of one element, and a matrix or tile is packed row by row.
+pub struct Call<'a> {
+    bound: &'a Bound,
+    lent: SmallVec<[Cell<Lent>; 16]>,
+}
+
+impl<'a> Call<'a> {
+    pub(crate) fn run(kernel: &RustKernel, bound: &'a Bound) -> Result<()> {
+        let lent = bound
+            .addresses
+            .iter()
+            .map(|_| Cell::new(Lent::No))
+            .collect();
+        kernel(&Self { bound, lent }).map_err(|error| match error.downcast::<Error>() {
+            Ok(ours) if ours.location().is_none() => *ours,
+            Ok(other) => Error::failed(other),
+            Err(error) => Error::failed(error),
+        })
+    }
+
+    /// The number of buffers.
+    pub fn buffers(&self) -> usize {
+        self.lent.len()
+    }
+
+    /// A buffer's extents, outermost first.
+    pub fn shape(&self, buffer: usize) -> Result<&[usize]> {
+        Ok(&self.argument(buffer)?.shape)
+    }
+
+    /// Whether the task may change a buffer.
+    pub fn is_writable(&self, buffer: usize) -> bool {
+        self.argument(buffer).is_ok_and(|argument| argument.writes)
+    }
+
+    /// The task's [work items](crate::DeviceTaskBuilder::items).
+    pub fn items(&self) -> [usize; 3] {
+        self.bound.dimensions.items
+    }
+
+    /// A buffer's elements. It fails if they are not `T`s, or if the buffer is lent for writing.
+    pub fn read<T: Pod>(&self, buffer: usize) -> Result<&[T]> {
+        // SAFETY: see `lend`; no exclusive loan exists or will.
+        Ok(unsafe { &*self.lend(buffer, Lent::Shared)? })
+    }
+
+    /// A buffer's elements, for writing. It fails if they are not `T`s, if the task only reads them, or
+    /// if this call has lent them before.
+    #[allow(clippy::mut_from_ref)]
+    pub fn write<T: Pod>(&self, buffer: usize) -> Result<&mut [T]> {
+        // SAFETY: see `lend`; this is the only loan, and a written buffer is no other argument.
+        Ok(unsafe { &mut *self.lend(buffer, Lent::Exclusively)? })
+    }
+
+    /// A scalar, counting from the first. It fails if it is not a `T`.
+    pub fn scalar<T: Scalar>(&self, index: usize) -> Result<T> {
+        let count = self.bound.scalars.len();
+        let scalar = self.bound.scalars.get(index);
+        let scalar = scalar.ok_or_else(|| {
+            Error::invalid(format!("the kernel wants scalar {index}, but has {count}"))
+        })?;
+        if scalar.element != element_of::<T>() {
+            let (wanted, given) = (
+                type_name::<T>(),
+                format!("{:?}", scalar.element).to_lowercase(),
+            );
+            return Err(Error::invalid(format!(
+                "the kernel wants scalar {index} as {wanted}, but it is {given}"
+            )));
+        }
+        Ok(bytemuck::pod_read_unaligned(
+            &scalar.bytes[..size_of::<T>()],
+        ))
+    }
+
+    fn argument(&self, buffer: usize) -> Result<&taskweft_places::Argument> {
+        let missing = || {
+            Error::invalid(format!(
+                "the kernel wants buffer {buffer}, but has {}",
+                self.buffers()
+            ))
+        };
+        self.bound.arguments.get(buffer).ok_or_else(missing)
+    }
+
+    /// Initialised, aligned memory that the engine keeps from conflicting operations during the call.
+    fn lend<T: Pod>(&self, buffer: usize, how: Lent) -> Result<*mut [T]> {
+        let argument = self.argument(buffer)?;
+        let address: *mut T = ptr::with_exposed_provenance_mut(self.bound.addresses[buffer]);
+        let before = self.lent[buffer].get();
+        let problem =
+            if let Some(element) = self.bound.types[buffer].filter(|element| !element.is::<T>()) {
+                format!("as {}, but it holds {}", type_name::<T>(), element.name())
+            } else if how == Lent::Exclusively && !argument.writes {
+                "for writing, but the task only reads it".to_owned()
+            } else if before != Lent::No && (before, how) != (Lent::Shared, Lent::Shared) {
+                "twice, which only readers may".to_owned()
+            } else if !address.is_aligned() {
+                format!("as {}, but it is not aligned for that", type_name::<T>())
+            } else {
+                self.lent[buffer].set(how);
+                let first = NonNull::new(address)
+                    .unwrap_or(NonNull::dangling())
+                    .as_ptr();
+                return Ok(ptr::slice_from_raw_parts_mut(
+                    first,
+                    argument.bytes.checked_div(size_of::<T>()).unwrap_or(0),
+                ));
+            };
+        Err(Error::invalid(format!(
+            "the kernel wants buffer {buffer} {problem}"
+        )))
+    }
+}
+
+impl fmt::Debug for Call<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Call")
+            .field("buffers", &self.buffers())
+            .field("items", &self.items())
+            .finish()
+    }
+}

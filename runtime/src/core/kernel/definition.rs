@@ -1,0 +1,162 @@
+//! Kernels: one name, and an implementation for each kind of place.
+
+use std::borrow::Cow;
+use std::fmt;
+use std::sync::Arc;
+
+use taskweft_places::Kind;
+
+use super::call::{Call, RustKernel};
+use crate::base::error::{BoxError, Result};
+use crate::core::compile::Source;
+
+#[derive(Clone)]
+pub(crate) enum Implementation {
+    Rust(Arc<RustKernel>),
+    Mlir(Source),
+    /// CUDA C, HIP or OpenCL C.
+    Text(Kind, Source),
+    Binary(Kind, Arc<[u8]>, String),
+}
+
+impl Implementation {
+    /// Lower is preferred. `None` if it cannot run there, or not without the caller's word.
+    fn rank(&self, kind: Kind, unchecked: bool) -> Option<u8> {
+        match self {
+            Self::Rust(_) => (kind == Kind::Cpu).then_some(0),
+            Self::Binary(own, ..) => (unchecked && *own == kind).then_some(1),
+            Self::Text(own, _) => (unchecked && *own == kind).then_some(2),
+            Self::Mlir(_) => (kind != Kind::OpenCl).then_some(3),
+        }
+    }
+}
+
+/// Code for device tasks, with an implementation for each kind of place that it should run on. Make it
+/// once and clone it: each place compiles and loads it once.
+///
+/// A place prefers Rust, then a binary, then its own language, then MLIR. Rust and MLIR calls are
+/// checked, so [`launch`](crate::DeviceTaskBuilder::launch) takes them. The others need
+/// [`launch_unchecked`](crate::DeviceTaskBuilder::launch_unchecked).
+///
+/// ```
+/// let double = taskweft::Kernel::new("twice")
+///     .rust(|call| {
+///         call.write::<u32>(0)?.iter_mut().for_each(|x| *x *= 2);
+///         Ok(())
+///     })
+///     .opencl("__kernel void twice(__global uint* x, ulong n) { size_t i = get_global_id(0); if (i < n) x[i] *= 2; }");
+///
+/// let ctx = taskweft::Context::new()?;
+/// let x = ctx.data(vec![1u32, 2]);
+/// // SAFETY: both implementations take one buffer and its length.
+/// unsafe { ctx.task(x.write()).on(&ctx.place("cpu:0")?).arg(2u64).launch_unchecked(&double) };
+/// assert_eq!(x.to_vec()?, [2, 4]);
+/// # Ok::<(), taskweft::Error>(())
+/// ```
+#[derive(Clone)]
+#[must_use]
+pub struct Kernel(pub(crate) Arc<Definition>);
+
+#[derive(Clone)]
+pub(crate) struct Definition {
+    name: Cow<'static, str>,
+    pub implementations: Vec<Implementation>,
+}
+
+impl Kernel {
+    /// A kernel with no implementation yet.
+    pub fn new(name: impl Into<Cow<'static, str>>) -> Self {
+        Self(Arc::new(Definition {
+            name: name.into(),
+            implementations: Vec::new(),
+        }))
+    }
+
+    /// Its name.
+    pub fn name(&self) -> &str {
+        &self.0.name
+    }
+
+    pub(crate) fn label(&self) -> Cow<'static, str> {
+        self.0.name.clone()
+    }
+
+    fn with(mut self, implementation: Implementation) -> Self {
+        // This moves a definition that a place has loaded, so the place sees a new kernel.
+        Arc::make_mut(&mut self.0)
+            .implementations
+            .insert(0, implementation);
+        self
+    }
+
+    /// For `cpu` places: a function that does the whole launch on the stream's thread.
+    pub fn rust(
+        self,
+        body: impl Fn(&Call<'_>) -> Result<(), BoxError> + Send + Sync + 'static,
+    ) -> Self {
+        self.with(Implementation::Rust(Arc::new(body)))
+    }
+
+    /// For `cuda`, `hip` and (with the `iree` feature) `cpu` places: an MLIR function, compiled by IREE.
+    /// Its buffers are its tensor arguments and then its results.
+    pub fn mlir(self, source: impl Into<Source>) -> Self {
+        self.with(Implementation::Mlir(source.into()))
+    }
+
+    /// For `cuda` places: CUDA C, compiled by NVRTC.
+    pub fn cuda(self, source: impl Into<Source>) -> Self {
+        self.with(Implementation::Text(Kind::Cuda, source.into()))
+    }
+
+    /// For `hip` places: HIP, compiled by hiprtc.
+    pub fn hip(self, source: impl Into<Source>) -> Self {
+        self.with(Implementation::Text(Kind::Hip, source.into()))
+    }
+
+    /// For `opencl` places: OpenCL C, compiled by the driver.
+    pub fn opencl(self, source: impl Into<Source>) -> Self {
+        self.with(Implementation::Text(Kind::OpenCl, source.into()))
+    }
+
+    /// For `cuda` places: ready PTX or a cubin, and the function in it.
+    pub fn cuda_binary(self, image: impl AsRef<[u8]>, entry: impl Into<String>) -> Self {
+        self.with(Implementation::Binary(
+            Kind::Cuda,
+            image.as_ref().into(),
+            entry.into(),
+        ))
+    }
+
+    /// For `hip` places: a ready code object, and the function in it.
+    pub fn hip_binary(self, image: impl AsRef<[u8]>, entry: impl Into<String>) -> Self {
+        self.with(Implementation::Binary(
+            Kind::Hip,
+            image.as_ref().into(),
+            entry.into(),
+        ))
+    }
+
+    /// The index of the best implementation for a place. Of equals, the one added last.
+    pub(crate) fn best(&self, kind: Kind, unchecked: bool) -> Option<usize> {
+        let ranks = self
+            .0
+            .implementations
+            .iter()
+            .map(|each| each.rank(kind, unchecked));
+        ranks
+            .enumerate()
+            .filter_map(|(index, rank)| Some((rank?, index)))
+            .min()
+            .map(|(_, index)| index)
+    }
+
+    pub(crate) fn runs_on(&self, kind: Kind, unchecked: bool) -> bool {
+        self.best(kind, unchecked).is_some()
+    }
+}
+
+impl fmt::Debug for Kernel {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Kernel").field(&self.name()).finish()
+    }
+}

@@ -1,0 +1,11 @@
+//! The untyped core: a context's state, data, accesses, groups, and the job that runs every task.
+
+pub(crate) mod access;
+pub(crate) mod compile;
+pub(crate) mod data;
+pub(crate) mod device;
+pub(crate) mod group;
+pub(crate) mod kernel;
+pub(crate) mod shared;
+pub(crate) mod task;
+pub(crate) mod wait;

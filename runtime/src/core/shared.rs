@@ -1,0 +1,63 @@
+//! What a context, its data, its places and its tasks have in common.
+
+use std::sync::{Arc, Weak};
+
+use taskweft_scheduler::Scheduler;
+
+use crate::base::error::Result;
+use crate::base::log::Observer;
+use crate::base::report::Reports;
+use crate::base::threads::Threads;
+use crate::base::throttle::Throttle;
+use crate::core::compile::Compiles;
+use crate::core::device::{Engine, release_holds};
+use crate::core::wait::in_task_error;
+
+/// Holding this does not keep the context open.
+pub(crate) struct Shared {
+    pub this: Weak<Self>,
+    pub scheduler: Arc<Scheduler>,
+    /// Whether the observer has a journal. It is here to save every submission a pointer chase.
+    pub records: bool,
+    pub observer: Arc<Observer>,
+    pub workers: usize,
+    pub reports: Arc<Reports>,
+    pub throttle: Throttle,
+    pub engine: Engine,
+    pub compiles: Compiles,
+    pub threads: Threads,
+}
+
+impl Shared {
+    #[inline]
+    pub fn id(&self) -> u64 {
+        self.scheduler.id()
+    }
+
+    pub fn share(&self) -> Arc<Self> {
+        self.this.upgrade().expect("a borrowed context is alive")
+    }
+
+    /// Waits for the work and frees everything. Failures stay in `reports`.
+    pub fn close(&self) -> Result<()> {
+        if !taskweft_scheduler::inside_task() {
+            self.engine.forbid_holds();
+            release_holds(self.id());
+        }
+        let mut written = Ok(());
+        let teardown = || {
+            self.engine.shut_down();
+            self.threads.join();
+            self.engine.close_devices();
+            self.throttle.warn_of_unused_classes();
+            written = self.observer.write_files();
+        };
+        self.scheduler
+            .close(teardown)
+            .map_err(|_| in_task_error())?;
+        if let Err(error) = written {
+            self.reports.add(error);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,141 @@
+//! The handle to a task's outcome.
+
+use std::fmt;
+use std::future::poll_fn;
+use std::pin::Pin;
+use std::task::{self, Poll, Waker};
+use std::time::Duration;
+
+use taskweft_scheduler::Handle;
+
+use crate::base::error::{Error, Result};
+use crate::base::log::note_awaited;
+use crate::base::report::{Outcome, UnobservedError};
+use crate::core::device::release_holds;
+use crate::core::wait::block;
+
+/// A submitted task's outcome. Wait for it, await it on any executor, or name it as an access of
+/// another task.
+///
+/// Dropping it detaches the task, whose failure then goes to its group's wait or to
+/// [`Context::wait_all`](crate::Context::wait_all). It may outlive its context.
+pub struct Task<R> {
+    state: State<R>,
+    context: u64,
+    /// Its number in the context's journal, until a task is noted as taking its result. Otherwise zero.
+    number: u64,
+}
+
+enum State<R> {
+    Submitted(Handle<Outcome<R>>),
+    /// The context was closed.
+    Refused(Option<UnobservedError>),
+}
+
+impl<R> Unpin for Task<R> {}
+
+fn deliver<R>(outcome: Option<Outcome<R>>) -> Result<R> {
+    outcome
+        .ok_or_else(|| Error::invalid("the task's outcome was taken before"))?
+        .map_err(UnobservedError::take)
+}
+
+impl<R> Task<R> {
+    #[inline]
+    pub(crate) fn submitted(context: u64, number: u64, handle: Handle<Outcome<R>>) -> Self {
+        Self {
+            state: State::Submitted(handle),
+            context,
+            number,
+        }
+    }
+
+    pub(crate) fn refused(context: u64, failure: UnobservedError) -> Self {
+        Self {
+            state: State::Refused(Some(failure)),
+            context,
+            number: 0,
+        }
+    }
+
+    /// Detaches one of the runtime's own jobs, which is no failure of the user's if it was refused.
+    pub(crate) fn ignore(self) {
+        if let State::Refused(Some(failure)) = self.state {
+            failure.take();
+        }
+    }
+
+    /// Whether the task has ended, so that a wait would return at once.
+    pub fn is_finished(&self) -> bool {
+        match &self.state {
+            State::Submitted(handle) => handle.is_finished(),
+            State::Refused(_) => true,
+        }
+    }
+
+    /// Blocks until the task ends. Inside a task this fails, unless it has ended already.
+    pub fn wait(mut self) -> Result<R> {
+        self.wait_within(None)
+    }
+
+    /// [`Task::wait`], giving up after this long. After a time-out the handle can be waited on again.
+    pub fn wait_timeout(&mut self, timeout: Duration) -> Result<R> {
+        self.wait_within(Some(timeout))
+    }
+
+    fn wait_within(&mut self, timeout: Option<Duration>) -> Result<R> {
+        if let Poll::Ready(outcome) = self.poll_if_settled() {
+            return outcome;
+        }
+        block(
+            self.context,
+            poll_fn(|cx| self.poll_quietly(cx.waker())),
+            timeout,
+        )
+        .unwrap_or_else(|gave_up| {
+            // The task may have ended and only be giving back its permit.
+            match &mut self.state {
+                State::Submitted(handle) if handle.is_finished() => deliver(handle.try_take()),
+                _ => Err(gave_up),
+            }
+        })
+    }
+
+    fn poll_if_settled(&mut self) -> Poll<Result<R>> {
+        match &self.state {
+            State::Submitted(handle) if !handle.is_settled() => Poll::Pending,
+            _ => self.poll_quietly(Waker::noop()),
+        }
+    }
+
+    /// Polls without releasing held places: a task that waits for its input blocks nobody.
+    pub(crate) fn poll_quietly(&mut self, waker: &Waker) -> Poll<Result<R>> {
+        if self.number != 0 && note_awaited(self.context, self.number) {
+            self.number = 0;
+        }
+        match &mut self.state {
+            State::Submitted(handle) => handle.poll(waker).map(deliver),
+            State::Refused(failure) => Poll::Ready(deliver(failure.take().map(Err))),
+        }
+    }
+}
+
+impl<R> Future for Task<R> {
+    type Output = Result<R>;
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut task::Context<'_>) -> Poll<Result<R>> {
+        let poll = self.poll_quietly(cx.waker());
+        if poll.is_pending() {
+            release_holds(self.context);
+        }
+        poll
+    }
+}
+
+impl<R> fmt::Debug for Task<R> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Task")
+            .field("finished", &self.is_finished())
+            .finish()
+    }
+}

@@ -1,0 +1,83 @@
+//! Admission: a task's permit under the limits on pending tasks.
+
+use std::sync::Arc;
+
+use taskweft_scheduler::{Admission, Permit, Refusal, inside_task};
+
+use crate::core::device::release_holds;
+use crate::core::group::{GroupState, Membership};
+use crate::core::shared::Shared;
+use crate::core::wait::{block, releasing};
+
+/// A task's room under the context's limit and under its groups'. No permit means a closed context.
+pub(crate) struct TaskPermit<'a> {
+    pub admitted: Option<Permit<'a>>,
+    pub membership: Option<Membership>,
+}
+
+impl<'a> TaskPermit<'a> {
+    /// `None` if the group has no room for the admitted task.
+    #[inline]
+    fn join(
+        shared: &Shared,
+        permit: Option<Permit<'a>>,
+        group: Option<&Arc<GroupState>>,
+    ) -> Option<Self> {
+        if permit.is_none() || (group.is_none() && !Membership::is_inherited()) {
+            return Some(Self {
+                admitted: permit,
+                membership: None,
+            });
+        }
+        let membership = Membership::join(shared.id(), group, !inside_task())?;
+        Some(Self {
+            admitted: permit,
+            membership: Some(membership),
+        })
+    }
+
+    #[inline]
+    pub fn blocking(shared: &'a Shared, group: Option<&Arc<GroupState>>) -> Self {
+        loop {
+            let permit = shared.scheduler.admit(|| release_holds(shared.id())).ok();
+            match (Self::join(shared, permit, group), group) {
+                (Some(permit), _) => return permit,
+                // Only a thread outside any task is ever turned away, so this wait cannot fail.
+                (None, Some(group)) => drop(block(shared.id(), group.has_capacity(), None)),
+                (None, None) => {}
+            }
+        }
+    }
+
+    pub fn if_free(shared: &'a Shared, group: Option<&Arc<GroupState>>) -> Option<Self> {
+        match shared.scheduler.try_admit(Admission::Limited) {
+            Err(Refusal::Full) => None,
+            admitted => Self::join(shared, admitted.ok(), group),
+        }
+    }
+
+    /// It holds no room across a suspension, so a future that is dropped or forgotten keeps none.
+    pub async fn eventually(shared: &'a Shared, group: Option<&Arc<GroupState>>) -> Self {
+        loop {
+            if let Some(group) = group {
+                releasing(shared.id(), group.has_capacity()).await;
+            }
+            let permit = shared
+                .scheduler
+                .admit_async(|| release_holds(shared.id()))
+                .await
+                .ok();
+            if let Some(permit) = Self::join(shared, permit, group) {
+                return permit;
+            }
+        }
+    }
+
+    /// For the runtime's own jobs, which belong to no group.
+    pub fn exempt(shared: &'a Shared, admission: Admission) -> Self {
+        Self {
+            admitted: shared.scheduler.try_admit(admission).ok(),
+            membership: None,
+        }
+    }
+}

@@ -1,0 +1,274 @@
+//! A lane: one thread's sequence of steps, which every rank takes alike.
+
+use std::any::type_name;
+use std::cell::Cell;
+use std::fmt;
+use std::hash::Hash;
+
+use bytemuck::Pod;
+use taskweft_scheduler::{Admission, inside_task};
+
+use super::agreement::LaneCall;
+use super::cluster::Connection;
+use super::data::{Contents, Distributed, Name};
+use super::meter::Usage;
+use super::progress::Command;
+use super::wire::Ticket;
+use crate::api::context::Context;
+use crate::api::data::Matrix;
+use crate::api::group::Group;
+use crate::api::task::Prepared;
+use crate::base::error::{Error, Result, catch};
+use crate::core::group::Membership;
+use crate::core::task::{Task, TaskPermit};
+use crate::core::wait::{block, in_task_error};
+
+type Gathered<T> = Vec<Vec<<T as Contents>::Element>>;
+
+/// What stays of a lane from one run to the next.
+#[derive(Clone, Copy)]
+pub(super) struct LaneSettings {
+    /// Unique in this process.
+    pub identity: u64,
+    pub limit: usize,
+}
+
+/// Where one thread makes distributed data and submits tasks on it. See
+/// [`Cluster::run`](super::Cluster::run).
+///
+/// Every rank must make the same calls on it, in the same order. Otherwise the cluster breaks, and calls
+/// on every rank fail with an error that says where the programs differ.
+pub struct Lane<'a> {
+    pub(super) connection: &'a Connection,
+    name: &'a str,
+    identity: u64,
+    sequence: u64,
+    /// Counts this rank's tasks and transfers, and collects their failures.
+    group: Group,
+    digest: Cell<u64>,
+    transfers: Cell<u64>,
+}
+
+impl<'a> Lane<'a> {
+    /// Runs a program, and waits for what it submits. `seed` is the digest of the cluster's own steps.
+    pub(super) fn run<R>(
+        connection: &'a Connection,
+        name: &'a str,
+        settings: LaneSettings,
+        seed: u64,
+        program: impl FnOnce(&Lane<'_>) -> Result<R>,
+    ) -> Result<R> {
+        let group = connection.context.group_builder();
+        let sequence = connection.agreement.open(format!("lane {name:?}"));
+        let lane = Self {
+            connection,
+            name,
+            identity: settings.identity,
+            sequence,
+            group: connection.or_break(group.max_pending_tasks(settings.limit).build())?,
+            digest: Cell::new(LaneCall::Run.after(seed, sequence)),
+            transfers: Cell::new(0),
+        };
+        let outcome = connection.or_break(catch(|| Ok(program(&lane))));
+        let ended = lane.meet(LaneCall::End);
+        let value = outcome??;
+        ended.map(|()| value)
+    }
+}
+
+impl Lane<'_> {
+    /// The name that it was run under.
+    pub fn name(&self) -> &str {
+        self.name
+    }
+
+    /// This process's rank, from 0.
+    pub fn rank(&self) -> usize {
+        self.connection.agreement.rank
+    }
+
+    /// The number of processes.
+    pub fn ranks(&self) -> usize {
+        self.connection.agreement.ranks
+    }
+
+    /// What this rank has sent and holds, over all lanes.
+    pub fn usage(&self) -> Usage {
+        self.connection.meter.usage()
+    }
+
+    /// A slice of `len` zeros on rank `owner`. It takes no memory on the others until they read it.
+    pub fn data<E: Pod + Send + Sync>(&self, owner: usize, len: usize) -> Result<Distributed<[E]>> {
+        self.make(owner, &[len])
+    }
+
+    /// A matrix of zeros on rank `owner`, such as one tile of a larger one.
+    pub fn matrix<E: Pod + Send + Sync>(
+        &self,
+        owner: usize,
+        rows: usize,
+        cols: usize,
+    ) -> Result<Distributed<Matrix<E>>> {
+        self.make(owner, &[rows, cols])
+    }
+
+    fn make<T: Contents + ?Sized>(&self, owner: usize, shape: &[usize]) -> Result<Distributed<T>> {
+        self.check_rank(owner)?;
+        self.step(LaneCall::Data, (owner, shape, type_name::<T>()), || {
+            let (lane, id) = (self.identity, self.digest.get());
+            Distributed::new(self, Name { lane, id, owner }, shape)
+        })
+    }
+
+    /// Frees the other ranks' copies of the datum, once the tasks submitted so far have read them. A
+    /// later reader has it sent again.
+    pub fn release_copies<T: Contents + ?Sized>(&self, data: &Distributed<T>) -> Result<()> {
+        self.check_own(data.0.name)?;
+        self.step(LaneCall::Release, data.0.name.id, || {
+            data.0.release_copies(self);
+            Ok(())
+        })
+    }
+
+    /// Gives rank `root` the elements of each datum, as the tasks submitted so far leave them. The other
+    /// ranks get `None` and do not wait, so only `root` learns here that a datum has failed.
+    pub fn gather<'d, T: Contents + ?Sized>(
+        &self,
+        root: usize,
+        data: impl IntoIterator<Item = &'d Distributed<T>>,
+    ) -> Result<Option<Gathered<T>>> {
+        self.check_rank(root)?;
+        let gathered = self.gather_on(root..root + 1, data.into_iter().collect())?;
+        Ok((self.rank() == root).then_some(gathered))
+    }
+
+    /// Like [`Lane::gather`], for every rank.
+    pub fn gather_all<'d, T: Contents + ?Sized>(
+        &self,
+        data: impl IntoIterator<Item = &'d Distributed<T>>,
+    ) -> Result<Gathered<T>> {
+        self.gather_on(0..self.ranks(), data.into_iter().collect())
+    }
+
+    fn gather_on<T: Contents + ?Sized>(
+        &self,
+        ranks: std::ops::Range<usize>,
+        data: Vec<&Distributed<T>>,
+    ) -> Result<Gathered<T>> {
+        data.iter()
+            .try_for_each(|data| self.check_own(data.0.name))?;
+        let ids: Vec<u64> = data.iter().map(|data| data.0.name.id).collect();
+        let copies = self.step(LaneCall::Gather, (ranks.clone(), ids), || {
+            let mut copies = Vec::new();
+            for data in data {
+                for rank in ranks.clone() {
+                    copies.extend(data.0.for_reading(self, rank)?.as_ref().map(T::copy_out));
+                }
+            }
+            Ok(copies)
+        })?;
+        // Each outcome is taken, or the context would report the later failures again.
+        let outcomes: Vec<Result<_>> = copies.into_iter().map(Task::wait).collect();
+        self.connection.agreement.check()?;
+        outcomes.into_iter().collect()
+    }
+
+    /// Waits until the lane's tasks have ended on every rank. If any failed since the last wait, it fails
+    /// on every rank: with that rank's own first cause, or else with the lowest rank's.
+    pub fn wait(&self) -> Result<()> {
+        self.meet(LaneCall::Wait)
+    }
+
+    fn meet(&self, kind: LaneCall) -> Result<()> {
+        let recorded = self.step(kind, (), || Ok(()));
+        let ours = self.group.wait();
+        recorded?;
+        let (digest, failure) = (self.digest.get(), ours.as_ref().err());
+        let failure = failure.map(Error::text_only);
+        let _ = self
+            .connection
+            .commands
+            .send(Command::Arrive(digest, failure));
+        let others = self.connection.agreement.others(digest);
+        let theirs = block(self.context().shared().id(), others, None)?;
+        self.connection.agreement.check().and(ours).and(theirs)
+    }
+
+    /// Waits for room (M1), records the step (M3), and carries it out or breaks the cluster (M4).
+    pub(super) fn step<R>(
+        &self,
+        kind: LaneCall,
+        details: impl Hash,
+        carry_out: impl FnOnce() -> Result<R>,
+    ) -> Result<R> {
+        if inside_task() {
+            return Err(in_task_error());
+        }
+        let agreement = &self.connection.agreement;
+        let permit = async {
+            self.group.state.has_capacity().await;
+            agreement.within_lead(self.sequence).await
+        };
+        block(self.context().shared().id(), permit, None)??;
+        self.digest.set(kind.after(self.digest.get(), details));
+        agreement.record(self.sequence, self.digest.get());
+        self.connection.or_break(catch(carry_out))
+    }
+
+    pub(super) fn context(&self) -> &Context {
+        &self.connection.context
+    }
+
+    pub(super) fn next_ticket(&self) -> Ticket {
+        Ticket {
+            digest: self.digest.get(),
+            number: self.transfers.replace(self.transfers.get() + 1),
+        }
+    }
+
+    /// Room in the lane's group, whatever the limits are (M1).
+    pub(super) fn permit(&self) -> Result<TaskPermit<'_>> {
+        let shared = self.context().shared();
+        let mut permit = TaskPermit::exempt(shared, Admission::Unlimited);
+        if permit.admitted.is_none() {
+            return Err(Error::closed());
+        }
+        permit.membership = Membership::join(shared.id(), Some(&self.group.state), false);
+        Ok(permit)
+    }
+
+    pub(super) fn submit<'t>(&'t self, task: Prepared<'t, ()>) -> Result<()> {
+        if task.shared.id() != self.context().shared().id() || task.group.is_some() {
+            return Err(Error::invalid("a launch was finished as another task"));
+        }
+        drop((task.submit)(self.permit()?));
+        Ok(())
+    }
+
+    pub(super) fn check_rank(&self, rank: usize) -> Result<()> {
+        match self.ranks() {
+            ranks if rank < ranks => Ok(()),
+            ranks => Err(Error::invalid(format!(
+                "there is no rank {rank} among {ranks}"
+            ))),
+        }
+    }
+
+    pub(super) fn check_own(&self, name: Name) -> Result<()> {
+        if name.lane == self.identity {
+            return Ok(());
+        }
+        Err(Error::invalid(format!(
+            "the data belongs to another lane than {:?}",
+            self.name
+        )))
+    }
+}
+
+impl fmt::Debug for Lane<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Lane")
+            .field("name", &self.name)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,15 @@
+//! Recorded graphs: the order of many tasks is inferred once, and they are replayed as one submission.
+
+mod child;
+mod edges;
+mod handle;
+mod node;
+mod record;
+mod repeat;
+mod replay;
+
+pub use handle::Graph;
+pub use record::GraphBuilder;
+pub use repeat::RepeatAccess;
+pub(crate) use repeat::for_tuples;
+pub(crate) use replay::submit_replay;

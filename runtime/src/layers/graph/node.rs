@@ -1,0 +1,116 @@
+//! What a graph stores.
+//!
+//! - **G1.** A replay holds, on every datum, an access that covers those of all its nodes, until each
+//!   has finished or, on a device, is planned.
+//! - **G2.** Within a replay a node starts only after its predecessors, which are the earlier nodes
+//!   that it conflicts with. With G1 its untracked links are then as good as due.
+
+use std::sync::Arc;
+
+use taskweft_scheduler::{Link, discard};
+
+use super::repeat::{HeldData, RepeatAccess};
+use crate::base::error::{Label, Result, catch};
+use crate::base::throttle::Demand;
+use crate::core::access::{Declare, Lender, Side, Sink};
+use crate::core::data::Datum;
+use crate::core::device::RepeatLaunch;
+
+pub(crate) struct GraphDefinition {
+    /// In the recorded order, which every edge follows.
+    pub(super) nodes: Box<[GraphNode]>,
+    /// The replay's own accesses (G1). They have no tag, so they never poison anything.
+    pub(super) links: Links,
+    /// Runners can run every node themselves, as long as its data is good and on the host.
+    pub(super) is_light: bool,
+    /// No two nodes can run at once.
+    pub(super) is_chain: bool,
+    /// Keeps the data of all the links alive.
+    pub(super) handles: HeldData,
+}
+
+/// A replay's helper may hold the last share, and a user's `Drop` must not unwind its worker.
+impl Drop for GraphDefinition {
+    fn drop(&mut self) {
+        let nodes = std::mem::take(&mut self.nodes);
+        nodes.into_iter().for_each(discard);
+        discard(std::mem::take(&mut self.handles));
+    }
+}
+
+pub(super) struct GraphNode {
+    pub work: Work,
+    pub links: Links,
+    pub successors: Vec<usize>,
+    /// It needs a job of its own, for a device, a priority or a throttle.
+    pub is_separate: bool,
+    pub settings: Box<NodeSettings>,
+}
+
+pub(super) struct NodeSettings {
+    pub label: Label,
+    pub priority: i32,
+    pub demand: Demand,
+}
+
+pub(super) enum Work {
+    Host(Box<dyn RepeatBody>),
+    Device(Box<RepeatLaunch>),
+    /// Only joins many predecessors for many successors.
+    Join,
+}
+
+pub(super) trait RepeatBody: Send + Sync {
+    /// Runs the user's code, and catches its panic.
+    ///
+    /// # Safety
+    /// The links are the node's, and the caller has seen to G2 and V2.
+    unsafe fn call(&self, links: &[Link]) -> Result<()>;
+}
+
+pub(super) struct Typed<A, F>(pub A, pub F);
+
+impl<A: RepeatAccess, F> RepeatBody for Typed<A, F>
+where
+    F: for<'r> Fn(A::Ref<'r>) -> Result<()> + Send + Sync,
+{
+    unsafe fn call(&self, links: &[Link]) -> Result<()> {
+        catch(|| {
+            let mut kept = self.0.again();
+            // SAFETY: the caller's promise.
+            self.1(unsafe { A::lend(&mut kept, &mut Lender(links.iter())) })?;
+            if A::ACTIVE {
+                A::conclude(&mut kept)?;
+            }
+            Ok(())
+        })
+    }
+}
+
+impl GraphNode {
+    /// Whether no flag stands between the body and its data (V2).
+    #[inline]
+    pub fn is_plain(&self) -> bool {
+        // SAFETY: T3, by the recording's handles.
+        let flags = |link: &Link| unsafe { link.slot::<Datum>() }.flags();
+        self.links.0.iter().all(|link| flags(link) == 0)
+    }
+}
+
+/// Ready-made links, for a job that holds the recording.
+#[derive(Clone, Default)]
+pub(super) struct Links(pub Arc<[Link]>);
+
+impl Declare for Links {
+    type Kept = ();
+
+    fn count(&self, _: Side) -> usize {
+        self.0.len()
+    }
+
+    fn declare(&self, sink: &mut Sink<impl FnMut(Link)>) {
+        self.0.iter().copied().for_each(&mut sink.push);
+    }
+
+    fn keep(self) {}
+}

@@ -1,0 +1,219 @@
+//! Records tasks, described as usual, into a graph.
+
+use std::fmt;
+use std::sync::Arc;
+
+use taskweft_scheduler::{Link, Mode};
+
+use super::edges::{Covers, Edges};
+use super::handle::Graph;
+use super::node::{GraphDefinition, GraphNode, Links, NodeSettings, Typed, Work};
+use super::repeat::{HeldData, RepeatAccess};
+use crate::api::context::Context;
+use crate::api::device::DeviceTaskBuilder;
+use crate::api::task::TaskBuilder;
+use crate::base::error::{BoxError, Error, Label, Result, ok};
+use crate::base::throttle::Demand;
+use crate::core::access::{DeviceAccess, Sink, refusal};
+use crate::core::device::RepeatLaunch;
+use crate::core::kernel::Kernel;
+use crate::core::shared::Shared;
+use crate::core::task::{TaskSpec, TaskState};
+
+/// A [`Graph`] being recorded. [`TaskBuilder::record`] and [`DeviceTaskBuilder::record`] add to it.
+#[must_use = "recorded tasks do nothing until the graph is built and replayed"]
+pub struct GraphBuilder {
+    shared: Arc<Shared>,
+    nodes: Vec<GraphNode>,
+    edges: Edges,
+    covers: Covers,
+    handles: HeldData,
+    mistake: Option<Error>,
+}
+
+impl Context {
+    /// Starts to record a [`Graph`].
+    pub fn graph_builder(&self) -> GraphBuilder {
+        GraphBuilder::new(self.shared())
+    }
+}
+
+impl GraphBuilder {
+    pub(crate) fn new(shared: &Shared) -> Self {
+        Self {
+            shared: shared.share(),
+            nodes: Vec::new(),
+            edges: Edges::default(),
+            covers: Covers::default(),
+            handles: HeldData::default(),
+            mistake: None,
+        }
+    }
+
+    /// Ends the recording. It fails, naming the task, if one was described through a group or a scope,
+    /// names the same data twice, or names data or a place of another context.
+    pub fn build(mut self) -> Result<Graph> {
+        self.mistake.map_or(Ok(()), Err)?;
+        let mut is_chain = true;
+        for (index, before) in self.edges.predecessors.iter().enumerate() {
+            is_chain &= before.last().copied() == index.checked_sub(1);
+            for &earlier in before {
+                self.nodes[earlier].successors.push(index);
+            }
+        }
+        let covers = self.covers.0.values();
+        let links = covers.map(|cover| {
+            let datum = self.handles.of(cover.link);
+            datum.link(cover.mode, cover.link.number(), 0)
+        });
+        let definition = GraphDefinition {
+            links: Links(links.collect()),
+            is_light: self.nodes.iter().all(|node| !node.is_separate),
+            is_chain,
+            nodes: self.nodes.into(),
+            handles: self.handles,
+        };
+        Ok(Graph {
+            shared: self.shared,
+            definition: Arc::new(definition),
+        })
+    }
+
+    pub(crate) fn add_body<A: RepeatAccess>(
+        &mut self,
+        state: TaskState,
+        accesses: A,
+        body: impl for<'r> Fn(A::Ref<'r>) -> Result<()> + Send + Sync + 'static,
+    ) {
+        let links = self.links_of(&accesses, false);
+        self.add(state, &links, Work::Host(Box::new(Typed(accesses, body))));
+    }
+
+    pub(crate) fn add_launch(
+        &mut self,
+        state: TaskState,
+        accesses: &impl RepeatAccess,
+        launch: RepeatLaunch,
+    ) {
+        let links = self.links_of(accesses, true);
+        self.add(state, &links, Work::Device(Box::new(launch)));
+    }
+
+    fn links_of(&mut self, accesses: &impl RepeatAccess, on_device: bool) -> Vec<Link> {
+        accesses.hold(&mut self.handles);
+        let mut links = Vec::new();
+        accesses.declare(&mut Sink {
+            push: |link| links.push(link),
+            on_device,
+            in_order: false,
+        });
+        links
+    }
+
+    fn check(&self, state: &TaskState, links: &[Link]) -> Result<()> {
+        let is_own = |shared: &Shared| shared.id() == self.shared.id();
+        if let Some(error) = state.extras().and_then(|extras| extras.refusal.clone()) {
+            Err(error)
+        } else if state.extras().is_some_and(|extras| extras.group.is_some()) {
+            Err(Error::invalid(
+                "a task of a group or a scope cannot be recorded; replay the graph in a group instead",
+            ))
+        } else if !is_own(state.shared()) {
+            Err(Error::invalid("its graph belongs to another context"))
+        } else if !(links.iter()).all(|&link| is_own(&self.handles.of(link).shared)) {
+            Err(Error::invalid("it names data of another context"))
+        } else {
+            // SAFETY: T3, by the handles.
+            unsafe { refusal(links) }.map_or(Ok(()), Err)
+        }
+    }
+
+    fn add(&mut self, mut state: TaskState, links: &[Link], work: Work) {
+        let label = state.label();
+        if let Err(error) = self.check(&state, links) {
+            self.mistake.get_or_insert(error.of(&label));
+            return;
+        }
+        self.covers.add(links);
+        let index = self.edges.add(links);
+        self.nodes.resize_with(index, || join_node(&label));
+        let extras = state.extras_mut();
+        let (priority, demand) = (extras.priority, std::mem::take(&mut extras.demand));
+        let untracked = |&link: &Link| self.handles.of(link).link(Mode::Untracked, 0, link.tag());
+        self.nodes.push(GraphNode {
+            is_separate: matches!(work, Work::Device(_)) || priority != 0 || !demand.is_light(),
+            work,
+            links: Links(links.iter().map(untracked).collect()),
+            successors: Vec::new(),
+            settings: Box::new(NodeSettings {
+                label,
+                priority,
+                demand,
+            }),
+        });
+    }
+}
+
+fn join_node(next: &Label) -> GraphNode {
+    GraphNode {
+        work: Work::Join,
+        links: Links::default(),
+        successors: Vec::new(),
+        is_separate: false,
+        settings: Box::new(NodeSettings {
+            label: next.clone(),
+            priority: 0,
+            demand: Demand::default(),
+        }),
+    }
+}
+
+impl<A: RepeatAccess> TaskBuilder<'_, '_, A> {
+    /// Adds the task to a [`Graph`] instead of submitting it. Each replay calls the body once.
+    pub fn record<F>(self, graph: &mut GraphBuilder, body: F)
+    where
+        F: for<'r> Fn(A::Ref<'r>) + Send + Sync + 'static,
+    {
+        self.try_record(graph, move |refs| {
+            body(refs);
+            ok(())
+        });
+    }
+
+    /// Like [`record`](Self::record), for a body that can fail.
+    pub fn try_record<E, F>(self, graph: &mut GraphBuilder, body: F)
+    where
+        F: for<'r> Fn(A::Ref<'r>) -> Result<(), E> + Send + Sync + 'static,
+        E: Into<BoxError>,
+    {
+        let TaskSpec {
+            accesses, state, ..
+        } = self.spec;
+        graph.add_body(state, accesses, move |refs| {
+            body(refs).map_err(|error| Error::failed(error.into()))
+        });
+    }
+}
+
+impl<A: DeviceAccess + RepeatAccess> DeviceTaskBuilder<'_, A> {
+    /// Adds the [launch](Self::launch), with its arguments, to a [`Graph`] instead of submitting it.
+    pub fn record(self, graph: &mut GraphBuilder, kernel: &Kernel) {
+        let (spec, launch) = self.into_repeatable(kernel, false);
+        graph.add_launch(spec.state, &spec.accesses, launch);
+    }
+
+    /// Like [`record`](Self::record), with any implementation of the kernel.
+    ///
+    /// # Safety
+    /// As for [`launch_unchecked`](Self::launch_unchecked), in every replay.
+    pub unsafe fn record_unchecked(self, graph: &mut GraphBuilder, kernel: &Kernel) {
+        let (spec, launch) = self.into_repeatable(kernel, true);
+        graph.add_launch(spec.state, &spec.accesses, launch);
+    }
+}
+
+impl fmt::Debug for GraphBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("GraphBuilder").finish_non_exhaustive()
+    }
+}

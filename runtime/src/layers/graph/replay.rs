@@ -1,0 +1,362 @@
+//! Runs a recording once.
+//!
+//! A replay of host nodes starts *solo*: one worker, the leader, runs them in the recorded order with
+//! no counters, which for tiny nodes beats any sharing. An idle worker watches its position. If that
+//! moves slowly, or the leader meets a node that needs a job of its own, the position is sealed and the
+//! rest runs *shared*: counters release the nodes to as many runners as can use them.
+//!
+//! - **R1.** The nodes before the position have finished, and the one at it is the leader's. A sealed
+//!   position never moves, so both sides derive the same counters from it.
+//! - **R2.** Queueing nodes starts a runner for each, up to one per worker, and a runner leaves only
+//!   when it finds the queue empty. So no ready node waits while a worker is idle.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+use std::sync::{Arc, OnceLock};
+use std::task::{Poll, Waker};
+use std::time::{Duration, Instant};
+
+use smallvec::SmallVec;
+use taskweft_scheduler::sync::{AtomicUsize, Mutex, Ordering, thread};
+use taskweft_scheduler::{Job, Run, discard};
+
+use super::child::start_child;
+use super::node::{GraphDefinition, Work};
+use crate::base::error::Error;
+use crate::base::log::TraceContext;
+use crate::base::report::Outcome;
+use crate::core::group::Membership;
+use crate::core::shared::Shared;
+use crate::core::task::{Task, TaskPermit, TaskSpec, TaskState, spawn_helper};
+
+const SEALED: usize = 1 << (usize::BITS - 1);
+/// How often the monitor looks. Each look costs the leader a cache miss.
+const MONITOR_EVERY: Duration = Duration::from_micros(5);
+/// Sharing pays for nodes that take about this long, or longer.
+const WORTH_SHARING: Duration = Duration::from_nanos(500);
+/// About what one node's counter takes to set up. The leader may fall behind by that much for each node
+/// that is left, so that a mere interrupt does not end serial mode of a large graph.
+const COUNTER_COST: Duration = Duration::from_nanos(10);
+
+/// Submits a replay with the name, group and priority in `state`.
+pub(crate) fn submit_replay(
+    definition: Arc<GraphDefinition>,
+    state: TaskState,
+    permit: TaskPermit<'_>,
+) -> Task<()> {
+    let mut spec = TaskSpec::new(
+        state.shared(),
+        definition.links.clone(),
+        state.label().location,
+    );
+    // Without a leader the job only starts others, so device nodes need not wait for a worker.
+    (spec.state, spec.inline) = (state, !definition.is_light);
+    // SAFETY: a recording borrows nothing.
+    unsafe {
+        spec.submit(permit, |(), state| ReplayJob {
+            definition,
+            replay: None,
+            state,
+        })
+    }
+}
+
+struct ReplayJob {
+    definition: Arc<GraphDefinition>,
+    replay: Option<Arc<Replay>>,
+    state: TaskState,
+}
+
+impl Job for ReplayJob {
+    type Output = Outcome<()>;
+
+    fn poll(&mut self, run: &mut Run<'_>) -> Poll<Outcome<()>> {
+        if let Some(error) = self
+            .state
+            .extras()
+            .and_then(|extras| extras.refusal.clone())
+        {
+            return Poll::Ready(Err(self.state.unobserved(error)));
+        }
+        let replay = self
+            .replay
+            .get_or_insert_with(|| Replay::start(self.definition.clone(), &self.state, run));
+        if replay.unreleased.load(Ordering::Acquire) > 0 {
+            return Poll::Pending;
+        }
+        if replay.children.load(Ordering::Acquire) > 0 {
+            run.release();
+            return Poll::Pending;
+        }
+        let failures = std::mem::take(&mut *replay.failures.lock());
+        Poll::Ready(match failures.first {
+            Some((_, error)) => Err(self.state.unobserved(error.counted(failures.count))),
+            None => Ok(()),
+        })
+    }
+}
+
+pub(super) struct Replay {
+    pub definition: Arc<GraphDefinition>,
+    pub shared: Arc<Shared>,
+    /// That of the replay's job, which stands for all its nodes in their groups.
+    pub membership: Option<Arc<Membership>>,
+    trace: Option<TraceContext>,
+    priority: i32,
+    waker: Waker,
+    position: AtomicUsize,
+    counters: OnceLock<Countdown>,
+    queue: Mutex<ReadyQueue>,
+    /// The nodes that have neither finished nor been planned (G1), and a monitor that has not started.
+    unreleased: AtomicUsize,
+    /// The unfinished jobs of nodes.
+    children: AtomicUsize,
+    failures: Mutex<Failures>,
+}
+
+struct Countdown {
+    /// The unreleased predecessors of each node.
+    waiting: Box<[AtomicUsize]>,
+    /// The nodes that had none from the start.
+    roots: Vec<usize>,
+}
+
+#[derive(Default)]
+struct ReadyQueue {
+    ready: BinaryHeap<Reverse<usize>>,
+    runners: usize,
+}
+
+#[derive(Default)]
+struct Failures {
+    /// The earliest in the recorded order, which no other node can have caused.
+    first: Option<(usize, Error)>,
+    count: usize,
+}
+
+type NodeList = SmallVec<[usize; 16]>;
+
+impl Replay {
+    fn start(definition: Arc<GraphDefinition>, state: &TaskState, run: &Run<'_>) -> Arc<Self> {
+        let (shared, serial) = (state.shared(), definition.is_light);
+        let monitored = serial && !definition.is_chain && shared.workers > 1;
+        let replay = Arc::new(Self {
+            shared: shared.share(),
+            membership: state.membership().cloned(),
+            trace: state.trace().cloned(),
+            priority: state.extras().map_or(0, |extras| extras.priority),
+            waker: run.waker(),
+            position: AtomicUsize::new(0),
+            counters: OnceLock::new(),
+            queue: Mutex::new(ReadyQueue {
+                runners: serial.into(),
+                ..ReadyQueue::default()
+            }),
+            unreleased: AtomicUsize::new(definition.nodes.len() + usize::from(monitored)),
+            children: AtomicUsize::new(0),
+            failures: Mutex::default(),
+            definition,
+        });
+        if monitored {
+            replay.spawn_helper(Self::monitor);
+        }
+        if serial {
+            state.enter(|| replay.lead());
+        } else {
+            replay.dispatch(&replay.counters_from(0).roots);
+        }
+        replay
+    }
+
+    fn spawn_helper(self: &Arc<Self>, work: fn(&Arc<Self>)) {
+        let this = self.clone();
+        let work = move || Membership::enter(this.membership.as_deref(), || work(&this));
+        // SAFETY: the work borrows nothing.
+        unsafe { spawn_helper(&self.shared, self.priority, self.trace.as_ref(), work) };
+    }
+
+    /// Runs a node on this worker. False if it got a job of its own instead, which will release it.
+    #[inline]
+    fn run_node(self: &Arc<Self>, index: usize) -> bool {
+        let node = &self.definition.nodes[index];
+        let Work::Host(body) = &node.work else {
+            // A device node is separate, so this is a join node.
+            return true;
+        };
+        let group = self.membership.as_ref().and_then(|own| own.group());
+        let failure = if node.is_plain() && group.is_none_or(|group| group.check().is_ok()) {
+            // SAFETY: G2, since the node was ready, and V2, since it is plain.
+            match unsafe { body.call(&node.links.0) } {
+                Ok(()) => return true,
+                Err(error) => Some(error),
+            }
+        } else {
+            None
+        };
+        self.separate(index, failure);
+        false
+    }
+
+    #[cold]
+    fn separate(self: &Arc<Self>, index: usize, failure: Option<Error>) {
+        if self.counters.get().is_none() {
+            self.seal();
+        }
+        self.children.fetch_add(1, Ordering::Relaxed);
+        // The node's job is a child of the replay, in its span, whichever thread starts it.
+        let _visit = self.trace.as_ref().map(TraceContext::visit);
+        start_child(self, index, failure);
+    }
+
+    fn lead(self: &Arc<Self>) {
+        let nodes = self.definition.nodes.len();
+        for index in 0..nodes {
+            if !self.run_node(index) {
+                return self.run_shared(None, index);
+            }
+            let moved = self.position.compare_exchange(
+                index,
+                index + 1,
+                Ordering::Release,
+                Ordering::Relaxed,
+            );
+            if moved.is_err() {
+                self.counters_from(index);
+                return self.run_shared(self.release_keeping(index), index + 1);
+            }
+        }
+        // The replay's job is this thread's, and looks next.
+        self.unreleased.fetch_sub(nodes, Ordering::AcqRel);
+    }
+
+    /// Holds a worker only while the nodes are tiny, so for no longer than a runner would.
+    fn monitor(self: &Arc<Self>) {
+        self.count_released(1);
+        let nodes = self.definition.nodes.len();
+        let times = |each: Duration, count: usize| each * count.try_into().unwrap_or(u32::MAX);
+        let (mut seen, mut since) = (self.position.load(Ordering::Relaxed), Instant::now());
+        let mut behind = Duration::ZERO;
+        while seen < nodes {
+            if behind > times(COUNTER_COST, nodes - seen) {
+                return self.seal();
+            }
+            while since.elapsed() < MONITOR_EVERY {
+                thread::yield_now();
+            }
+            let (position, now) = (self.position.load(Ordering::Relaxed), Instant::now());
+            behind = (behind + (now - since)).saturating_sub(times(WORTH_SHARING, position - seen));
+            (seen, since) = (position, now);
+        }
+    }
+
+    /// Ends serial mode, and starts what can run beside the leader's node (R1).
+    fn seal(self: &Arc<Self>) {
+        let before = self.position.fetch_or(SEALED, Ordering::AcqRel);
+        if before & !SEALED < self.definition.nodes.len() {
+            let counters = self.counters_from(before & !SEALED);
+            if before & SEALED == 0 {
+                self.dispatch(&counters.roots[1..]);
+            }
+        }
+    }
+
+    /// The counters, given that exactly the nodes before `first` have finished.
+    fn counters_from(&self, first: usize) -> &Countdown {
+        self.counters.get_or_init(|| {
+            let nodes = &self.definition.nodes;
+            let mut waiting = vec![0; nodes.len()];
+            for &successor in nodes[first..].iter().flat_map(|node| &node.successors) {
+                waiting[successor] += 1;
+            }
+            let roots = (first..nodes.len()).filter(|&index| waiting[index] == 0);
+            Countdown {
+                roots: roots.collect(),
+                waiting: waiting.into_iter().map(AtomicUsize::new).collect(),
+            }
+        })
+    }
+
+    /// Starts ready nodes: separate ones as jobs, and the rest through the queue (R2).
+    fn dispatch(self: &Arc<Self>, ready: &[usize]) {
+        let is_separate = |&index: &usize| self.definition.nodes[index].is_separate;
+        let light = ready.iter().copied().filter(|index| !is_separate(index));
+        let count = light.clone().count();
+        if count > 0 {
+            let mut queue = self.queue.lock();
+            queue.ready.extend(light.map(Reverse));
+            let more = count.min(self.shared.workers - queue.runners);
+            queue.runners += more;
+            drop(queue);
+            (0..more).for_each(|_| self.spawn_helper(|this| this.run_shared(None, 0)));
+        }
+        for index in ready.iter().copied().filter(is_separate) {
+            self.separate(index, None);
+        }
+    }
+
+    /// A runner's loop. It counts its nodes, and the `released` before them, only as it leaves.
+    fn run_shared(self: &Arc<Self>, mut next: Option<usize>, mut released: usize) {
+        while let Some(index) = next.take().or_else(|| self.take_or_leave()) {
+            if self.run_node(index) {
+                next = self.release_keeping(index);
+                released += 1;
+            }
+        }
+        self.count_released(released);
+    }
+
+    fn take_or_leave(&self) -> Option<usize> {
+        let mut queue = self.queue.lock();
+        let next = queue.ready.pop();
+        queue.runners -= usize::from(next.is_none());
+        next.map(|Reverse(index)| index)
+    }
+
+    /// The successors that waited for this node last.
+    fn freed_by(&self, index: usize) -> NodeList {
+        let counters = self.counters.get().expect("the solo has ended");
+        let successors = self.definition.nodes[index].successors.iter().copied();
+        successors
+            .filter(|&next| counters.waiting[next].fetch_sub(1, Ordering::AcqRel) == 1)
+            .collect()
+    }
+
+    /// Starts a node's successors, but for one that the calling runner can run next.
+    fn release_keeping(self: &Arc<Self>, index: usize) -> Option<usize> {
+        let freed = self.freed_by(index);
+        // Starting a device node may block in its driver, so nothing stays hidden behind one.
+        let keep = (freed.iter()).all(|&next| !self.definition.nodes[next].is_separate);
+        let (kept, rest) = freed.split_at(usize::from(keep).min(freed.len()));
+        self.dispatch(rest);
+        kept.first().copied()
+    }
+
+    /// A node's own job has finished with its data, or is planned.
+    pub fn release(self: &Arc<Self>, index: usize) {
+        self.dispatch(&self.freed_by(index));
+        self.count_released(1);
+    }
+
+    fn count_released(&self, count: usize) {
+        if count > 0 && self.unreleased.fetch_sub(count, Ordering::AcqRel) == count {
+            self.waker.wake_by_ref();
+        }
+    }
+
+    /// A node's own job has ended.
+    pub fn end_child(&self, index: usize, failure: Option<Error>) {
+        if let Some(error) = failure {
+            let mut failures = self.failures.lock();
+            failures.count += 1;
+            let mut other = Some((index, error));
+            if (failures.first.as_ref()).is_none_or(|(first, _)| index < *first) {
+                std::mem::swap(&mut failures.first, &mut other);
+            }
+            drop(failures);
+            discard(other);
+        }
+        if self.children.fetch_sub(1, Ordering::AcqRel) == 1 {
+            self.waker.wake_by_ref();
+        }
+    }
+}

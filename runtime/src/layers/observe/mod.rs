@@ -1,0 +1,19 @@
+//! Views of the event log for people and tools.
+
+mod counters;
+mod critical_path;
+mod dot;
+mod dump;
+mod epochs;
+mod json;
+mod naming;
+mod output;
+mod recording;
+mod settings;
+mod stream_times;
+mod timeline;
+
+pub use critical_path::{CriticalPath, Step};
+pub(crate) use output::Output;
+pub use recording::Recording;
+pub(crate) use settings::Settings;

@@ -1,0 +1,11 @@
+//! Parallel loops: one task whose indices are shared among workers or places.
+
+mod cutter;
+mod host;
+mod items;
+mod range;
+mod spread;
+
+pub use items::LoopAccess;
+pub use range::LoopRange;
+pub use spread::Spread;
