@@ -8,5 +8,5 @@ oldest="$TASKWEFT_TOOLS/oldest-rust/bin"
 RUSTC="$oldest/rustc" "$oldest/cargo" check --quiet --locked --target-dir "${CARGO_TARGET_DIR:-target}/oldest-rust" \
     --package taskweft --package taskweft-stress --features taskweft/ndarray,taskweft/tokio
 
-scripts/public_api.py
+scripts/check-api.sh
 scripts/check-install.sh
