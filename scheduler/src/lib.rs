@@ -2,8 +2,8 @@
 //!
 //! This crate is internal to `taskweft` and has no stable API. It knows no driver.
 //!
-//! A job is admitted by the ledger, takes a ticket on the track of each datum that it names, and is
-//! polled once all its tickets are due. Device jobs then plan their work on a [`Dispatcher`].
+//! A job is admitted, takes a ticket on each datum that it names, and is polled once all its accesses
+//! are granted. Device jobs then plan their work on a [`Dispatcher`].
 
 mod host;
 mod signal;
@@ -23,5 +23,5 @@ pub use host::{
 pub use signal::Signal;
 pub use streams::{Board, Dispatcher, Order, Stamp, Stamps, SyncMap, Wire};
 pub use unwind::{contain, discard};
-pub use wait::{Unfinished, block_on, inside_task, mark_runtime_thread};
+pub use wait::{Unfinished, WaitHook, block_on, inside_task, mark_runtime_thread};
 pub use wait_queue::WaitQueue;

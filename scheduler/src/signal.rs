@@ -1,11 +1,13 @@
 //! Lets futures wait for a condition that other threads change.
 
-use std::collections::BTreeMap;
 use std::future::poll_fn;
 use std::task::{Poll, Waker};
 
+use smallvec::SmallVec;
+
 use crate::sync::Mutex;
 use crate::unwind::contain;
+use crate::wait_queue::WaitQueue;
 
 /// A set of waiters. Change the condition first, then call [`Signal::notify`].
 #[derive(Debug, Default)]
@@ -14,7 +16,7 @@ pub struct Signal(Mutex<Waiters>);
 #[derive(Debug, Default)]
 struct Waiters {
     last_key: u64,
-    wakers: BTreeMap<u64, Waker>,
+    wakers: WaitQueue<u64>,
 }
 
 /// Takes its waker out when a wait ends or is dropped, so that abandoned waits do not pile up.
@@ -43,8 +45,10 @@ impl Signal {
 
     /// Wakes every waiter, oldest first. Wakers are user code, so hold no lock.
     pub fn notify(&self) {
-        let wakers = std::mem::take(&mut self.0.lock().wakers);
-        for waker in wakers.into_values() {
+        let mut waiters = self.0.lock();
+        let wakers: SmallVec<[_; 8]> = std::iter::from_fn(|| waiters.wakers.pop_first()).collect();
+        drop(waiters);
+        for (_, waker) in wakers {
             contain(|| waker.wake());
         }
     }
@@ -57,7 +61,8 @@ impl Registration<'_> {
             waiters.last_key += 1;
             waiters.last_key
         });
-        let replaced = waiters.wakers.insert(key, waker);
+        let replaced = waiters.wakers.remove(&key);
+        waiters.wakers.push(key, waker);
         drop(waiters);
         drop(replaced);
     }

@@ -1,7 +1,7 @@
 //! Blocks a caller's thread on a future. Every blocking wait goes through here.
 
 use std::cell::Cell;
-use std::pin::pin;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::task::{Context, Poll, Wake, Waker};
 use std::time::{Duration, Instant};
@@ -18,6 +18,16 @@ pub enum Unfinished {
     InsideTask,
     /// The deadline passed.
     TimedOut,
+}
+
+/// What a scheduler's user must do before a caller waits for its jobs, lest the wait never end.
+pub trait WaitHook: Send + Sync {
+    /// Called on the waiting thread, under no lock, any number of times for one wait.
+    fn before_waiting(&self);
+}
+
+local! {
+    static SPARE_PARKER: Cell<Option<Arc<Parker>>> = Cell::new(None);
 }
 
 local! {
@@ -44,14 +54,18 @@ pub(crate) fn replace_inside_task(inside: bool) -> bool {
 struct Parker {
     woken: AtomicBool,
     asleep: Mutex<bool>,
-    bell: Condvar,
+    condvar: Condvar,
 }
 
 impl Wake for Parker {
     fn wake(self: Arc<Self>) {
+        self.wake_by_ref();
+    }
+
+    fn wake_by_ref(self: &Arc<Self>) {
         self.woken.store(true, Ordering::Release);
         if *self.asleep.lock() {
-            self.bell.notify_one();
+            self.condvar.notify_one();
         }
     }
 }
@@ -73,26 +87,66 @@ impl Parker {
             }
             *asleep = true;
             asleep = match left {
-                Some(left) => self.bell.wait_timeout(asleep, left),
-                None => self.bell.wait(asleep),
+                Some(left) => self.condvar.wait_timeout(asleep, left),
+                None => self.condvar.wait(asleep),
             };
             *asleep = false;
+        }
+    }
+
+    fn drive<F: Future>(
+        self: &Arc<Self>,
+        mut future: Pin<&mut F>,
+        deadline: Option<Instant>,
+    ) -> Result<F::Output, Unfinished> {
+        let waker = Waker::from(self.clone());
+        loop {
+            if let Poll::Ready(value) = future.as_mut().poll(&mut Context::from_waker(&waker)) {
+                return Ok(value);
+            }
+            if inside_task() {
+                return Err(Unfinished::InsideTask);
+            }
+            self.park(deadline)?;
         }
     }
 }
 
 /// Drives a future on this thread. Inside a task, it must be ready at once.
 pub fn block_on<F: Future>(future: F, deadline: Option<Instant>) -> Result<F::Output, Unfinished> {
-    let mut future = pin!(future);
-    let parker = Arc::new(Parker::default());
-    let waker = Waker::from(parker.clone());
-    loop {
-        if let Poll::Ready(value) = future.as_mut().poll(&mut Context::from_waker(&waker)) {
-            return Ok(value);
-        }
-        if inside_task() {
-            return Err(Unfinished::InsideTask);
-        }
-        parker.park(deadline)?;
+    // It is taken out, so that a nested wait gets another and cannot swallow this one's wake. A late
+    // wake from an earlier wait only costs a poll.
+    let spare = SPARE_PARKER.try_with(Cell::take);
+    let parker = spare.ok().flatten().unwrap_or_default();
+    let outcome = parker.drive(pin!(future), deadline);
+    let _ = SPARE_PARKER.try_with(|spare| spare.set(Some(parker)));
+    outcome
+}
+
+#[cfg(all(test, not(any(loom, shuttle))))]
+mod tests {
+    use std::future::poll_fn;
+
+    use super::*;
+
+    fn waker_of_a_wait() -> Waker {
+        block_on(poll_fn(|cx| Poll::Ready(cx.waker().clone())), None).unwrap()
+    }
+
+    #[test]
+    fn waits_in_turn_share_a_parker_and_nested_ones_do_not() {
+        let first = waker_of_a_wait();
+        assert_eq!(first.data(), waker_of_a_wait().data());
+        let nested = block_on(async { waker_of_a_wait() }, None).unwrap();
+        assert_ne!(first.data(), nested.data());
+    }
+
+    #[test]
+    fn a_late_wake_does_not_end_the_next_wait() {
+        waker_of_a_wait().wake();
+        let deadline = Instant::now() + Duration::from_millis(2);
+        let outcome = block_on(std::future::pending::<()>(), Some(deadline));
+        assert_eq!(outcome, Err(Unfinished::TimedOut));
+        assert!(Instant::now() >= deadline);
     }
 }

@@ -1,80 +1,82 @@
-//! What the calling thread is doing for a scheduler.
+//! What the calling thread is to a scheduler: a numbered submitter, and perhaps part of a job.
 
 use std::cell::Cell;
-use std::ptr::{self, NonNull};
+use std::ptr::NonNull;
 
-use crate::host::ledger::Cohort;
-use crate::host::pool::Worker;
-use crate::sync::MODELLED;
-use crate::sync::local;
+use super::node::{Node, Run, WaitGroup};
+use crate::sync::{MODELLED, local};
 use crate::wait::replace_inside_task;
 
-pub(crate) struct Current {
-    /// The cohort of the running job, which its children join.
-    pub cohort: Cell<*const Cohort>,
-    /// Set on a pool's own threads.
-    pub worker: Cell<*const Worker>,
-    /// Picks this thread's lane. Zero until first needed.
-    number: Cell<usize>,
+local! {
+    static PARENT: Cell<Option<Parent>> = Cell::new(None);
 }
 
 local! {
-    static CURRENT: Current = Current {
-        cohort: Cell::new(ptr::null()),
-        worker: Cell::new(ptr::null()),
-        number: Cell::new(0),
-    };
+    static THREAD_NUMBER: Cell<usize> = Cell::new(0);
 }
 
+/// A small number that neighbouring threads do not share. It picks the thread's shard.
 #[inline]
-pub(crate) fn with<T>(code: impl FnOnce(&Current) -> T) -> T {
-    CURRENT.with(code)
+pub(super) fn thread_number() -> usize {
+    use std::sync::atomic::{AtomicUsize, Ordering};
+    static THREADS: AtomicUsize = AtomicUsize::new(1);
+    THREAD_NUMBER.with(|number| {
+        // A model must repeat exactly, so there all threads share one shard: the harder case.
+        if number.get() == 0 && !MODELLED {
+            number.set(THREADS.fetch_add(1, Ordering::Relaxed));
+        }
+        number.get()
+    })
 }
 
-impl Current {
-    /// A small number that neighbouring threads do not share.
-    #[inline]
-    pub fn number(&self) -> usize {
-        use std::sync::atomic::{AtomicUsize, Ordering};
-        static THREADS: AtomicUsize = AtomicUsize::new(1);
-        // A model must repeat exactly, so there all threads share one lane: the harder case.
-        if self.number.get() == 0 && !MODELLED {
-            self.number.set(THREADS.fetch_add(1, Ordering::Relaxed));
-        }
-        self.number.get()
-    }
+/// Calls `code` with the wait group of the running job, which its children join.
+#[inline]
+pub(super) fn with_wait_group<T>(code: impl FnOnce(&WaitGroup) -> T) -> Option<T> {
+    let parent = PARENT.with(Cell::get)?;
+    // SAFETY: N4, since the job does not finish while it is entered.
+    Some(code(unsafe { parent.0.as_ref() }))
 }
 
 /// Lets another thread act as part of a job: what it submits meanwhile are the job's children.
 #[derive(Clone, Copy, Debug)]
-pub struct Parent(pub(crate) NonNull<Cohort>);
+pub struct Parent(NonNull<WaitGroup>);
 
-// SAFETY: a cohort is `Sync`, and only `enter` makes use of the pointer.
+// SAFETY: a wait group is `Sync`, and only `enter` makes use of the pointer.
 unsafe impl Send for Parent {}
 // SAFETY: as for `Send`.
 unsafe impl Sync for Parent {}
 
 impl Parent {
+    #[inline]
+    pub(super) fn of(node: &Node) -> Self {
+        Self(node.wait_group().into())
+    }
+
     /// Runs `code` as part of the job.
     ///
     /// # Safety
     /// The job does not finish before this returns.
     #[inline]
     pub unsafe fn enter<T>(self, code: impl FnOnce() -> T) -> T {
-        struct Restore(bool, *const Cohort);
+        struct Restore(bool, Option<Parent>);
         impl Drop for Restore {
             #[inline]
             fn drop(&mut self) {
                 replace_inside_task(self.0);
-                with(|current| current.cohort.set(self.1));
+                PARENT.with(|parent| parent.set(self.1));
             }
         }
-        let _restore = with(|current| {
-            Restore(
-                replace_inside_task(true),
-                current.cohort.replace(self.0.as_ptr()),
-            )
-        });
+        let _restore = Restore(
+            replace_inside_task(true),
+            PARENT.with(|parent| parent.replace(Some(self))),
+        );
         code()
+    }
+}
+
+impl Run<'_> {
+    /// Lets other threads submit children of this job.
+    pub fn parent(&self) -> Parent {
+        Parent::of(self.node)
     }
 }

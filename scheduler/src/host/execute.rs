@@ -1,184 +1,107 @@
 //! Moves a node from submitted to finished.
 //!
-//! An ordinary job is queued unexamined: the submitter never reads a line that workers write, and by
-//! the time that a worker looks, the job is usually due. Inline and prioritised jobs are examined at
+//! An ordinary job is queued unchecked: the submitter never reads a line that workers write, and by
+//! the time that a worker looks, the job is usually ready. Inline and prioritised jobs are checked at
 //! once.
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::task::Waker;
 
-use crate::host::node::{Node, Nodes, RELEASED};
-use crate::host::track::{return_turns, take_turns};
-use crate::host::{Link, Options, Parent, Scheduler};
+use smallvec::smallvec;
+
+use super::current::Parent;
+use super::node::{Node, Nodes, Options, Polled, Schedule};
+use super::scheduler::Scheduler;
+use super::tracker;
 use crate::sync::local;
 
-/// What a job may do while it is polled.
-pub struct Run<'a> {
-    scheduler: &'a Scheduler,
-    node: Node,
-}
-
-impl<'a> Run<'a> {
-    /// The job's links in the order given, or none after [`Run::release`].
-    #[inline]
-    pub fn links(&self) -> &'a [Link] {
-        // SAFETY: the polling thread owns the node (N1).
-        unsafe {
-            if self.node.header().cursor.get() == RELEASED {
-                &[]
-            } else {
-                self.node.links()
-            }
-        }
-    }
-
-    /// Has the job polled again.
-    pub fn waker(&self) -> Waker {
-        // SAFETY: the polling thread owns the node (N1).
-        (*unsafe { self.node.waker() }).clone()
-    }
-
-    /// Lets other threads submit children of this job.
-    pub fn parent(&self) -> Parent {
-        // SAFETY: N3.
-        Parent(unsafe { self.node.header() }.cohort)
-    }
-
-    /// Ends the accesses before the job ends. Its data may be gone afterwards.
-    pub fn release(&mut self) {
-        let mut due = Nodes::new();
-        // SAFETY: the polling thread owns the node (N1), and then those that became due.
-        unsafe {
-            end_accesses(self.node, &mut due);
-            self.scheduler.schedule(&mut due, false);
-        }
-    }
-}
-
-/// Inline jobs that became due while this thread ran another. `None` while it runs none.
-type Backlog = Option<VecDeque<(Arc<Scheduler>, Node)>>;
+/// Inline jobs that became ready while this thread ran another. `None` while it runs none.
+type Deferred = Option<VecDeque<(Arc<Scheduler>, Node)>>;
 
 local! {
-    static BACKLOG: RefCell<Backlog> = RefCell::new(None);
+    static DEFERRED: RefCell<Deferred> = RefCell::new(None);
 }
 
-/// True if the job may be polled. Otherwise a track owns it. Jobs to look at again go to `retry`.
-///
-/// # Safety
-/// The caller owns the node.
-#[inline]
-unsafe fn advance(node: Node, retry: &mut Nodes) -> bool {
-    // SAFETY: N1 holds until a call parks the node, and nothing touches it after that.
-    unsafe {
-        let (header, links) = (node.header(), node.links());
-        let cursor = header.cursor.get() as usize;
-        if cursor > links.len() {
-            return true;
-        }
-        for (index, &link) in links.iter().enumerate().skip(cursor) {
-            header.cursor.set(index as u32 + 1);
-            if link.is_tracked() && !link.due_or_park(node) {
-                return false;
-            }
-        }
-        if header.turns && !take_turns(node, retry) {
-            return false;
-        }
-        header.cursor.set(links.len() as u32 + 1);
+impl Schedule for Scheduler {
+    fn resume(&self, node: Node) {
+        self.schedule(&mut smallvec![node], None);
     }
-    true
-}
 
-/// # Safety
-/// The caller owns the node, which has been polled.
-#[inline]
-unsafe fn end_accesses(node: Node, due: &mut Nodes) {
-    // SAFETY: N1; the cursor makes this happen once.
-    unsafe {
-        let (header, links) = (node.header(), node.links());
-        if header.cursor.replace(RELEASED) == RELEASED {
-            return;
-        }
-        if header.turns {
-            return_turns(links, due);
-        }
-        for link in links.iter().filter(|link| link.is_tracked()) {
-            link.finish(due);
-        }
+    fn release(&self, node: &Node) {
+        let mut unblocked = Nodes::new();
+        tracker::release(node, &mut unblocked);
+        self.schedule(&mut unblocked, None);
     }
 }
 
 impl Scheduler {
-    /// # Safety
-    /// The caller owns the node, which is new and of this scheduler.
+    /// Takes a new node.
     #[inline]
-    pub(crate) unsafe fn launch(&self, node: Node, options: Options) {
+    pub(super) fn submit(&self, node: Node, options: Options) {
         if options.inline || options.priority != 0 {
-            // SAFETY: the caller's promise.
-            unsafe { self.schedule(&mut Nodes::from_slice(&[node]), false) };
+            self.schedule(&mut smallvec![node], None);
         } else {
-            self.pool.push_new(node);
+            self.pool.push(node);
+            self.pool.notify();
         }
     }
 
-    /// # Safety
-    /// The caller owns the node, which was suspended and is of this scheduler.
-    pub(crate) unsafe fn resume(&self, node: Node) {
-        // SAFETY: the caller's promise.
-        unsafe { self.schedule(&mut Nodes::from_slice(&[node]), false) };
+    /// A worker's step: runs a queued node if it is ready, and returns a successor to run next.
+    #[inline]
+    pub(super) fn step(&self, node: Node) -> Option<Node> {
+        let (mut unblocked, mut next) = (Nodes::new(), None);
+        if let Some(node) = tracker::acquire(node, &mut unblocked) {
+            self.poll(node, &mut unblocked);
+        }
+        if !unblocked.is_empty() {
+            self.schedule(&mut unblocked, Some(&mut next));
+        }
+        next
     }
 
-    /// Examines the nodes, queues those that may run, and runs the inline ones. With `keep`, it
-    /// returns one for the calling worker instead of queueing it.
-    ///
-    /// # Safety
-    /// The caller owns the nodes.
-    unsafe fn schedule(&self, nodes: &mut Nodes, keep: bool) -> Option<Node> {
-        let mut kept = None;
-        let mut inline = Nodes::new();
+    /// Takes the nodes out, queues those that are ready, and runs the inline ones. A worker may offer
+    /// its `next` slot, which saves one node the queue.
+    fn schedule(&self, nodes: &mut Nodes, mut next: Option<&mut Option<Node>>) {
+        let (mut inline, mut retry) = (Nodes::new(), Nodes::new());
         let mut queued = false;
-        let mut next = 0;
-        while let Some(&node) = nodes.get(next) {
-            next += 1;
-            // SAFETY: the caller's promise.
-            if unsafe { advance(node, nodes) } {
-                // SAFETY: still owned, since it was not parked.
-                let header = unsafe { node.header() };
-                if header.inline {
-                    inline.push(node);
-                } else if keep && kept.is_none() && header.priority == 0 {
-                    kept = Some(node);
-                } else {
-                    self.pool.push_quietly(node, header.priority);
-                    queued = true;
+        loop {
+            for node in nodes
+                .drain(..)
+                .filter_map(|node| tracker::acquire(node, &mut retry))
+            {
+                match (node.priority(), &mut next) {
+                    _ if node.is_inline() => inline.push(node),
+                    (0, Some(slot @ None)) => **slot = Some(node),
+                    (priority, _) => {
+                        self.pool.push_with_priority(node, priority);
+                        queued = true;
+                    }
                 }
             }
+            if retry.is_empty() {
+                break;
+            }
+            nodes.append(&mut retry);
         }
         // Inline jobs may block in a driver, so nothing stays hidden behind them.
-        if let Some(node) = kept.take_if(|_| !inline.is_empty()) {
-            self.pool.push_quietly(node, 0);
+        if let Some(node) = next.and_then(|slot| slot.take_if(|_| !inline.is_empty())) {
+            self.pool.push(node);
             queued = true;
         }
         if queued {
             self.pool.notify();
         }
         if !inline.is_empty() {
-            // SAFETY: they are due and owned.
-            unsafe { self.run_inline(&inline) };
+            self.run_inline(&mut inline);
         }
-        kept
     }
 
-    /// Runs jobs here, from a loop rather than by recursion, so that no chain deepens the stack.
-    ///
-    /// # Safety
-    /// The caller owns the nodes, which are due.
-    unsafe fn run_inline(&self, nodes: &[Node]) {
-        let deferred = BACKLOG.try_with(|backlog| match &mut *backlog.borrow_mut() {
-            Some(backlog) => {
-                backlog.extend(nodes.iter().map(|&node| (self.share(), node)));
+    /// Runs ready jobs here, from a loop rather than by recursion, so that no chain deepens the stack.
+    fn run_inline(&self, nodes: &mut Nodes) {
+        let nested = DEFERRED.try_with(|deferred| match &mut *deferred.borrow_mut() {
+            Some(deferred) => {
+                deferred.extend(nodes.drain(..).map(|node| (self.share(), node)));
                 true
             }
             idle => {
@@ -186,73 +109,42 @@ impl Scheduler {
                 false
             }
         });
-        if matches!(deferred, Ok(true)) {
+        if matches!(nested, Ok(true)) {
             return;
         }
-        for &node in nodes {
-            // SAFETY: the caller's promise.
-            unsafe { self.execute(node, false) };
+        for node in nodes.drain(..) {
+            self.poll_and_schedule(node);
         }
-        let pop = |backlog: &RefCell<Backlog>| {
-            let mut backlog = backlog.borrow_mut();
-            let next = backlog.as_mut()?.pop_front();
-            backlog.take_if(|_| next.is_none());
+        let pop = |deferred: &RefCell<Deferred>| {
+            let mut deferred = deferred.borrow_mut();
+            let next = deferred.as_mut()?.pop_front();
+            deferred.take_if(|_| next.is_none());
             next
         };
-        while let Ok(Some((scheduler, node))) = BACKLOG.try_with(pop) {
-            // SAFETY: the backlog owned it, and it is due.
-            unsafe { scheduler.execute(node, false) };
+        while let Ok(Some((scheduler, node))) = DEFERRED.try_with(pop) {
+            scheduler.poll_and_schedule(node);
         }
     }
 
-    /// A worker's step: runs a queued node if it is due, and returns a successor to run next.
-    ///
-    /// # Safety
-    /// The caller owns the node.
-    #[inline]
-    pub(crate) unsafe fn step(&self, node: Node) -> Option<Node> {
-        let mut retry = Nodes::new();
-        // SAFETY: the caller's promise. Nothing is retried when the node advances.
-        unsafe {
-            if advance(node, &mut retry) {
-                self.execute(node, true)
-            } else if retry.is_empty() {
-                None
-            } else {
-                self.schedule(&mut retry, true)
-            }
+    fn poll_and_schedule(&self, node: Node) {
+        let mut unblocked = Nodes::new();
+        self.poll(node, &mut unblocked);
+        if !unblocked.is_empty() {
+            self.schedule(&mut unblocked, None);
         }
     }
 
-    /// # Safety
-    /// The caller owns the node, which is due, and keeps the scheduler alive.
+    /// Polls a ready job. The nodes to schedule next, perhaps its own, go to `unblocked`.
     #[inline]
-    unsafe fn execute(&self, node: Node, keep: bool) -> Option<Node> {
-        // SAFETY: N1 holds until `suspend` or `settle`, and N4 until the ledger counts the job.
-        unsafe {
-            let cohort = node.header().cohort;
-            let mut due = Nodes::new();
-            let ended = Parent(cohort).enter(|| {
-                let ended = node.poll(&mut Run {
-                    scheduler: self,
-                    node,
-                });
-                if ended {
-                    end_accesses(node, &mut due);
-                    node.drop_job();
-                }
-                ended
-            });
-            if ended {
-                self.ledger.finish(cohort.as_ref());
+    fn poll(&self, node: Node, unblocked: &mut Nodes) {
+        let parent = Parent::of(&node);
+        let poll = || node.poll(self, |node| tracker::release(node, unblocked));
+        // SAFETY: the job is counted as finished only below.
+        match unsafe { parent.enter(poll) } {
+            Polled::Pending(node) => unblocked.extend(node.suspend()),
+            Polled::Ended(node) => {
+                self.admission.finish(node.wait_group());
                 node.settle();
-            } else if !node.suspend() {
-                due.push(node);
-            }
-            if due.is_empty() {
-                None
-            } else {
-                self.schedule(&mut due, keep)
             }
         }
     }

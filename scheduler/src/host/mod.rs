@@ -1,16 +1,24 @@
 //! The host half: admission control, the dependency tracker and the worker pool.
+//!
+//! A job gets a permit from [`admission`], takes a ticket for each access in [`tracker`], and lives in
+//! a [`node`]. [`submit`] takes it that far, and [`execute`] passes the node between the tracker and
+//! the [`pool`] until the job has finished.
 
+mod access;
+mod admission;
 mod current;
 mod execute;
-mod ledger;
 pub(crate) mod node;
 mod pool;
 mod scheduler;
-mod track;
+mod submit;
+mod tracker;
+mod wait_group;
 
+pub use access::{Link, Mode};
+pub use admission::{Admission, Permit, Refusal};
 pub use current::Parent;
-pub use execute::Run;
-pub use ledger::{Admission, Permit, Refusal};
-pub use node::{Draft, Handle, Job, Ticketed};
-pub use scheduler::{Options, Scheduler};
-pub use track::{Link, Mode, Slot, Tracked};
+pub use node::{Draft, Handle, Job, Options, Run};
+pub use scheduler::Scheduler;
+pub use submit::Ticketed;
+pub use tracker::{Slot, Tracked};

@@ -1,35 +1,29 @@
-//! The scheduler's life: start, admission, waiting and teardown.
+//! The scheduler's lifecycle: start, admission, waiting and teardown.
 
+use std::any::Any;
 use std::io;
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 
-use crate::host::ledger::Ledger;
-use crate::host::pool::Pool;
-use crate::host::{Admission, Permit, Refusal};
+use super::admission::{Admission, AdmissionControl, Permit, Refusal};
+use super::node::Handle;
+use super::pool::{self, Pool};
+use super::tracker::Tracked;
 use crate::signal::Signal;
 use crate::sync::{MODELLED, Mutex, thread};
-use crate::wait::{Unfinished, block_on, inside_task};
-
-/// How one job is run.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Options {
-    /// Among jobs that may run, higher goes first.
-    pub priority: i32,
-    /// The job is short and is polled by whichever thread makes it due or wakes it.
-    pub inline: bool,
-}
+use crate::wait::{Unfinished, WaitHook, block_on, inside_task};
 
 /// Orders jobs and runs them on its workers. The workers keep it alive until [`Scheduler::close`].
 pub struct Scheduler {
     id: u64,
     this: Weak<Self>,
-    pub(crate) ledger: Ledger,
-    pub(crate) pool: Pool,
-    life: Mutex<Life>,
+    pub(super) admission: AdmissionControl,
+    pub(super) pool: Pool,
+    phase: Mutex<Phase>,
     closed: Signal,
+    wait_hook: OnceLock<Weak<dyn WaitHook>>,
 }
 
-enum Life {
+enum Phase {
     Running(Vec<thread::JoinHandle<()>>),
     Closing,
     Closed,
@@ -44,19 +38,20 @@ impl Scheduler {
     ) -> io::Result<Arc<Self>> {
         use std::sync::atomic::{AtomicU64, Ordering};
         static SCHEDULERS: AtomicU64 = AtomicU64::new(0);
-        let lanes = if MODELLED {
+        let shards = if MODELLED {
             1
         } else {
             (4 * workers).next_power_of_two().clamp(16, 64)
         };
-        let (pool, locals) = Pool::new(workers, lanes);
-        let scheduler = Arc::new_cyclic(|this| Self {
+        let (pool, locals) = Pool::new(workers, shards);
+        let scheduler = Arc::new_cyclic(|this: &Weak<Self>| Self {
             id: SCHEDULERS.fetch_add(1, Ordering::Relaxed),
             this: this.clone(),
-            ledger: Ledger::new(this.clone(), lanes, limit),
+            admission: AdmissionControl::new(this.clone(), shards, limit),
             pool,
-            life: Mutex::new(Life::Closing),
+            phase: Mutex::new(Phase::Closing),
             closed: Signal::default(),
+            wait_hook: OnceLock::new(),
         });
         let mut threads = Vec::new();
         for (index, queues) in locals.into_iter().enumerate() {
@@ -65,7 +60,8 @@ impl Scheduler {
                 builder = builder.stack_size(bytes);
             }
             let shared = scheduler.clone();
-            match builder.spawn(move || crate::host::pool::work(&shared, index, queues)) {
+            let work = move || pool::work(&shared.pool, index, queues, |node| shared.step(node));
+            match builder.spawn(work) {
                 Ok(thread) => threads.push(thread),
                 Err(error) => {
                     scheduler.join(threads);
@@ -73,7 +69,7 @@ impl Scheduler {
                 }
             }
         }
-        *scheduler.life.lock() = Life::Running(threads);
+        *scheduler.phase.lock() = Phase::Running(threads);
         Ok(scheduler)
     }
 
@@ -83,71 +79,83 @@ impl Scheduler {
         self.id
     }
 
-    pub(crate) fn share(&self) -> Arc<Self> {
+    pub(super) fn share(&self) -> Arc<Self> {
         self.this.upgrade().expect("a borrowed scheduler is alive")
     }
 
-    /// Room for one job, without blocking.
+    /// A permit for one job, without blocking.
     pub fn try_admit(&self, admission: Admission) -> Result<Permit<'_>, Refusal> {
-        self.ledger.try_admit(admission)
+        self.admission.try_admit(admission)
     }
 
-    /// Room for one job. At the limit it calls `before_blocking`, under no lock, and blocks.
+    /// A permit for one job. At the limit it calls `before_blocking`, under no lock, and blocks.
     #[inline]
     pub fn admit(&self, before_blocking: impl Fn()) -> Result<Permit<'_>, Refusal> {
-        self.ledger
+        self.admission
             .admit_quickly()
-            .map_or_else(|| self.ledger.admit_blocking(&before_blocking), Ok)
+            .map_or_else(|| self.admission.admit_blocking(&before_blocking), Ok)
     }
 
-    /// Room for one job. At the limit it calls `before_blocking` and yields.
+    /// A permit for one job. At the limit it calls `before_blocking` and yields.
     pub async fn admit_async(&self, before_blocking: impl Fn()) -> Result<Permit<'_>, Refusal> {
-        self.ledger.admit_eventually(before_blocking).await
+        self.admission.admit_eventually(before_blocking).await
     }
 
     /// Ends when the jobs admitted before this call have finished, with their descendants.
     pub fn drain(&self) -> impl Future<Output = ()> + Send + use<> {
-        let (scheduler, generation) = (self.share(), self.ledger.seal(false));
-        async move { scheduler.ledger.drained(generation).await }
+        let (scheduler, generation) = (self.share(), self.admission.seal(false));
+        async move { scheduler.admission.drained(generation).await }
+    }
+
+    /// Sets what [`Scheduler::before_waiting`] calls. Only the first call has an effect.
+    pub fn set_wait_hook(&self, hook: Weak<dyn WaitHook>) {
+        self.wait_hook.get_or_init(|| hook);
+    }
+
+    /// Calls the wait hook, if one is set and alive. Hold no lock.
+    pub fn before_waiting(&self) {
+        if let Some(hook) = self.wait_hook.get().and_then(Weak::upgrade) {
+            hook.before_waiting();
+        }
     }
 
     /// The number of unfinished jobs.
     pub fn pending(&self) -> usize {
-        self.ledger.pending()
+        self.admission.pending()
     }
 
     /// The number of jobs ever admitted.
     pub fn admitted(&self) -> u64 {
-        self.ledger.admitted()
+        self.admission.admitted()
     }
 
     /// Admits no more jobs but the children of admitted ones.
     pub fn refuse_more(&self) {
-        self.ledger.seal(true);
+        self.admission.seal(true);
     }
 
     /// Refuses more jobs, waits for the rest, runs `teardown` and joins the workers. Of concurrent
     /// callers one does that, and all return after it.
     pub fn close(&self, teardown: impl FnOnce()) -> Result<(), Unfinished> {
-        if inside_task() && !matches!(*self.life.lock(), Life::Closed) {
+        if inside_task() && !matches!(*self.phase.lock(), Phase::Closed) {
             return Err(Unfinished::InsideTask);
         }
-        block_on(self.ledger.drained(self.ledger.seal(true)), None)?;
-        let mut life = self.life.lock();
-        let Life::Running(threads) = &mut *life else {
-            drop(life);
+        block_on(self.admission.drained(self.admission.seal(true)), None)?;
+        let mut phase = self.phase.lock();
+        let Phase::Running(threads) = &mut *phase else {
+            drop(phase);
             return block_on(
                 self.closed
-                    .until(|| matches!(*self.life.lock(), Life::Closed).then_some(())),
+                    .until(|| matches!(*self.phase.lock(), Phase::Closed).then_some(())),
                 None,
             );
         };
         let threads = std::mem::take(threads);
-        *life = Life::Closing;
-        drop(life);
+        *phase = Phase::Closing;
+        drop(phase);
         teardown();
         self.join(threads);
-        *self.life.lock() = Life::Closed;
+        *self.phase.lock() = Phase::Closed;
         self.closed.notify();
         Ok(())
     }
@@ -158,5 +166,50 @@ impl Scheduler {
             // A worker contains every panic of user code, and the hook has shown any other.
             let _ = thread.join();
         }
+    }
+}
+
+impl<P: Send + Sync + 'static> Tracked<P> {
+    /// A datum that jobs of this scheduler may name.
+    pub fn new(scheduler: &Scheduler, payload: P) -> Self {
+        Self::for_scheduler(scheduler.id, payload)
+    }
+}
+
+impl<T> Handle<T> {
+    /// The job's scheduler, until the job ends. The result may be the last reference to it.
+    pub fn scheduler(&self) -> Option<Arc<Scheduler>> {
+        let scheduler: Arc<dyn Any + Send + Sync> = self.untyped_scheduler()?;
+        scheduler.downcast().ok()
+    }
+}
+
+#[cfg(all(test, not(any(loom, shuttle))))]
+mod tests {
+    use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+    use super::*;
+
+    #[derive(Default)]
+    struct Calls(AtomicUsize);
+
+    impl WaitHook for Calls {
+        fn before_waiting(&self) {
+            self.0.fetch_add(1, Relaxed);
+        }
+    }
+
+    #[test]
+    fn only_the_first_wait_hook_is_called_and_only_while_it_lives() {
+        let scheduler = Scheduler::start(1, 1, None).unwrap();
+        let [first, second] = [(); 2].map(|()| Arc::new(Calls::default()));
+        scheduler.before_waiting();
+        scheduler.set_wait_hook(Arc::<Calls>::downgrade(&first));
+        scheduler.set_wait_hook(Arc::<Calls>::downgrade(&second));
+        scheduler.before_waiting();
+        assert_eq!(Arc::into_inner(first).unwrap().0.into_inner(), 1);
+        scheduler.before_waiting();
+        assert_eq!(second.0.load(Relaxed), 0);
+        scheduler.close(|| ()).unwrap();
     }
 }

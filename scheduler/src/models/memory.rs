@@ -12,8 +12,7 @@ thread_local! {
 
 impl Drop for Header {
     fn drop(&mut self) {
-        // Loom checks that this follows the owner's last use.
-        self.cursor.set(0);
+        self.overwrite();
         LIVE_NODES.set(LIVE_NODES.get() - 1);
     }
 }

@@ -3,11 +3,11 @@
 //! Loom fails a model on a deadlock, and on two unordered uses of a [`Value`](rig::Value) of which
 //! one writes. Models with no worker submit inline jobs, so their own threads do the workers' part.
 
-mod ledger;
+mod admission;
 mod memory;
 mod node;
 mod pool;
 mod rig;
 mod streams;
 mod teardown;
-mod track;
+mod tracker;

@@ -2,12 +2,12 @@
 
 use std::task::{Poll, Waker};
 
-use super::rig::{Gate, Rig, Tally, UNLIMITED, Value, model, output, wait};
+use super::rig::{Counter, Gate, Rig, UNLIMITED, Value, model, output, wait};
 use crate::host::Handle;
 use crate::sync::explore::{race, spawn};
 
 /// A job that writes its output once the gate opens, and the count of that output's drops.
-fn producer(rig: &Rig) -> (Gate, Handle<Value>, Tally) {
+fn producer(rig: &Rig) -> (Gate, Handle<Value>, Counter) {
     let (gate, value) = (Gate::default(), Value::default());
     let (inner, drops, mut value) = (gate.clone(), value.drops.clone(), Some(value));
     let job = rig.job(&[], move |run| {

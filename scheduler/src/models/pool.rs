@@ -46,12 +46,12 @@ fn a_push_wakes_a_sleeping_worker() {
 #[test]
 fn a_job_with_a_priority_wakes_a_sleeping_worker() {
     model(1, UNLIMITED, 2, |rig| {
-        let (mut ranked, latch) = (rig.clone(), Latch::default());
+        let (mut prioritised, latch) = (rig.clone(), Latch::default());
         let last = latch.clone();
-        ranked.options.priority = 1;
-        run(&ranked, || ());
-        ranked.options.priority = -1;
-        run(&ranked, move || last.set());
+        prioritised.options.priority = 1;
+        run(&prioritised, || ());
+        prioritised.options.priority = -1;
+        run(&prioritised, move || last.set());
         latch.block();
     });
 }

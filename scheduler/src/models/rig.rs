@@ -15,9 +15,9 @@ pub const UNLIMITED: usize = 1 << 20;
 
 /// A count that loom does not see, so that it orders nothing and adds no schedule.
 #[derive(Clone, Default)]
-pub struct Tally(Arc<AtomicUsize>);
+pub struct Counter(Arc<AtomicUsize>);
 
-impl Tally {
+impl Counter {
     pub fn add(&self) -> usize {
         self.0.fetch_add(1, Ordering::Relaxed) + 1
     }
@@ -35,7 +35,7 @@ impl Tally {
 #[derive(Default)]
 pub struct Value {
     number: Cell<u64>,
-    pub drops: Tally,
+    pub drops: Counter,
 }
 
 // SAFETY: loom runs one thread at a time, and reports the races that this would allow.
@@ -100,16 +100,6 @@ pub struct Rig {
     pub options: Options,
 }
 
-fn start(workers: usize, limit: usize) -> Rig {
-    Rig {
-        scheduler: Scheduler::start(workers, limit, Some(STACK)).unwrap(),
-        options: Options {
-            priority: 0,
-            inline: workers == 0,
-        },
-    }
-}
-
 /// Runs the body, then closes the scheduler and checks that no node is left.
 fn run(rig: Rig, body: fn(&Rig)) {
     LIVE_NODES.set(0);
@@ -122,16 +112,26 @@ fn run(rig: Rig, body: fn(&Rig)) {
 /// Explores a model on a scheduler whose workers are asleep.
 pub fn model(workers: usize, limit: usize, preemptions: usize, body: fn(&Rig)) {
     explore(preemptions, move || {
-        run(warm_up(|| start(workers, limit)), body);
+        run(warm_up(|| Rig::new(workers, limit)), body);
     });
 }
 
 /// Explores a model on a scheduler whose workers are all still searching.
 pub fn searching_model(workers: usize, preemptions: usize, body: fn(&Rig)) {
-    explore(preemptions, move || run(start(workers, UNLIMITED), body));
+    explore(preemptions, move || run(Rig::new(workers, UNLIMITED), body));
 }
 
 impl Rig {
+    pub fn new(workers: usize, limit: usize) -> Self {
+        Self {
+            scheduler: Scheduler::start(workers, limit, Some(STACK)).unwrap(),
+            options: Options {
+                priority: 0,
+                inline: workers == 0,
+            },
+        }
+    }
+
     /// Data in the order of their addresses, so that every run takes the locks alike.
     pub fn data<const N: usize>(&self) -> [Datum; N] {
         let mut data = std::array::from_fn(|_| Tracked::new(&self.scheduler, Value::default()));
@@ -187,12 +187,12 @@ impl Rig {
 
 /// Reads the job's shared data and bumps the rest. Returns the numbers that it found.
 pub fn touch(run: &Run<'_>) -> Vec<u64> {
-    let tracked = run.links().iter().filter(|link| link.is_tracked());
+    let tracked = run.links().iter().filter(|access| access.is_tracked());
     tracked
-        .map(|link| {
+        .map(|access| {
             // SAFETY: T3, and every datum of a model is a `Value`.
-            let value = unsafe { link.slot::<Value>() };
-            match link.mode() {
+            let value = unsafe { access.slot::<Value>() };
+            match access.mode() {
                 Mode::Shared => value.get(),
                 _ => value.bump(),
             }

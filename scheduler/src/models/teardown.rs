@@ -6,7 +6,7 @@ use std::task::Poll;
 use super::rig::{Rig, UNLIMITED, Value, model, output, touch};
 use crate::host::Mode::Exclusive;
 use crate::host::{Admission, Refusal};
-use crate::sync::explore::race;
+use crate::sync::explore::{explore, race};
 
 #[test]
 fn a_submission_is_refused_or_runs_before_teardown() {
@@ -80,5 +80,37 @@ fn a_job_after_closing_can_have_no_child() {
             Poll::Ready(inner.scheduler.admit(|| ()).err())
         });
         assert_eq!(output(job), Some(Refusal::Closed));
+    });
+}
+
+/// The other thread ends the job, and drops the scheduler with its wait groups.
+#[test]
+fn a_handle_finds_its_scheduler_or_none_against_teardown() {
+    explore(4, || {
+        let rig = Rig::new(0, UNLIMITED);
+        let id = rig.scheduler.id();
+        let (gate, job) = rig.gated(&[]);
+        assert_eq!(job.scheduler().map(|scheduler| scheduler.id()), Some(id));
+        race(
+            move || {
+                gate.open();
+                drop(rig);
+            },
+            || match job.scheduler() {
+                Some(scheduler) => assert_eq!(scheduler.id(), id),
+                None => assert!(job.is_finished()),
+            },
+        );
+        assert!(job.scheduler().is_none());
+    });
+}
+
+#[test]
+fn a_job_that_outlives_its_scheduler_has_none() {
+    explore(1, || {
+        let (gate, job) = Rig::new(0, UNLIMITED).gated(&[]);
+        assert!(job.scheduler().is_none());
+        gate.open();
+        assert!(!job.is_finished());
     });
 }

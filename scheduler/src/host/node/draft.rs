@@ -1,93 +1,112 @@
-//! Builds a node in place: first its links, then its tickets, then its job.
+//! Builds a node in place: first its accesses, then its header and its job.
 
-use std::marker::PhantomData;
 use std::mem::ManuallyDrop;
-use std::ptr::{self, NonNull};
+use std::ptr::NonNull;
 
-use super::{HANDLE, Handle, Header, Job, Node, REFERENCE, Whole, layout, recycle};
-use crate::host::track::take_tickets;
-use crate::host::{Link, Options, Permit, Scheduler};
-use crate::sync::{AtomicPtr, AtomicUsize, Cell};
+use super::handle::Handle;
+use super::job::{Front, Job};
+use super::join_waker::JoinWaker;
+use super::raw::{Header, Node, NodeRef, READY, WaitGroup};
+use super::recycle;
+use super::state::State;
+use crate::host::access::Link;
+use crate::sync::Cell;
 
-/// A node that is collecting its links.
+/// How one job is run.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Options {
+    /// Among ready jobs, higher goes first.
+    pub priority: i32,
+    /// The job is short and is polled by whichever thread makes it ready or wakes it.
+    pub inline: bool,
+}
+
+/// A node that is collecting its accesses.
 pub struct Draft<J: Job> {
-    memory: NonNull<Whole<J>>,
+    memory: NonNull<Front<J>>,
     capacity: u32,
     filled: u32,
 }
 
-/// A job that has its place in the order. Later jobs wait for it, so it must be started.
-#[must_use]
-pub struct Ticketed<'a, J: Job> {
-    scheduler: &'a Scheduler,
-    permit: ManuallyDrop<Permit<'a>>,
-    memory: NonNull<Whole<J>>,
-    links: &'a [Link],
-    irregular: bool,
-    turns: bool,
-    _job: PhantomData<J>,
-}
-
 impl<J: Job> Draft<J> {
-    /// Room for exactly this many links.
+    /// A node for exactly this many accesses.
     #[inline]
-    pub fn new(links: usize) -> Self {
-        let capacity = u32::try_from(links)
-            .ok()
-            .filter(|&links| links < u32::MAX - 1);
+    pub fn new(accesses: usize) -> Self {
+        let capacity = u32::try_from(accesses).ok().filter(|&count| count < READY);
         let capacity = capacity.expect("a task has fewer than four billion accesses");
-        let memory = recycle::allocate(layout(Whole::<J>::VTABLE.front, capacity)).cast();
         Self {
-            memory,
+            memory: recycle::allocate(Front::<J>::VTABLE.layout(capacity)).cast(),
             capacity,
             filled: 0,
         }
     }
 
     #[inline]
-    fn first_link(&self) -> *mut Link {
-        // SAFETY: the links follow the front within the allocation.
+    fn first_access(&self) -> *mut Link {
+        // SAFETY: the accesses follow the front within the allocation.
         unsafe { self.memory.add(1).cast().as_ptr() }
     }
 
-    /// Adds the next link.
+    /// Adds the next access.
     #[inline]
-    pub fn push(&mut self, link: Link) {
-        assert!(self.filled < self.capacity, "more links than were counted");
+    pub fn push(&mut self, access: Link) {
+        assert!(
+            self.filled < self.capacity,
+            "more accesses than were counted"
+        );
         // SAFETY: within the capacity.
-        unsafe { self.first_link().add(self.filled as usize).write(link) };
+        unsafe { self.first_access().add(self.filled as usize).write(access) };
         self.filled += 1;
     }
 
-    /// Takes the job's place in the order.
+    #[inline]
+    pub(crate) fn is_full(&self) -> bool {
+        self.filled == self.capacity
+    }
+
+    #[inline]
+    pub(crate) fn accesses(&self) -> &[Link] {
+        // SAFETY: this many are written.
+        unsafe { std::slice::from_raw_parts(self.first_access(), self.filled as usize) }
+    }
+
+    #[inline]
+    pub(crate) fn accesses_mut(&mut self) -> &mut [Link] {
+        // SAFETY: this many are written, and nobody else knows this memory yet.
+        unsafe { std::slice::from_raw_parts_mut(self.first_access(), self.filled as usize) }
+    }
+
+    /// Makes it a node.
     ///
     /// # Safety
-    /// The permit is this scheduler's, and the caller holds a handle to every linked datum. It keeps
-    /// those of untracked links until the job ends.
+    /// The draft is full, its accesses have their tickets, and `commutes` is true if one needs a commute
+    /// lock. The wait group counts this job. What the job and its output borrow outlives them.
     #[inline]
-    pub unsafe fn ticket<'a>(
+    pub(crate) unsafe fn build(
         self,
-        scheduler: &'a Scheduler,
-        permit: Permit<'a>,
-    ) -> Ticketed<'a, J> {
-        assert!(
-            self.filled == self.capacity,
-            "fewer links than were counted"
-        );
-        let draft = ManuallyDrop::new(self);
-        // SAFETY: all links are written, and nobody else knows this memory yet.
-        let links =
-            unsafe { std::slice::from_raw_parts_mut(draft.first_link(), draft.filled as usize) };
-        // SAFETY: the caller's handles.
-        let findings = unsafe { take_tickets(scheduler.id(), links) };
-        Ticketed {
-            scheduler,
-            permit: ManuallyDrop::new(permit),
-            memory: draft.memory,
-            links,
-            irregular: findings.irregular,
-            turns: findings.turns,
-            _job: PhantomData,
+        job: J,
+        options: Options,
+        commutes: bool,
+        wait_group: NonNull<WaitGroup>,
+    ) -> (Node, Handle<J::Output>) {
+        let header = Header {
+            vtable: Front::<J>::VTABLE,
+            wait_group,
+            state: State::new(),
+            join_waker: JoinWaker::new(),
+            accesses: self.capacity,
+            cursor: Cell::new(0),
+            priority: options.priority,
+            inline: options.inline,
+            commutes,
+        };
+        let memory = ManuallyDrop::new(self).memory;
+        // SAFETY: the memory is this draft's, and a new state has these two references (N3).
+        unsafe {
+            (&raw mut (*memory.as_ptr()).head.header).write(header);
+            (&raw mut (*memory.as_ptr()).job).write(job);
+            let handle = Handle::new(NodeRef::from_raw(memory.cast()));
+            (Node::new(memory.cast()), handle)
         }
     }
 }
@@ -95,55 +114,6 @@ impl<J: Job> Draft<J> {
 impl<J: Job> Drop for Draft<J> {
     fn drop(&mut self) {
         // SAFETY: `new` allocated it with this layout, and nothing in it needs a drop.
-        unsafe {
-            recycle::free(
-                self.memory.cast(),
-                layout(Whole::<J>::VTABLE.front, self.capacity),
-            )
-        };
-    }
-}
-
-impl<J: Job> Ticketed<'_, J> {
-    /// The links, with their tickets.
-    #[inline]
-    pub fn links(&self) -> &[Link] {
-        self.links
-    }
-
-    /// Whether a link is foreign, or was merged with another that it could not have overlapped. The
-    /// first of merged links is exclusive, and the others are untracked.
-    #[inline]
-    pub fn is_irregular(&self) -> bool {
-        self.irregular
-    }
-
-    /// Hands the job to the scheduler.
-    ///
-    /// # Safety
-    /// What the job borrows outlives it, and what its output borrows outlives the output.
-    #[inline]
-    pub unsafe fn start(self, job: J, options: Options) -> Handle<J::Output> {
-        let header = Header {
-            vtable: Whole::<J>::VTABLE,
-            cohort: ManuallyDrop::into_inner(self.permit).spend(),
-            state: AtomicUsize::new(HANDLE | (2 * REFERENCE)),
-            waiter: AtomicPtr::new(ptr::null_mut()),
-            links: self.links.len() as u32,
-            cursor: Cell::new(0),
-            priority: options.priority,
-            inline: options.inline,
-            turns: self.turns,
-        };
-        let whole = self.memory.as_ptr();
-        let node = Node(self.memory.cast());
-        // SAFETY: the memory is this draft's. Once written it is a node that this thread owns (N1),
-        // with one reference for the owner and one for the handle.
-        unsafe {
-            (&raw mut (*whole).front.header).write(header);
-            (&raw mut (*whole).job).write(job);
-            self.scheduler.launch(node, options);
-            Handle::new(node)
-        }
+        unsafe { recycle::free(self.memory.cast(), Front::<J>::VTABLE.layout(self.capacity)) };
     }
 }

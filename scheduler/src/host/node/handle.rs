@@ -1,87 +1,85 @@
-//! The submitter's claim on a job's output.
+//! The submitter's right to a job's output.
 
 use std::marker::PhantomData;
+use std::sync::Arc;
 use std::task::{Poll, Waker};
 
-use super::{AWAITED, Front, HANDLE, Node, OUTPUT, REFERENCE, SETTLED};
-use crate::sync::Ordering;
+use super::job::Head;
+use super::raw::{Header, NodeRef, Schedule};
 
 /// Gives a job's output once. Dropping it detaches the job. It may outlive the scheduler.
 pub struct Handle<T> {
     /// `None` once the output is taken.
-    node: Option<Node>,
+    node: Option<NodeRef>,
     _output: PhantomData<(T, *mut T)>,
 }
 
 // SAFETY: it only ever moves the output to its holder.
 unsafe impl<T: Send> Send for Handle<T> {}
-// SAFETY: a shared reference reaches nothing but an atomic.
+// SAFETY: a shared reference reaches nothing but atomics and the scheduler, which is `Sync`.
 unsafe impl<T: Send> Sync for Handle<T> {}
 
 impl<T> Handle<T> {
     /// # Safety
-    /// The node's output is a `T`, and the caller passes on `HANDLE` with its reference.
+    /// The node is new, its output is a `T`, and this is the only call for it.
     #[inline]
-    pub(super) unsafe fn new(node: Node) -> Self {
+    pub(super) unsafe fn new(node: NodeRef) -> Self {
         Self {
             node: Some(node),
             _output: PhantomData,
         }
     }
 
-    fn has(&self, flag: usize) -> bool {
-        // SAFETY: N3.
-        self.node
-            .is_none_or(|node| unsafe { node.header() }.state.load(Ordering::Acquire) & flag != 0)
+    fn header(&self) -> Option<&Header> {
+        self.node.as_ref().map(NodeRef::header)
     }
 
     /// Whether the job has ended.
     pub fn is_finished(&self) -> bool {
-        self.has(OUTPUT)
+        self.header().is_none_or(|header| header.state.has_output())
     }
 
-    /// Whether its room is free too, so that a poll would be ready.
+    /// Whether its permit is free too, so that a poll would be ready.
     pub fn is_settled(&self) -> bool {
-        self.has(SETTLED)
+        self.header().is_none_or(|header| header.state.is_settled())
     }
 
     /// The output, if the job has ended and it is not taken yet.
     pub fn try_take(&mut self) -> Option<T> {
-        let finished = self.is_finished();
-        let node = self.node.take_if(|_| finished)?;
+        let node = self.node.take_if(|node| node.header().state.has_output())?;
+        let head = node.as_raw().cast::<Head<T>>().as_ptr();
         // SAFETY: N2 gives the output to this handle, which then gives up its reference.
-        unsafe {
-            let output = (&raw const (*node.0.cast::<Front<T>>().as_ptr()).output).read();
-            node.release();
-            Some(output.assume_init())
-        }
+        Some(unsafe { (&raw const (*head).output).read().assume_init() })
     }
 
-    /// The output once the job's room is free too, or `None` if it was taken before.
+    /// The output once the job's permit is free too, or `None` if it was taken before.
     pub fn poll(&mut self, waker: &Waker) -> Poll<Option<T>> {
-        if let Some(node) = self.node.filter(|_| !self.is_settled()) {
-            // SAFETY: N3.
-            let header = unsafe { node.header() };
-            drop(header.replace_waiter(Some(waker.clone())));
-            if header.state.fetch_or(AWAITED, Ordering::AcqRel) & SETTLED == 0 {
+        if let Some(header) = self.header().filter(|header| !header.state.is_settled()) {
+            drop(header.join_waker.replace(waker.clone()));
+            if header.state.announce_waker() {
                 return Poll::Pending;
             }
         }
         Poll::Ready(self.try_take())
+    }
+
+    /// The job's scheduler, unless the job has ended or the scheduler is dropped.
+    pub(crate) fn untyped_scheduler(&self) -> Option<Arc<dyn Schedule>> {
+        let header = self.header().filter(|header| header.state.pin())?;
+        // SAFETY: N4, since a pinned job cannot get from its end to being counted as finished.
+        let scheduler = unsafe { header.wait_group.as_ref() }.scheduler.upgrade();
+        header.state.unpin();
+        scheduler
     }
 }
 
 impl<T> Drop for Handle<T> {
     #[inline]
     fn drop(&mut self) {
-        let Some(node) = self.node else { return };
-        // SAFETY: N3. Without `OUTPUT` the owner still holds a reference, so this is not the last.
-        let detached = unsafe { node.header() }.state.fetch_update(
-            Ordering::Release,
-            Ordering::Relaxed,
-            |state| (state & OUTPUT == 0).then(|| state - HANDLE - REFERENCE),
-        );
-        if detached.is_err() {
+        if self.header().is_some_and(|header| header.state.detach()) {
+            // Detaching gave up the reference.
+            std::mem::forget(self.node.take());
+        } else {
             drop(self.try_take());
         }
     }

@@ -1,5 +1,5 @@
 //! Recycles node memory. Submitters allocate and workers free, which is the worst case for a general
-//! allocator, so blocks travel back in batches through a bounded depot.
+//! allocator, so blocks travel back in batches through a bounded free list.
 
 use std::alloc::{Layout, alloc, dealloc, handle_alloc_error};
 use std::cell::RefCell;
@@ -14,8 +14,8 @@ const LINE: usize = 64;
 /// Blocks of up to this many lines are recycled.
 const CLASSES: usize = 16;
 const BATCH: usize = 32;
-/// The depot keeps at most this many bytes of each class.
-const DEPOT_BYTES: usize = 4 << 20;
+/// The free list keeps at most this many bytes of each class.
+const FREE_LIST_BYTES: usize = 4 << 20;
 
 /// Unused memory of one class.
 #[derive(Clone, Copy)]
@@ -26,7 +26,7 @@ unsafe impl Send for Block {}
 
 struct Cache([Vec<Block>; CLASSES]);
 
-static DEPOTS: [OnceLock<ArrayQueue<[Block; BATCH]>>; CLASSES] =
+static FREE_LISTS: [OnceLock<ArrayQueue<[Block; BATCH]>>; CLASSES] =
     [const { OnceLock::new() }; CLASSES];
 
 thread_local! {
@@ -44,13 +44,14 @@ fn layout_of(class: usize) -> Layout {
     Layout::from_size_align((class + 1) * LINE, LINE).expect("a few cache lines")
 }
 
-fn depot(class: usize) -> &'static ArrayQueue<[Block; BATCH]> {
-    DEPOTS[class]
-        .get_or_init(|| ArrayQueue::new((DEPOT_BYTES / BATCH / layout_of(class).size()).min(320)))
+fn free_list(class: usize) -> &'static ArrayQueue<[Block; BATCH]> {
+    FREE_LISTS[class].get_or_init(|| {
+        ArrayQueue::new((FREE_LIST_BYTES / BATCH / layout_of(class).size()).min(320))
+    })
 }
 
 fn fresh(layout: Layout) -> NonNull<u8> {
-    // SAFETY: a node is never empty.
+    // SAFETY: no caller asks for an empty block.
     NonNull::new(unsafe { alloc(layout) }).unwrap_or_else(|| handle_alloc_error(layout))
 }
 
@@ -90,7 +91,7 @@ pub(super) fn allocate(layout: Layout) -> NonNull<u8> {
 
 #[cold]
 fn refill(blocks: &mut Vec<Block>, class: usize) {
-    if let Some(batch) = depot(class).pop() {
+    if let Some(batch) = free_list(class).pop() {
         blocks.splice(..0, batch);
     }
 }
@@ -111,7 +112,7 @@ pub(super) unsafe fn free(memory: NonNull<u8>, layout: Layout) {
         }
     });
     if cached.is_err() {
-        release(&[Block(memory)], class);
+        deallocate(&[Block(memory)], class);
     }
 }
 
@@ -119,12 +120,12 @@ pub(super) unsafe fn free(memory: NonNull<u8>, layout: Layout) {
 fn spill(blocks: &mut Vec<Block>, class: usize) {
     let batch: [Block; BATCH] = std::array::from_fn(|index| blocks[index]);
     blocks.drain(..BATCH);
-    if let Err(batch) = depot(class).push(batch) {
-        release(&batch, class);
+    if let Err(batch) = free_list(class).push(batch) {
+        deallocate(&batch, class);
     }
 }
 
-fn release(blocks: &[Block], class: usize) {
+fn deallocate(blocks: &[Block], class: usize) {
     for block in blocks {
         // SAFETY: every block of a class has its layout, and the caller has just given these up.
         unsafe { dealloc(block.0.as_ptr(), layout_of(class)) };
@@ -134,7 +135,7 @@ fn release(blocks: &[Block], class: usize) {
 impl Drop for Cache {
     fn drop(&mut self) {
         for (class, blocks) in self.0.iter().enumerate() {
-            release(blocks, class);
+            deallocate(blocks, class);
         }
     }
 }

@@ -15,14 +15,14 @@ const SLEEPER: u64 = 1 << 32;
 pub(super) struct Sleep {
     /// Sleepers change only under the lock.
     counts: AtomicU64,
-    beds: Mutex<Beds>,
-    bell: Condvar,
+    wake_ups: Mutex<WakeUps>,
+    condvar: Condvar,
 }
 
 #[derive(Default)]
-struct Beds {
+struct WakeUps {
     /// Wake-ups that no sleeper has taken yet. Each is already counted as a searcher.
-    wake_ups: usize,
+    pending: usize,
     stopped: bool,
 }
 
@@ -35,8 +35,8 @@ impl Sleep {
     pub fn new(workers: usize) -> Self {
         Self {
             counts: AtomicU64::new(workers as u64 * SEARCHER),
-            beds: Mutex::default(),
-            bell: Condvar::default(),
+            wake_ups: Mutex::default(),
+            condvar: Condvar::default(),
         }
     }
 
@@ -51,12 +51,12 @@ impl Sleep {
 
     #[cold]
     fn wake_one(&self) {
-        let mut beds = self.beds.lock();
+        let mut wake_ups = self.wake_ups.lock();
         if needs_waking(self.counts.load(Ordering::Relaxed)) {
             self.counts.fetch_sub(SLEEPER - SEARCHER, Ordering::Relaxed);
-            beds.wake_ups += 1;
-            drop(beds);
-            self.bell.notify_one();
+            wake_ups.pending += 1;
+            drop(wake_ups);
+            self.condvar.notify_one();
         }
     }
 
@@ -83,25 +83,25 @@ impl Sleep {
 
     /// Turns a searcher into a sleeper and back. False once the pool has stopped.
     pub fn sleep(&self, has_work: impl FnOnce() -> bool) -> bool {
-        let mut beds = self.beds.lock();
+        let mut wake_ups = self.wake_ups.lock();
         self.counts.fetch_add(SLEEPER - SEARCHER, Ordering::Relaxed);
         fence(Ordering::SeqCst);
         if has_work() {
             self.counts.fetch_sub(SLEEPER - SEARCHER, Ordering::Relaxed);
             return true;
         }
-        while beds.wake_ups == 0 {
-            if beds.stopped {
+        while wake_ups.pending == 0 {
+            if wake_ups.stopped {
                 return false;
             }
-            beds = self.bell.wait(beds);
+            wake_ups = self.condvar.wait(wake_ups);
         }
-        beds.wake_ups -= 1;
+        wake_ups.pending -= 1;
         true
     }
 
     pub fn stop(&self) {
-        self.beds.lock().stopped = true;
-        self.bell.notify_all();
+        self.wake_ups.lock().stopped = true;
+        self.condvar.notify_all();
     }
 }

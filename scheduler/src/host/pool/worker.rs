@@ -1,78 +1,54 @@
 //! One worker's loop: what it runs next, and where it looks for more.
 
 use std::cell::Cell;
-use std::ptr;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use crossbeam_deque::Steal;
 
-use super::pace::{Pace, Peers};
+use super::backoff::{Backoff, Peers};
 use super::queue::Local;
-use super::{Pool, Queues};
+use super::shared::{Pool, Queues};
 use crate::host::node::Node;
-use crate::host::{Scheduler, current};
 use crate::sync::{MODELLED, thread};
+use crate::wait::mark_runtime_thread;
 
 const BATCH: usize = 32;
 /// A searcher yields for this long before it sleeps. A wake-up costs the pusher a system call.
 const SEARCH_FOR: Duration = Duration::from_micros(50);
-/// A worker stays with one lane for this many batches, so that workers mostly serve different lanes.
-const BATCHES_PER_LANE: u32 = 32;
+/// A worker stays with one injector for this many batches, so that workers mostly serve different ones.
+const BATCHES_PER_INJECTOR: u32 = 32;
 /// Every so many jobs the oldest work goes first, so that an endless chain starves nothing.
 const FAIR_EVERY: u32 = 127;
 
-pub(crate) struct Worker {
-    pool: *const Pool,
+struct Worker {
     index: usize,
     queues: Queues<Local<Node>>,
-    next_lane: Cell<u32>,
-    /// Counts the batches taken from lanes.
+    next_injector: Cell<u32>,
+    /// Counts the batches taken from injectors.
     batches: Cell<u32>,
-    pace: Pace,
+    backoff: Backoff,
 }
 
-/// Runs jobs until the pool stops.
-pub(crate) fn work(scheduler: &Scheduler, index: usize, queues: Queues<Local<Node>>) {
-    let pool = &scheduler.pool;
+/// Passes nodes to `step`, which may return the next, until the pool stops.
+pub(crate) fn work(
+    pool: &Pool,
+    index: usize,
+    queues: Queues<Local<Node>>,
+    step: impl Fn(Node) -> Option<Node>,
+) {
     let worker = Worker {
-        pool,
         index,
         queues,
-        next_lane: Cell::new(0),
+        next_injector: Cell::new(0),
         batches: Cell::new(0),
-        pace: Pace::new(),
+        backoff: Backoff::new(),
     };
-    crate::wait::mark_runtime_thread();
-    current::with(|current| current.worker.set(&worker));
-    let (mut ticks, mut reported) = (0u32, 0u32);
-    while let Some(first) = worker.search(pool) {
-        let (mut next, mut needless) = (Some(first), false);
-        while let Some(node) = next {
-            // SAFETY: taking a node from a queue, or from `step`, passes on its ownership (N1).
-            next = unsafe { scheduler.step(node) };
-            ticks = ticks.wrapping_add(1);
-            if ticks.is_multiple_of(FAIR_EVERY) {
-                worker.publish(pool, &mut reported);
-            }
-            if pool.ranked.has_urgent() || ticks.is_multiple_of(FAIR_EVERY) {
-                next = worker.reconsider(pool, next, ticks / FAIR_EVERY);
-            }
-            next = next.or_else(|| worker.pop_own());
-            if next.is_none() {
-                needless = worker.pace.may_stand_by(|| worker.peers(pool, true));
-                next = (!needless).then(|| worker.refill(pool)).flatten();
-            }
-        }
-        pool.sleep.start_searching();
-        if needless {
-            worker.pace.stand_by(|| worker.peers(pool, false));
-        }
-    }
-    current::with(|current| current.worker.set(ptr::null()));
+    mark_runtime_thread();
+    pool.as_worker(&worker.queues.lifo, || worker.run(pool, step));
 }
 
-fn settled(mut attempt: impl FnMut() -> Steal<Node>) -> Option<Node> {
+fn steal_retrying(mut attempt: impl FnMut() -> Steal<Node>) -> Option<Node> {
     loop {
         match attempt() {
             Steal::Retry => std::hint::spin_loop(),
@@ -82,41 +58,57 @@ fn settled(mut attempt: impl FnMut() -> Steal<Node>) -> Option<Node> {
 }
 
 impl Worker {
-    #[inline]
-    pub fn belongs_to(&self, pool: &Pool) -> bool {
-        ptr::eq(self.pool, pool)
-    }
-
-    #[inline]
-    pub fn push(&self, node: Node) {
-        self.queues.stack.push(node);
+    fn run(&self, pool: &Pool, step: impl Fn(Node) -> Option<Node>) {
+        let (mut ticks, mut reported) = (0u32, 0u32);
+        while let Some(first) = self.search(pool) {
+            let (mut next, mut needless) = (Some(first), false);
+            while let Some(node) = next {
+                next = step(node);
+                ticks = ticks.wrapping_add(1);
+                if ticks.is_multiple_of(FAIR_EVERY) {
+                    self.publish(pool, &mut reported);
+                }
+                if pool.prioritised.has_urgent() || ticks.is_multiple_of(FAIR_EVERY) {
+                    next = self.reconsider(pool, next, ticks / FAIR_EVERY);
+                }
+                next = next.or_else(|| self.pop_own());
+                if next.is_none() {
+                    needless = self.backoff.should_back_off(|| self.peers(pool, true));
+                    next = (!needless).then(|| self.refill(pool)).flatten();
+                }
+            }
+            pool.sleep.start_searching();
+            if needless {
+                self.backoff.back_off(|| self.peers(pool, false));
+            }
+        }
     }
 
     #[inline]
     fn pop_own(&self) -> Option<Node> {
-        self.queues.stack.pop().or_else(|| self.queues.intake.pop())
+        self.queues.lifo.pop().or_else(|| self.queues.fifo.pop())
     }
 
     /// Lets an urgent or a long-waiting job go before the planned one.
     #[cold]
     fn reconsider(&self, pool: &Pool, planned: Option<Node>, round: u32) -> Option<Node> {
-        let other = pool.ranked.pop_above(0).or_else(|| {
+        let other = pool.prioritised.pop_above(0).or_else(|| {
             // Without a chain in hand, the oldest work is next anyway.
-            if planned.is_none() && self.queues.stack.is_empty() {
+            if planned.is_none() && self.queues.lifo.is_empty() {
                 return None;
             }
-            // The bottom of the stack is the largest part of a recursion, so it is opened rarely.
+            // The bottom of the LIFO queue is the largest part of a recursion, so it is opened rarely.
             let bottom = round
                 .is_multiple_of(64)
-                .then(|| pool.workers[self.index].stack.steal().success());
+                .then(|| pool.workers[self.index].lifo.steal().success());
             bottom
                 .flatten()
-                .or_else(|| self.queues.intake.pop())
+                .or_else(|| self.queues.fifo.pop())
                 .or_else(|| self.take_batch(pool))
         });
         let Some(other) = other else { return planned };
         if let Some(planned) = planned {
-            self.push(planned);
+            self.queues.lifo.push(planned);
         }
         pool.notify();
         Some(other)
@@ -124,65 +116,69 @@ impl Worker {
 
     /// Takes more new jobs without becoming a searcher, which every submitter would have to notice.
     fn refill(&self, pool: &Pool) -> Option<Node> {
-        self.pace.let_jobs_gather();
+        self.backoff.let_batch_fill();
         let node = self.take_batch(pool)?;
         // The batch was in no queue for a moment, and a searcher may have gone to sleep in it.
-        if !self.queues.intake.is_empty() {
+        if !self.queues.fifo.is_empty() {
             pool.notify();
         }
         Some(node)
     }
 
-    /// Tells the peers of jobs that were run while this worker was serving lanes.
+    /// Tells the peers of jobs that were run while this worker was serving injectors.
     fn publish(&self, pool: &Pool, reported: &mut u32) {
         if std::mem::replace(reported, self.batches.get()) != *reported {
-            pool.served[self.index].fetch_add(FAIR_EVERY.into(), Relaxed);
+            pool.jobs_run[self.index].fetch_add(FAIR_EVERY.into(), Relaxed);
         }
     }
 
     /// `counted` says whether this worker is among the running ones.
     fn peers(&self, pool: &Pool, counted: bool) -> Peers {
         let others = pool
-            .served
+            .jobs_run
             .iter()
             .enumerate()
             .filter(|(index, _)| *index != self.index);
         let running =
             (pool.workers.len() as u32).saturating_sub(pool.sleep.idle() + u32::from(counted));
-        let busy_lanes = pool
-            .lanes_from(0)
-            .filter(|&lane| !pool.lanes[lane as usize].is_empty());
+        let busy_injectors = pool
+            .injectors_from(0)
+            .filter(|&injector| !pool.injectors[injector as usize].is_empty());
         Peers {
             jobs: others.map(|(_, jobs)| jobs.load(Relaxed)).sum(),
             running,
-            suffice: running as usize >= busy_lanes.count().max(1) && !pool.ranked.has_urgent(),
+            suffice: running as usize >= busy_injectors.count().max(1)
+                && !pool.prioritised.has_urgent(),
         }
     }
 
     fn take_batch(&self, pool: &Pool) -> Option<Node> {
-        pool.lanes_from(self.next_lane.get()).find_map(|lane| {
-            let queue = &pool.lanes[lane as usize];
-            let node =
-                settled(|| queue.steal_batch_with_limit_and_pop(&self.queues.intake, BATCH))?;
-            self.batches.set(self.batches.get().wrapping_add(1));
-            let move_on = self.batches.get().is_multiple_of(BATCHES_PER_LANE);
-            self.next_lane.set((lane + u32::from(move_on)) % u64::BITS);
-            let jobs = self.queues.intake.len() + 1;
-            self.pace.note_batch(jobs, jobs >= BATCH);
-            Some(node)
-        })
+        pool.injectors_from(self.next_injector.get())
+            .find_map(|injector| {
+                let queue = &pool.injectors[injector as usize];
+                let node = steal_retrying(|| {
+                    queue.steal_batch_with_limit_and_pop(&self.queues.fifo, BATCH)
+                })?;
+                self.batches.set(self.batches.get().wrapping_add(1));
+                let move_on = self.batches.get().is_multiple_of(BATCHES_PER_INJECTOR);
+                self.next_injector
+                    .set((injector + u32::from(move_on)) % u64::BITS);
+                let jobs = self.queues.fifo.len() + 1;
+                self.backoff.note_batch(jobs, jobs >= BATCH);
+                Some(node)
+            })
     }
 
     fn steal(&self, pool: &Pool) -> Option<Node> {
         let (before, after) = pool.workers.split_at(self.index);
         let victims = after[1..].iter().chain(before);
         victims
-            .flat_map(|victim| [&victim.stack, &victim.intake])
+            .flat_map(|victim| [&victim.lifo, &victim.fifo])
             .find_map(|queue| {
                 if queue.is_empty() {
                     return None;
                 }
-                settled(|| queue.steal_batch_with_limit_and_pop(&self.queues.intake, BATCH))
+                steal_retrying(|| queue.steal_batch_with_limit_and_pop(&self.queues.fifo, BATCH))
             })
     }
 
@@ -191,10 +187,10 @@ impl Worker {
         loop {
             let start = Instant::now();
             loop {
-                let found = (pool.ranked.pop_above(0))
+                let found = (pool.prioritised.pop_above(0))
                     .or_else(|| self.take_batch(pool))
                     .or_else(|| self.steal(pool))
-                    .or_else(|| pool.ranked.pop_above(i64::MIN));
+                    .or_else(|| pool.prioritised.pop_above(i64::MIN));
                 if found.is_some() {
                     pool.sleep.stop_searching(|| pool.has_work());
                     return found;

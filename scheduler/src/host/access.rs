@@ -2,8 +2,6 @@
 
 use std::ptr::NonNull;
 
-use super::{Slot, Track};
-
 /// Which other accesses an access may overlap.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u8)]
@@ -14,7 +12,7 @@ pub enum Mode {
     Shared,
     /// None, but it may swap places with neighbours of this mode.
     Turn,
-    /// Any: it is not ordered. Also a repeat, which the job's first link to that datum stands for.
+    /// Any: it is not ordered. Also a repeat, which the job's first access to that datum stands for.
     Untracked,
     /// It named a datum of another scheduler, and is void.
     Foreign,
@@ -27,26 +25,26 @@ const NUMBER_SHIFT: u32 = MODE_BITS + TAG_BITS;
 /// A datum, a mode, a tag for the caller, and a number: first the key, then the ticket.
 #[derive(Clone, Copy, Debug)]
 pub struct Link {
-    track: NonNull<Track>,
+    datum: NonNull<()>,
     word: u64,
 }
 
-// SAFETY: a track is `Sync`, and only unsafe methods follow the pointer.
+// SAFETY: a tracked datum is `Sync`, and only unsafe methods follow the pointer.
 unsafe impl Send for Link {}
 // SAFETY: as for `Send`.
 unsafe impl Sync for Link {}
 
 impl Link {
     #[inline]
-    pub(super) fn new(track: NonNull<Track>, mode: Mode, key: u64, tag: u8) -> Self {
+    pub(super) fn new(datum: NonNull<()>, mode: Mode, key: u64, tag: u8) -> Self {
         debug_assert!(tag >> TAG_BITS == 0 && key >> (u64::BITS - NUMBER_SHIFT) == 0);
         Self {
-            track,
+            datum,
             word: key << NUMBER_SHIFT | u64::from(tag) << MODE_BITS | mode as u64,
         }
     }
 
-    /// The mode, after any merging with the job's other links.
+    /// The mode, after any merging with the job's other accesses.
     #[inline]
     pub fn mode(self) -> Mode {
         match self.word & ((1 << MODE_BITS) - 1) {
@@ -64,39 +62,16 @@ impl Link {
         (self.word >> MODE_BITS) as u8 & ((1 << TAG_BITS) - 1)
     }
 
-    /// The key before the job is ticketed. Afterwards, the number of accesses before this one's run.
+    /// The key before the job is ticketed. Afterwards, the number of accesses before this one's epoch.
     #[inline]
     pub fn number(self) -> u64 {
         self.word >> NUMBER_SHIFT
     }
 
-    /// Equal for links to one datum.
+    /// Equal for accesses to one datum.
     #[inline]
     pub fn address(self) -> usize {
-        self.track.addr().get()
-    }
-
-    /// The datum.
-    ///
-    /// # Safety
-    /// The link was made by a `Tracked<P>`, and T3 holds for `'a`.
-    #[inline]
-    pub unsafe fn slot<'a, P>(self) -> &'a Slot<P> {
-        // SAFETY: the track is the first field of a `repr(C)` slot, and the pointer is the slot's.
-        unsafe { self.track.cast().as_ref() }
-    }
-
-    /// A share in the datum's memory, which delays its drop but is no handle.
-    ///
-    /// # Safety
-    /// As for [`Link::slot`].
-    pub unsafe fn share<P>(self) -> std::sync::Arc<Slot<P>> {
-        let slot = self.track.cast::<Slot<P>>().as_ptr().cast_const();
-        // SAFETY: the pointer came from `Arc::into_raw`, and by T3 that count is still held.
-        unsafe {
-            std::sync::Arc::increment_strong_count(slot);
-            std::sync::Arc::from_raw(slot)
-        }
+        self.datum.addr().get()
     }
 
     #[inline]
@@ -114,16 +89,9 @@ impl Link {
         self.word = ticket << NUMBER_SHIFT | self.word & ((1 << NUMBER_SHIFT) - 1);
     }
 
+    /// The datum's slot, whose type only the tracker knows.
     #[inline]
-    pub(super) fn pointer(self) -> NonNull<Track> {
-        self.track
-    }
-
-    /// # Safety
-    /// T3 holds for `'a`.
-    #[inline]
-    pub(super) unsafe fn track<'a>(self) -> &'a Track {
-        // SAFETY: the caller's promise.
-        unsafe { self.track.as_ref() }
+    pub(super) fn datum(self) -> NonNull<()> {
+        self.datum
     }
 }

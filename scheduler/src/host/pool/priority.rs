@@ -1,4 +1,4 @@
-//! Due jobs whose priority is not zero. While there are none, workers only read one quiet line.
+//! Ready jobs whose priority is not zero. While there are none, workers only read one quiet line.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -7,7 +7,7 @@ use crate::host::node::Node;
 use crate::sync::{AtomicI64, Mutex, Ordering};
 
 #[derive(Default)]
-pub(super) struct Ranked {
+pub(super) struct PriorityQueue {
     /// The highest priority, or zero if empty.
     top: AtomicI64,
     queue: Mutex<Queue>,
@@ -19,7 +19,7 @@ struct Queue {
     heap: BinaryHeap<(i32, Reverse<u64>, Node)>,
 }
 
-impl Ranked {
+impl PriorityQueue {
     pub fn is_empty(&self) -> bool {
         self.top.load(Ordering::Relaxed) == 0
     }

@@ -1,11 +1,11 @@
-//! Tickets, the progress word, turns, and the drop of a datum.
+//! Tickets, the count of released accesses, commute locks, and the drop of a datum.
 
 use super::rig::{UNLIMITED, model, output, wait};
 use crate::host::Mode::{Exclusive, Shared, Turn};
 use crate::sync::explore::race;
 
 #[test]
-fn linking_against_completion() {
+fn submission_against_completion() {
     model(0, UNLIMITED, 4, |rig| {
         let [x] = rig.data();
         let (gate, _) = rig.gated(&[(&x, Exclusive)]);
@@ -26,9 +26,9 @@ fn a_chain_passes_between_workers() {
     });
 }
 
-/// The job with the lower ticket may park second, and must then move the awaited ticket down.
+/// The job with the lower ticket may wait second, and must then move the awaited ticket down.
 #[test]
-fn waiters_park_in_any_order() {
+fn waiters_arrive_in_any_order() {
     model(0, UNLIMITED, 3, |rig| {
         let [x] = rig.data();
         let (gate, _) = rig.gated(&[(&x, Exclusive)]);
@@ -46,7 +46,7 @@ fn waiters_park_in_any_order() {
 }
 
 #[test]
-fn a_writer_follows_every_reader_of_a_run() {
+fn a_writer_follows_every_reader_of_an_epoch() {
     model(0, UNLIMITED, 3, |rig| {
         let [x] = rig.data();
         let (first_gate, first) = rig.gated(&[(&x, Shared)]);
@@ -65,7 +65,7 @@ fn a_writer_follows_every_reader_of_a_run() {
 }
 
 #[test]
-fn a_reader_overtakes_a_parked_one() {
+fn a_reader_overtakes_a_waiting_one() {
     model(0, UNLIMITED, 3, |rig| {
         let [x] = rig.data();
         let (writer_gate, _) = rig.gated(&[(&x, Exclusive)]);
@@ -144,7 +144,7 @@ fn commuting_jobs_never_overlap() {
 
 /// The first in the queue for `x` cannot have `y`, so it must hand `x` to the next.
 #[test]
-fn an_unused_turn_is_passed_on() {
+fn an_unused_commute_lock_is_passed_on() {
     model(0, UNLIMITED, 3, |rig| {
         let [x, y] = rig.data();
         let (x_gate, _) = rig.gated(&[(&x, Turn)]);

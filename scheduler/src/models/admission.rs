@@ -2,13 +2,13 @@
 
 use std::task::Poll;
 
-use super::rig::{Rig, Tally, UNLIMITED, model};
+use super::rig::{Counter, Rig, UNLIMITED, model};
 use crate::host::Mode::Exclusive;
 use crate::sync::explore::race;
 
 #[test]
 fn backpressure_admits_one_at_a_time_and_strands_nobody() {
-    fn pass(rig: &Rig, admitted: &Tally) {
+    fn pass(rig: &Rig, admitted: &Counter) {
         let permit = rig.scheduler.admit(|| ()).unwrap();
         assert_eq!(admitted.add(), 1);
         assert_eq!(rig.scheduler.pending(), 1);
@@ -16,7 +16,7 @@ fn backpressure_admits_one_at_a_time_and_strands_nobody() {
         drop(permit);
     }
     model(0, 1, 3, |rig| {
-        let admitted = Tally::default();
+        let admitted = Counter::default();
         let (other, same) = (rig.clone(), admitted.clone());
         race(
             move || pass(&other, &same),
@@ -26,7 +26,7 @@ fn backpressure_admits_one_at_a_time_and_strands_nobody() {
 }
 
 #[test]
-fn any_free_slot_admits_a_blocked_submitter() {
+fn any_free_permit_admits_a_blocked_submitter() {
     model(0, 2, 4, |rig| {
         let long = rig.scheduler.admit(|| ()).unwrap();
         let (gate, _) = rig.gated(&[]);
@@ -50,7 +50,7 @@ fn wait_all_covers_children() {
     });
 }
 
-/// Each thread's wait takes back the credit that the other is spending.
+/// Each thread's wait takes back the cached permits that the other is using.
 #[test]
 fn wait_all_against_submission() {
     model(0, UNLIMITED, 3, |rig| {

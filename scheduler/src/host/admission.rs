@@ -1,0 +1,436 @@
+//! Admission control: counts unfinished jobs, for the limit, for `wait_all` and for closing.
+//!
+//! Each submitting thread uses a shard. A shard reserves permits in batches, counts them in its open
+//! wait group and caches them. So an ordinary submission is one compare-and-swap on the shard's own
+//! line, and an ordinary completion one subtraction on the wait group. Everything else happens under
+//! one lock.
+//!
+//! - **L1.** A wait group's count is its unfinished jobs plus its shard's cached permits.
+//! - **L2.** A job's children join its wait group, so a sealed one at zero stays there.
+//! - **L3.** Wait groups are reused but never freed before the scheduler, so the thread that took one
+//!   to zero may still read its threshold. A stale threshold only causes a needless notification.
+//! - **L4.** A threshold is stored before a read-modify-write of the count, and loaded after one. So
+//!   either the waiter sees the completion, or the completion sees the threshold.
+
+use std::collections::VecDeque;
+use std::fmt;
+use std::ptr::{self, NonNull};
+use std::sync::atomic::AtomicU64 as Statistic;
+use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
+
+use crossbeam_utils::CachePadded;
+
+use super::current;
+use super::node::{Schedule, WaitGroup};
+use crate::signal::Signal;
+use crate::sync::{AtomicPtr, Mutex, Ordering};
+use crate::wait::{block_on, inside_task};
+
+/// A shard counts its cached permits in the low bits of its wait group's address.
+const CACHED: usize = align_of::<WaitGroup>() - 1;
+/// How long a blocked submitter holds out for a batch of permits before it takes any.
+const BATCH_TIMEOUT: Duration = Duration::from_millis(1);
+
+/// What to do at the limit, and once closed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Admission {
+    /// Refuse with [`Refusal::Full`], unless a task submits.
+    Limited,
+    /// Go past the limit.
+    Unlimited,
+    /// Go past the limit, even once closed. Only for inline jobs, which need no worker.
+    Always,
+}
+
+/// Why a job was not admitted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Refusal {
+    /// The limit on pending jobs is reached.
+    Full,
+    /// The scheduler is closed or closing.
+    Closed,
+}
+
+/// The right to submit one job. Waits and `close` cover it from now on; dropping it gives it back.
+pub struct Permit<'a> {
+    group: NonNull<WaitGroup>,
+    control: &'a AdmissionControl,
+}
+
+impl fmt::Debug for Permit<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Permit").finish_non_exhaustive()
+    }
+}
+
+impl Permit<'_> {
+    /// Passes the permit's count on to a job.
+    #[inline]
+    pub(crate) fn into_wait_group(self) -> NonNull<WaitGroup> {
+        std::mem::ManuallyDrop::new(self).group
+    }
+}
+
+impl Drop for Permit<'_> {
+    fn drop(&mut self) {
+        self.control.returned.fetch_add(1, Ordering::Relaxed);
+        // SAFETY: L3, and the permit borrows the scheduler.
+        self.control.finish(unsafe { self.group.as_ref() });
+    }
+}
+
+pub(crate) struct AdmissionControl {
+    scheduler: Weak<dyn Schedule>,
+    limit: i64,
+    shards: Box<[CachePadded<AtomicPtr<WaitGroup>>]>,
+    registry: CachePadded<Mutex<Registry>>,
+    permits_freed: Signal,
+    drained: Signal,
+    /// Permits that were dropped.
+    returned: Statistic,
+}
+
+#[derive(Default)]
+struct Registry {
+    closed: bool,
+    /// Permits that the last count found free and no shard has reserved yet.
+    available: i64,
+    /// All the permits ever reserved, less what was taken back.
+    reserved: u64,
+    generation: u64,
+    open: Vec<Option<Arc<WaitGroup>>>,
+    sealed: VecDeque<(u64, Arc<WaitGroup>)>,
+    spare: Vec<Arc<WaitGroup>>,
+}
+
+/// How many permits a submitter wants, and whether it will wait for them.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Need {
+    /// Any, right now.
+    Now,
+    /// Any, and otherwise a notification at the next completion.
+    Any,
+    /// A batch, and otherwise a notification when a wait group is half done. Hovering just under
+    /// the limit would take the lock for every job.
+    Batch,
+}
+
+impl Registry {
+    fn live(&self) -> impl Iterator<Item = &Arc<WaitGroup>> {
+        self.open
+            .iter()
+            .flatten()
+            .chain(self.sealed.iter().map(|(_, group)| group))
+    }
+
+    fn recycle(&mut self) {
+        let spare = &mut self.spare;
+        self.sealed.retain(|(_, group)| {
+            let drained = group.count.load(Ordering::Acquire) == 0;
+            if drained {
+                spare.push(group.clone());
+            }
+            !drained
+        });
+    }
+}
+
+impl AdmissionControl {
+    pub fn new(scheduler: Weak<dyn Schedule>, shards: usize, limit: usize) -> Self {
+        let limit = i64::try_from(limit).unwrap_or(i64::MAX);
+        Self {
+            scheduler,
+            limit,
+            shards: (0..shards)
+                .map(|_| CachePadded::new(AtomicPtr::new(ptr::null_mut())))
+                .collect(),
+            registry: CachePadded::new(Mutex::new(Registry {
+                open: vec![None; shards],
+                ..Registry::default()
+            })),
+            permits_freed: Signal::default(),
+            drained: Signal::default(),
+            returned: Statistic::new(0),
+        }
+    }
+
+    #[inline]
+    fn permit(&self, group: NonNull<WaitGroup>) -> Permit<'_> {
+        Permit {
+            group,
+            control: self,
+        }
+    }
+
+    #[inline]
+    fn shard(&self) -> usize {
+        current::thread_number() & (self.shards.len() - 1)
+    }
+
+    #[inline]
+    fn take_cached(&self, shard: usize) -> Option<Permit<'_>> {
+        let cache = self.shards[shard]
+            .fetch_update(Ordering::Acquire, Ordering::Relaxed, |cache| {
+                (cache.addr() & CACHED != 0).then(|| cache.map_addr(|address| address - 1))
+            })
+            .ok()?;
+        NonNull::new(cache.map_addr(|address| address & !CACHED)).map(|group| self.permit(group))
+    }
+
+    /// Admits a child of the running job, or takes a cached permit. Takes no lock.
+    #[inline]
+    pub fn admit_quickly(&self) -> Option<Permit<'_>> {
+        let child = current::with_wait_group(|parent| {
+            let joins =
+                parent.scheduler.ptr_eq(&self.scheduler) && !parent.closed.load(Ordering::Relaxed);
+            joins.then(|| {
+                parent.count.fetch_add(1, Ordering::Relaxed);
+                parent.children.fetch_add(1, Ordering::Relaxed);
+                self.permit(parent.into())
+            })
+        });
+        child.flatten().or_else(|| self.take_cached(self.shard()))
+    }
+
+    pub fn try_admit(&self, admission: Admission) -> Result<Permit<'_>, Refusal> {
+        self.admit_quickly()
+            .map_or_else(|| self.reserve(admission, Need::Now), Ok)
+    }
+
+    /// Blocks at the limit, calling `before_blocking` once it is really reached.
+    #[cold]
+    pub fn admit_blocking(&self, before_blocking: &dyn Fn()) -> Result<Permit<'_>, Refusal> {
+        let first = if self.batch_size() > 1 {
+            Need::Batch
+        } else {
+            Need::Now
+        };
+        if let Some(outcome) = self.attempt(first) {
+            return outcome;
+        }
+        if first == Need::Batch {
+            let batch = self.permits_freed.until(|| self.attempt(Need::Batch));
+            if let Ok(outcome) = block_on(batch, Some(Instant::now() + BATCH_TIMEOUT)) {
+                return outcome;
+            }
+        }
+        block_on(self.admit_eventually(before_blocking), None).unwrap_or(Err(Refusal::Full))
+    }
+
+    pub async fn admit_eventually(
+        &self,
+        before_blocking: impl Fn(),
+    ) -> Result<Permit<'_>, Refusal> {
+        let check = move || {
+            let outcome = self.attempt(Need::Any);
+            if outcome.is_none() {
+                before_blocking();
+            }
+            outcome
+        };
+        self.permits_freed.until(check).await
+    }
+
+    fn attempt(&self, need: Need) -> Option<Result<Permit<'_>, Refusal>> {
+        match self
+            .admit_quickly()
+            .map_or_else(|| self.reserve(Admission::Limited, need), Ok)
+        {
+            Err(Refusal::Full) => None,
+            outcome => Some(outcome),
+        }
+    }
+
+    fn batch_size(&self) -> i64 {
+        (self.limit / 8).max(1)
+    }
+
+    fn reserve(&self, admission: Admission, need: Need) -> Result<Permit<'_>, Refusal> {
+        let shard = self.shard();
+        let mut registry = self.registry.lock();
+        if registry.closed && admission != Admission::Always {
+            return Err(Refusal::Closed);
+        }
+        // A thread of this shard may have reserved meanwhile. Only the lock's holder adds permits.
+        if let Some(permit) = self.take_cached(shard) {
+            return Ok(permit);
+        }
+        let limited = admission == Admission::Limited && !inside_task();
+        if limited && registry.available <= 0 && !self.count_available(&mut registry, need) {
+            return Err(Refusal::Full);
+        }
+        let most = if registry.closed {
+            1
+        } else {
+            (self.limit / 64).clamp(1, CACHED as i64)
+        };
+        let reserved = registry.available.clamp(1, most);
+        registry.available -= reserved;
+        registry.reserved += reserved as u64;
+        let Registry {
+            open,
+            spare,
+            closed,
+            ..
+        } = &mut *registry;
+        let group = open[shard].get_or_insert_with(|| {
+            spare
+                .pop()
+                .unwrap_or_else(|| Arc::new(WaitGroup::new(self.scheduler.clone())))
+        });
+        if *closed {
+            group.closed.store(true, Ordering::Relaxed);
+        }
+        group.count.fetch_add(reserved, Ordering::Relaxed);
+        let group = NonNull::from(&**group);
+        let cache = group
+            .as_ptr()
+            .map_addr(|address| address | (reserved - 1) as usize);
+        self.shards[shard].store(cache, Ordering::Release);
+        Ok(self.permit(group))
+    }
+
+    fn count_available(&self, registry: &mut Registry, need: Need) -> bool {
+        let wanted = if need == Need::Batch {
+            self.batch_size()
+        } else {
+            1
+        };
+        let pending: i64 = registry
+            .live()
+            .map(|group| group.count.load(Ordering::Relaxed))
+            .sum();
+        let mut available = self.limit - pending;
+        if available < wanted {
+            if need != Need::Batch {
+                self.reclaim_cached(registry);
+            }
+            available = self.limit;
+            for group in registry.live() {
+                let count = group.count.load(Ordering::Relaxed);
+                let threshold = match need {
+                    Need::Now => 0,
+                    Need::Any => count - 1,
+                    Need::Batch => count / 2,
+                };
+                group.threshold.store(
+                    threshold.max(group.threshold.load(Ordering::Relaxed)),
+                    Ordering::Relaxed,
+                );
+                // L4. A child that came since the load would end without reaching the threshold.
+                available -= group.count.fetch_add(0, Ordering::AcqRel).min(count);
+            }
+        }
+        registry.available = if available < wanted { 0 } else { available };
+        registry.available > 0
+    }
+
+    fn reclaim_cached(&self, registry: &mut Registry) {
+        for (shard, group) in self.shards.iter().zip(&registry.open) {
+            if let Some(group) = group {
+                let cached = shard.swap(ptr::null_mut(), Ordering::Relaxed).addr() & CACHED;
+                group.count.fetch_sub(cached as i64, Ordering::AcqRel);
+                registry.reserved -= cached as u64;
+            }
+        }
+    }
+
+    /// Counts one job of the wait group as finished.
+    #[inline]
+    pub fn finish(&self, group: &WaitGroup) {
+        let left = group.count.fetch_sub(1, Ordering::AcqRel) - 1;
+        if left <= group.threshold.load(Ordering::Relaxed) {
+            self.notify_waiters();
+        }
+    }
+
+    #[cold]
+    fn notify_waiters(&self) {
+        for group in self.registry.lock().live() {
+            group.threshold.store(0, Ordering::Relaxed);
+        }
+        self.permits_freed.notify();
+        self.drained.notify();
+    }
+
+    /// Marks off all that was admitted so far, for [`Self::drained`], and perhaps admits no more.
+    pub fn seal(&self, close: bool) -> u64 {
+        let mut registry = self.registry.lock();
+        registry.closed |= close;
+        self.reclaim_cached(&mut registry);
+        registry.generation += 1;
+        let Registry {
+            open,
+            sealed,
+            generation,
+            ..
+        } = &mut *registry;
+        sealed.extend(
+            open.iter_mut()
+                .filter_map(Option::take)
+                .map(|group| (*generation, group)),
+        );
+        registry.recycle();
+        let generation = registry.generation;
+        drop(registry);
+        // Blocked submitters must learn of the reclaimed permits, or of the closing.
+        self.permits_freed.notify();
+        generation
+    }
+
+    /// Ends when every job before that seal has finished, with its descendants.
+    pub async fn drained(&self, generation: u64) {
+        let check = || {
+            let mut registry = self.registry.lock();
+            registry.recycle();
+            registry
+                .sealed
+                .front()
+                .is_none_or(|(oldest, _)| *oldest > generation)
+                .then_some(())
+        };
+        self.drained.until(check).await;
+    }
+
+    /// The unfinished jobs, with those being submitted.
+    pub fn pending(&self) -> usize {
+        let registry = self.registry.lock();
+        let counted: i64 = registry
+            .live()
+            .map(|group| group.count.load(Ordering::Relaxed))
+            .sum();
+        (counted as usize).saturating_sub(self.cached_permits())
+    }
+
+    /// The jobs admitted so far, with those being submitted.
+    pub fn admitted(&self) -> u64 {
+        let registry = self.registry.lock();
+        let groups = registry.live().chain(&registry.spare);
+        let children: u64 = groups
+            .map(|group| group.children.load(Ordering::Relaxed))
+            .sum();
+        let unused = self.cached_permits() as u64 + self.returned.load(Ordering::Relaxed);
+        (registry.reserved + children).saturating_sub(unused)
+    }
+
+    fn cached_permits(&self) -> usize {
+        let shards = self.shards.iter();
+        shards
+            .map(|shard| shard.load(Ordering::Relaxed).addr() & CACHED)
+            .sum()
+    }
+}
+
+impl Drop for AdmissionControl {
+    /// Keeps N4 for a job that was admitted after closing and outlives the scheduler, never to finish.
+    fn drop(&mut self) {
+        let mut registry = self.registry.lock();
+        self.reclaim_cached(&mut registry);
+        for group in registry.live() {
+            if group.count.load(Ordering::Relaxed) != 0 {
+                std::mem::forget(group.clone());
+            }
+        }
+    }
+}

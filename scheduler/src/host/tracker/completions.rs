@@ -1,0 +1,167 @@
+//! The workers' half of a dependency state: the count of released accesses, and who waits for it.
+
+use crate::host::node::{Node, Nodes};
+use crate::sync::{AtomicU64, Mutex, Ordering};
+use crate::wait_queue::WaitQueue;
+
+/// The high half of the word is the count and the low half the awaited ticket, both doubled and
+/// wrapping. An odd low half therefore awaits nothing.
+const ONE_RELEASED: u64 = 2 << 32;
+const NOBODY: u32 = 1;
+/// No datum has this many unreleased accesses: their jobs would fill over 100 GB.
+const MOST_PENDING: u64 = 1 << 30;
+/// An emptied queue that grew past this gives its memory back.
+const KEPT_CAPACITY: usize = 1024;
+
+#[repr(C)]
+pub(super) struct Completions {
+    word: AtomicU64,
+    /// Tickets up to this one are granted, although the count may have wrapped past them.
+    known_granted: AtomicU64,
+    pub waiters: Mutex<Option<Box<Waiters>>>,
+}
+
+#[derive(Default)]
+pub(super) struct Waiters {
+    for_ticket: WaitQueue<u64, Waiter>,
+    pub commute_locked: bool,
+    pub for_commute_lock: WaitQueue<(), Node>,
+}
+
+pub(super) enum Waiter {
+    Job(Node),
+    /// The drop of the datum.
+    Destroy,
+}
+
+impl From<Node> for Waiter {
+    fn from(node: Node) -> Self {
+        Self::Job(node)
+    }
+}
+
+fn doubled(ticket: u64) -> u32 {
+    (ticket as u32) << 1
+}
+
+#[inline]
+fn reached(word: u64, ticket: u64) -> bool {
+    doubled(ticket).wrapping_sub((word >> 32) as u32) as i32 <= 0
+}
+
+fn awaiting(word: u64, low: u32) -> u64 {
+    word >> 32 << 32 | u64::from(low)
+}
+
+impl Completions {
+    pub fn new() -> Self {
+        Self {
+            word: AtomicU64::new(NOBODY.into()),
+            known_granted: AtomicU64::new(0),
+            waiters: Mutex::new(None),
+        }
+    }
+
+    /// If true, the ticket is granted. If false, [`Completions::wait`] decides.
+    #[inline]
+    pub fn has_reached(&self, ticket: u64) -> bool {
+        reached(self.word.load(Ordering::Acquire), ticket)
+    }
+
+    /// One stalled reader can be overtaken by any number of others, and must still be granted.
+    #[cold]
+    pub fn note_long_epoch(&self, start: u64, issued: u64) {
+        if issued - start >= MOST_PENDING * 3 / 4 {
+            self.known_granted.store(start, Ordering::Relaxed);
+        }
+    }
+
+    /// Keeps the waiter until the ticket is granted, or gives it back if it already is.
+    pub fn wait<W: Into<Waiter>>(&self, ticket: u64, waiter: W) -> Result<(), W> {
+        let mut guard = self.waiters.lock();
+        let queue = &mut guard.get_or_insert_default().for_ticket;
+        let lowest = queue.first().is_none_or(|(&first, _)| ticket < first);
+        let mut word = self.word.load(Ordering::Acquire);
+        loop {
+            if reached(word, ticket) || ticket <= self.known_granted.load(Ordering::Relaxed) {
+                return Err(waiter);
+            }
+            // Otherwise the count cannot pass this ticket before whoever unblocks a lower or equal one
+            // takes the lock.
+            if !lowest {
+                break;
+            }
+            let armed = awaiting(word, doubled(ticket));
+            match self
+                .word
+                .compare_exchange(word, armed, Ordering::AcqRel, Ordering::Acquire)
+            {
+                Ok(_) => break,
+                Err(changed) => word = changed,
+            }
+        }
+        queue.push(ticket, waiter.into());
+        Ok(())
+    }
+
+    /// Counts one access as released. If true, [`Completions::unblock`] must follow (T4).
+    #[inline]
+    pub fn increment(&self) -> bool {
+        let before = self.word.fetch_add(ONE_RELEASED, Ordering::AcqRel);
+        let word = before.wrapping_add(ONE_RELEASED);
+        (word >> 32) as u32 == word as u32
+    }
+
+    /// Takes out the waiters of the lowest ticket. True if the datum is to be dropped.
+    pub fn unblock(&self, unblocked: &mut Nodes) -> bool {
+        let mut guard = self.waiters.lock();
+        let queue = &mut guard.get_or_insert_default().for_ticket;
+        let lowest = queue.first().map_or(0, |(&ticket, _)| ticket);
+        let mut destroy = false;
+        while let Some(waiter) = queue.pop_through(&lowest) {
+            match waiter {
+                Waiter::Job(node) => unblocked.push(node),
+                Waiter::Destroy => destroy = true,
+            }
+        }
+        // The next ticket is not granted yet: it counts the accesses that were just taken out.
+        let next = queue.first().map_or(NOBODY, |(&ticket, _)| doubled(ticket));
+        let _ = self
+            .word
+            .fetch_update(Ordering::AcqRel, Ordering::Acquire, |word| {
+                Some(awaiting(word, next))
+            });
+        if queue.is_empty() && queue.capacity() > KEPT_CAPACITY {
+            *queue = WaitQueue::default();
+        }
+        destroy
+    }
+}
+
+#[cfg(all(test, not(loom)))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn tickets_compare_across_the_wrap() {
+        let word = |count: u64| count.wrapping_mul(ONE_RELEASED) | u64::from(NOBODY);
+        let edge = 1 << 31;
+        assert!(!reached(word(edge - 1), edge + 5));
+        assert!(reached(word(edge + 5), edge + 5));
+        assert!(reached(word(edge + 5), edge - 1));
+    }
+
+    #[test]
+    fn a_reader_that_the_count_wrapped_past_does_not_wait() {
+        let completions = Completions::new();
+        let count: u64 = 7 + MOST_PENDING + 100;
+        completions.word.store(
+            count.wrapping_mul(ONE_RELEASED) | u64::from(NOBODY),
+            Ordering::Relaxed,
+        );
+        assert!(!completions.has_reached(7));
+        completions.note_long_epoch(7, 7 + MOST_PENDING);
+        assert!(completions.wait(7, Waiter::Destroy).is_err());
+        assert!(completions.wait(count + 1, Waiter::Destroy).is_ok());
+    }
+}

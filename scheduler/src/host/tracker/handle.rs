@@ -1,0 +1,150 @@
+//! Shared ownership of a datum. Jobs hold none: the last handle leaves the drop to the last access.
+
+use std::marker::PhantomData;
+use std::ops::Deref;
+use std::ptr::NonNull;
+use std::sync::Arc;
+
+use super::completions::Waiter;
+use super::state::DependencyState;
+use crate::host::access::{Link, Mode};
+use crate::sync::{Ordering, fence};
+
+/// A datum with its dependency state. The front of the payload shares the cache line that workers write.
+#[repr(C, align(64))]
+pub struct Slot<P> {
+    state: DependencyState,
+    payload: P,
+}
+
+impl<P> Deref for Slot<P> {
+    type Target = P;
+
+    #[inline]
+    fn deref(&self) -> &P {
+        &self.payload
+    }
+}
+
+/// A counted handle to a datum. The handles together own one `Arc` count of the slot.
+pub struct Tracked<P> {
+    slot: NonNull<Slot<P>>,
+    _owns: PhantomData<Arc<P>>,
+}
+
+// SAFETY: it shares the payload between threads, like an `Arc`.
+unsafe impl<P: Send + Sync> Send for Tracked<P> {}
+// SAFETY: as for `Send`.
+unsafe impl<P: Send + Sync> Sync for Tracked<P> {}
+
+impl<P: Send + Sync + 'static> Tracked<P> {
+    pub(crate) fn for_scheduler(scheduler_id: u64, payload: P) -> Self {
+        /// # Safety
+        /// Called once, when the slot has neither a handle nor an unreleased access.
+        unsafe fn destroy<P>(slot: NonNull<()>) {
+            // SAFETY: this is the count that was left to the handles.
+            drop(unsafe { Arc::from_raw(slot.cast::<Slot<P>>().as_ptr()) });
+        }
+        let state = DependencyState::new(scheduler_id, destroy::<P>);
+        let slot = Arc::into_raw(Arc::new(Slot { state, payload })).cast_mut();
+        Self {
+            slot: NonNull::new(slot).expect("an `Arc` is never null"),
+            _owns: PhantomData,
+        }
+    }
+}
+
+impl<P> Tracked<P> {
+    /// Names this datum in a job. The key matters to [`Mode::Shared`] alone and has 55 bits.
+    #[inline]
+    pub fn link(&self, mode: Mode, key: u64, tag: u8) -> Link {
+        Link::new(self.slot.cast(), mode, key, tag)
+    }
+
+    #[inline]
+    fn slot(&self) -> &Slot<P> {
+        // SAFETY: T3.
+        unsafe { self.slot.as_ref() }
+    }
+}
+
+impl<P> Deref for Tracked<P> {
+    type Target = P;
+
+    #[inline]
+    fn deref(&self) -> &P {
+        self.slot()
+    }
+}
+
+impl<P> Clone for Tracked<P> {
+    #[inline]
+    fn clone(&self) -> Self {
+        // 64 bits of count outlast any program that forgets handles.
+        self.slot()
+            .state
+            .submissions
+            .handles
+            .fetch_add(1, Ordering::Relaxed);
+        Self {
+            slot: self.slot,
+            _owns: PhantomData,
+        }
+    }
+}
+
+impl<P> Drop for Tracked<P> {
+    #[inline]
+    fn drop(&mut self) {
+        let handles = &self.slot().state.submissions.handles;
+        if handles.fetch_sub(1, Ordering::Release) == 1 {
+            fence(Ordering::Acquire);
+            // ThreadSanitizer does not see fences.
+            #[cfg(sanitized)]
+            handles.load(Ordering::Acquire);
+            // SAFETY: this was the last handle.
+            unsafe { destroy_when_unused(self.slot.cast()) };
+        }
+    }
+}
+
+/// Drops the datum now, or after its last access.
+///
+/// # Safety
+/// Called once, by the last handle.
+#[cold]
+unsafe fn destroy_when_unused(slot: NonNull<DependencyState>) {
+    // SAFETY: T3, by that handle.
+    let state = unsafe { slot.as_ref() };
+    let (issued, destroy) = (state.submissions.issued.get(), state.submissions.destroy);
+    let completions = &state.completions;
+    if completions.has_reached(issued) || completions.wait(issued, Waiter::Destroy).is_err() {
+        // SAFETY: every access is released, and by T4 none touches the datum again.
+        unsafe { destroy(slot.cast()) };
+    }
+}
+
+impl Link {
+    /// The datum.
+    ///
+    /// # Safety
+    /// The access was made by a `Tracked<P>`, and T3 holds for `'a`.
+    #[inline]
+    pub unsafe fn slot<'a, P>(self) -> &'a Slot<P> {
+        // SAFETY: the pointer is the slot's, and the caller promises the rest.
+        unsafe { self.datum().cast().as_ref() }
+    }
+
+    /// A share in the datum's memory, which delays its drop but is no handle.
+    ///
+    /// # Safety
+    /// As for [`Link::slot`].
+    pub unsafe fn share<P>(self) -> Arc<Slot<P>> {
+        let slot = self.datum().cast::<Slot<P>>().as_ptr().cast_const();
+        // SAFETY: the pointer came from `Arc::into_raw`, and by T3 that count is still held.
+        unsafe {
+            Arc::increment_strong_count(slot);
+            Arc::from_raw(slot)
+        }
+    }
+}
