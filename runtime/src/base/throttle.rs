@@ -9,6 +9,7 @@ use std::future::poll_fn;
 use std::sync::{Arc, OnceLock};
 use std::task::{Poll, Waker};
 
+use taskweft_scheduler::WaitQueue;
 use taskweft_scheduler::sync::{AtomicBool, Mutex, Ordering};
 
 use crate::base::error::{Error, Result};
@@ -29,7 +30,7 @@ pub(crate) struct Semaphore {
 struct Queue {
     used: usize,
     arrivals: u64,
-    waiting: BTreeMap<u64, Waker>,
+    waiting: WaitQueue<u64>,
 }
 
 /// A place in the queue, and then the amount held.
@@ -69,10 +70,13 @@ impl SemaphorePermit {
         }
         let first = queue
             .waiting
-            .first_key_value()
+            .first()
             .is_none_or(|(&first, _)| first >= self.arrival);
         if !first || amount > self.semaphore.total - queue.used {
-            queue.waiting.insert(self.arrival, waker.clone());
+            let replaced = queue.waiting.remove(&self.arrival);
+            queue.waiting.push(self.arrival, waker.clone());
+            drop(queue);
+            drop(replaced);
             return Poll::Pending;
         }
         queue.used += amount;
@@ -86,7 +90,7 @@ impl SemaphorePermit {
         let mut queue = self.semaphore.queue.lock();
         queue.used -= returned;
         let own = queue.waiting.remove(&self.arrival);
-        let next = queue.waiting.values().next().cloned();
+        let next = queue.waiting.first().map(|(_, waker)| waker.clone());
         drop(queue);
         drop(own);
         next.into_iter().for_each(Waker::wake);
