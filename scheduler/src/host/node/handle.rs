@@ -66,6 +66,7 @@ impl<T> Handle<T> {
     /// The job's scheduler, unless the job has ended or the scheduler is dropped.
     pub(crate) fn untyped_scheduler(&self) -> Option<Arc<dyn Schedule>> {
         let header = self.header().filter(|header| header.state.pin())?;
+        debug_assert!(!header.state.is_settled(), "a pinned job went on");
         // SAFETY: N4, since a pinned job cannot get from its end to being counted as finished.
         let scheduler = unsafe { header.wait_group.as_ref() }.scheduler.upgrade();
         header.state.unpin();
