@@ -5,7 +5,8 @@ use std::time::Instant;
 use taskweft::distributed::{BlockCyclic, Cluster, Distributed, Lane};
 use taskweft::{Context, Place, Result};
 
-use super::command::{Figures, prepare};
+use super::figures::Figures;
+use super::flags::prepare;
 use super::{
     Args, BadPivot, Device, Input, NotPositiveDefinite, Operation, Position, Sizes, Squares, Step,
     Tiling, log_det,

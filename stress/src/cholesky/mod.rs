@@ -8,6 +8,8 @@ mod command;
 mod device;
 #[cfg(feature = "mpi")]
 mod distributed;
+mod figures;
+mod flags;
 mod host;
 mod input;
 mod steps;
@@ -16,8 +18,9 @@ mod tests;
 mod tiles;
 
 pub use check::{NotPositiveDefinite, Squares, log_det};
-pub use command::{Args, run};
+pub use command::run;
 pub use device::Device;
+pub use flags::Args;
 pub use host::BadPivot;
 pub use input::Input;
 pub use steps::{Operation, Position, Sizes, Step, Tiling};

@@ -2,7 +2,8 @@ use std::sync::Arc;
 
 use taskweft::{Context, Place};
 
-use super::command::{check_fits, factor};
+use super::command::factor;
+use super::flags::check_fits;
 use super::{Input, Tiles, Tiling};
 use crate::common::Output;
 use crate::matrix_market::SymmetricMatrix;

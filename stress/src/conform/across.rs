@@ -3,7 +3,8 @@
 use taskweft::Place;
 use taskweft::device::OperationKind::{CopyIn, CopyOut, CopyPeer};
 
-use super::rig::{Rig, Stop, Verdict, cases, counts, fold, ramp, same};
+use super::kernels::fold;
+use super::rig::{Rig, Stop, Verdict, cases, counts, ramp, same};
 
 cases![
     a_second_device_takes_turns,

@@ -3,7 +3,8 @@
 use taskweft::Reduction;
 use taskweft::device::OperationKind::{CopyIn, CopyOut};
 
-use super::rig::{Rig, Verdict, cases, counts, ensure, fold, ramp, same};
+use super::kernels::fold;
+use super::rig::{Rig, Verdict, cases, counts, ensure, ramp, same};
 
 cases![
     host_and_device_take_turns,

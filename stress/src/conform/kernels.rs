@@ -59,7 +59,7 @@ pub struct Kernels {
 impl Kernels {
     pub fn new() -> Self {
         Self {
-            fold: portable("conform_fold", FOLD).rust(fold),
+            fold: portable("conform_fold", FOLD).rust(fold_in_rust),
             slow: portable("conform_slow", SLOW).rust(slow),
             reverse: portable("conform_reverse", REVERSE).rust(reverse),
             grid: portable("conform_grid", GRID).rust(grid),
@@ -68,9 +68,16 @@ impl Kernels {
     }
 }
 
-fn fold(call: &Call<'_>) -> Result<(), BoxError> {
+/// What the kernel `fold` does, on the host.
+pub fn fold(x: &[u32], y: &mut [u32], factor: u32) {
+    for (y, x) in y.iter_mut().zip(x) {
+        *y = y.wrapping_mul(factor).wrapping_add(*x);
+    }
+}
+
+fn fold_in_rust(call: &Call<'_>) -> Result<(), BoxError> {
     let len = call.items()[0].min(call.scalar::<u32>(1)? as usize);
-    super::rig::fold(&call.read(0)?[..len], call.write(1)?, call.scalar(0)?);
+    fold(&call.read(0)?[..len], call.write(1)?, call.scalar(0)?);
     Ok(())
 }
 

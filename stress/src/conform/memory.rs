@@ -3,7 +3,8 @@
 use taskweft::ErrorKind;
 use taskweft::device::OperationKind::{Allocate, CopyIn, Free};
 
-use super::rig::{Rig, Verdict, cases, counts, ensure, fails, fold, ramp, same};
+use super::kernels::fold;
+use super::rig::{Rig, Verdict, cases, counts, ensure, fails, ramp, same};
 
 cases![
     four_times_the_budget_completes_within_it,

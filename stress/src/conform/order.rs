@@ -10,7 +10,8 @@ use std::time::Duration;
 use taskweft::device::OperationKind;
 use taskweft::{Data, Place};
 
-use super::rig::{Rig, Stop, Verdict, cases, ensure, fold, ramp, same};
+use super::kernels::fold;
+use super::rig::{Rig, Stop, Verdict, cases, ensure, ramp, same};
 use crate::common::on_threads;
 
 cases![

@@ -76,13 +76,6 @@ pub fn ramp(first: u32, len: usize) -> Vec<u32> {
     (first..).take(len).collect()
 }
 
-/// What [`Rig::fold`] does, on the host.
-pub fn fold(x: &[u32], y: &mut [u32], factor: u32) {
-    for (y, x) in y.iter_mut().zip(x) {
-        *y = y.wrapping_mul(factor).wrapping_add(*x);
-    }
-}
-
 /// Ends the place's trace, and counts these kinds of operation in it.
 pub fn counts<const N: usize>(place: &Place, kinds: [OperationKind; N]) -> [usize; N] {
     let trace = place.take_trace();

@@ -2,25 +2,11 @@
 
 use std::io::Read;
 
+use super::entry::Entry;
 use super::header::Header;
 use super::lines::{Line, Lines};
 use super::{MatrixError, check_mirror};
 use crate::text_input::quote;
-
-/// A listed value. Its indices count from 0, and fit because the dense matrix fits in memory.
-pub(super) struct Entry {
-    row: u32,
-    column: u32,
-    value: f64,
-    line: u64,
-}
-
-impl Entry {
-    /// The column and row of it or its mirror image, whichever is in the lower triangle.
-    fn lower(&self) -> (u32, u32) {
-        (self.row.min(self.column), self.row.max(self.column))
-    }
-}
 
 /// Gives the dense matrix by columns, with only its lower triangle filled. The whole file is checked
 /// first, so that a short bad file takes little memory whatever size it claims.

@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::io::Read;
 
 use super::MatrixError;
-use super::coordinate::Entry;
+use super::entry::Entry;
 use super::lines::{Line, Lines};
 use crate::text_input::quote;
 

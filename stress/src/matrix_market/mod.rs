@@ -6,6 +6,7 @@
 
 mod array;
 mod coordinate;
+mod entry;
 mod header;
 mod lines;
 #[cfg(test)]

@@ -4,10 +4,9 @@ use std::sync::atomic::{AtomicU8, Ordering};
 
 use taskweft::{Context, Data, Frozen, Matrix, Result};
 
+use super::layout::ALL_WORDS;
 use super::record::Record;
 use crate::kernels::race::{Program, Receipt, WORDS};
-
-pub const ALL_WORDS: u8 = u8::MAX;
 
 #[derive(Clone)]
 pub enum View {

@@ -6,7 +6,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::thread;
 use std::time::Duration;
 
-use super::world::{Findings, SHARED_BLOCKS};
+use super::findings::Findings;
+use super::layout::SHARED_BLOCKS;
 use crate::kernels::race::{Loan, Mishap, Mode, Program, Receipt, WORDS, words_of};
 
 /// The units of three counts in one number.

@@ -9,8 +9,9 @@ use fastrand::Rng;
 use taskweft::device::Driver;
 
 use super::block::{Block, Lease, View};
+use super::layout::{FOR_DEVICE, FOR_HOST, FRAGILE, FROZEN, ROBUST};
 use super::record::{Fate, Kind, Op};
-use super::world::{FOR_DEVICE, FOR_HOST, FRAGILE, FROZEN, ROBUST, World};
+use super::world::World;
 use crate::kernels::race::{Mishap, Mode, OPERANDS, Operand, Program, words_of};
 
 /// A task that is ready to be submitted.

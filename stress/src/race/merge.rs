@@ -11,11 +11,12 @@ use taskweft::ErrorKind;
 
 use super::Args;
 use super::checker::Checker;
+use super::layout::SHARED_BLOCKS;
 use super::pending::Pending;
 use super::record::{Ending, Record, is_device_fault};
 use super::submit::last_look;
 use super::submitter::{Batch, OWN_BLOCKS, Submitter};
-use super::world::{SHARED_BLOCKS, World};
+use super::world::World;
 use crate::common::{Failure, Outcome};
 
 /// The batches that a submitter may be ahead of the checker. This bounds the memory.

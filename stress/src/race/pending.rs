@@ -5,8 +5,8 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use taskweft::Task;
 
+use super::findings::Findings;
 use super::record::{Ending, Kind, Op, Record, is_device_fault};
-use super::world::Findings;
 use crate::kernels::race::{Receipt, words_of};
 
 /// What a host task's body leaves behind.

@@ -5,8 +5,8 @@ use std::ops::Range;
 
 use taskweft::ErrorKind;
 
-use super::block::ALL_WORDS;
-use super::world::FRAGILE;
+use super::layout::ALL_WORDS;
+use super::layout::FRAGILE;
 use crate::kernels::race::{Mishap, Mode, Operand, Program, Receipt};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -6,8 +6,9 @@ use fastrand::Rng;
 use taskweft::{Access, Group, Result, Task, TaskBuilder};
 
 use super::accesses::{Extra, Plain, declare, loans};
-use super::block::{ALL_WORDS, Block, View};
+use super::block::{Block, View};
 use super::draw::{Artist, Brief, Draft, one_in};
+use super::layout::ALL_WORDS;
 use super::pending::{Handle, Notebook, Pending, copied};
 use super::record::{Fate, Kind, Op};
 use super::world::World;

@@ -10,10 +10,11 @@ use super::Args;
 use super::block::Block;
 use super::draw::one_in;
 use super::graph::Recorded;
+use super::layout::SHARED_BLOCKS;
 use super::pending::Pending;
 use super::record::Fate;
 use super::submit::{Counter, last_look};
-use super::world::{SHARED_BLOCKS, World};
+use super::world::World;
 use crate::kernels::bench::mix;
 
 /// The blocks that only one submitter uses, and so can freeze, drop and make anew.

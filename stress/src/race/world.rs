@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use taskweft::access::FrozenRead;
@@ -12,21 +12,12 @@ use taskweft::{Context, Frozen, Kernel, Place};
 use super::Args;
 use super::block::{Block, View};
 use super::body::Stage;
+use super::findings::Findings;
+use super::layout::{FROZEN, SHARED_BLOCKS};
 use super::record::{Op, Record};
 use crate::common::{Failure, Outcome};
 use crate::kernels::bench::mix;
 use crate::kernels::race::{OPERANDS, kernel};
-
-/// The blocks that never fail. Host tasks favour the first and kernels the last, so that both build
-/// long chains, and they meet in the middle.
-pub const ROBUST: Range<usize> = 0..12;
-pub const FOR_HOST: Range<usize> = 0..8;
-pub const FOR_DEVICE: Range<usize> = 6..12;
-/// The blocks that faults may spoil.
-pub const FRAGILE: Range<usize> = 12..18;
-pub const FROZEN: usize = 18;
-/// Each submitter's own blocks follow these.
-pub const SHARED_BLOCKS: usize = FROZEN + 1;
 
 /// Low enough for submitters to meet the limit often, and high enough for workers to steal.
 const PENDING_TASKS: usize = 512;
@@ -34,28 +25,6 @@ const WORKERS: usize = 4;
 /// So small that the unreliable place evicts.
 const UNRELIABLE_MEMORY: usize = 4096;
 const CALLS_PER_FAULT: u64 = 200;
-
-/// The mismatches. The first ends the run.
-#[derive(Default)]
-pub struct Findings {
-    first: OnceLock<String>,
-    count: AtomicU64,
-}
-
-impl Findings {
-    pub fn add(&self, finding: impl ToString) {
-        self.first.get_or_init(|| finding.to_string());
-        self.count.fetch_add(1, Ordering::Relaxed);
-    }
-
-    pub fn any(&self) -> bool {
-        self.first.get().is_some()
-    }
-
-    pub fn summary(&self) -> (u64, Option<&String>) {
-        (self.count.load(Ordering::Relaxed), self.first.get())
-    }
-}
 
 pub struct World {
     pub ctx: Context,
