@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Plot the cost per task beside the peers', from the comparison's JSON. Needs matplotlib.
 
-plot_peers.py OUT.svg < comparison.json
+stress/peers/compare.py --ours target/release/weft --json | scripts/plot_peers.py OUT.svg
 """
 
 import json

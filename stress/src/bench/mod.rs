@@ -49,6 +49,9 @@ pub struct Args {
     /// Run device tasks on this place instead of host tasks
     #[arg(long, value_name = "P")]
     place: Option<String>,
+    /// Read each task's result on the host before submitting the next
+    #[arg(long)]
+    read_back: bool,
 }
 
 impl Args {
@@ -122,12 +125,13 @@ impl Bench<'_> {
         }
         let starts = on_threads(rows.len(), |submitter| {
             let start = Instant::now();
-            (0..steps).for_each(|step| self.submit_step(&rows[submitter], step));
-            start
+            (0..steps).try_for_each(|step| self.submit_step(&rows[submitter], step))?;
+            Ok(start)
         })?;
         self.ctx.wait_all()?;
         let end = Instant::now();
-        let start = starts.into_iter().fold(end, Instant::min);
+        let starts: taskweft::Result<Vec<Instant>> = starts.into_iter().collect();
+        let start = starts?.into_iter().fold(end, Instant::min);
 
         let mut checksum: u64 = 0;
         for cell in rows.iter().flat_map(|row| &row[steps as usize % 2]) {
@@ -143,27 +147,24 @@ impl Bench<'_> {
         [first.collect(), second.collect()]
     }
 
-    fn submit_step(&self, row: &Row, step: u32) {
+    fn submit_step(&self, row: &Row, step: u32) -> taskweft::Result<()> {
         let (from, to) = (&row[step as usize % 2], &row[1 - step as usize % 2]);
         for (i, out) in to.iter().enumerate() {
             let seed = mix(u64::from(step) * to.len() as u64 + i as u64 + 1);
             let few = self.args.pattern.inputs(to.len(), step, i, seed);
-            let cells = few.as_ref().map(|few| few.cells());
             let read = |cell: usize| from[cell].read();
             let work = (seed, self.args.grain);
-            match (&self.device, cells) {
-                (None, Some(&[a])) => self.submit([read(a)], out, work),
-                (None, Some(&[a, b])) => self.submit([read(a), read(b)], out, work),
-                (None, Some(&[a, b, c])) => self.submit([read(a), read(b), read(c)], out, work),
-                (None, _) => self.submit_list(from.iter().map(Data::read).collect(), out, work),
-                (Some(device), Some(cells)) => {
-                    device.submit(&self.ctx, work, cells.iter().copied().map(read), out);
-                }
-                (Some(device), None) => {
-                    device.submit(&self.ctx, work, from.iter().map(Data::read), out);
-                }
+            match few.as_ref().map(|few| few.cells()) {
+                Some(&[a]) => self.submit([read(a)], out, work),
+                Some(&[a, b]) => self.submit([read(a), read(b)], out, work),
+                Some(&[a, b, c]) => self.submit([read(a), read(b), read(c)], out, work),
+                _ => self.submit_list(from, out, work),
+            }
+            if self.args.read_back {
+                out.get()?;
             }
         }
+        Ok(())
     }
 
     fn submit<const N: usize>(
@@ -172,12 +173,19 @@ impl Bench<'_> {
         out: &Data<u64>,
         (seed, grain): (u64, u32),
     ) {
+        if let Some(device) = &self.device {
+            return device.submit(&self.ctx, inputs, out, (seed, grain));
+        }
         (self.ctx.task((inputs, out.overwrite())))
             .run(move |(inputs, out)| *out = compute(seed, inputs, grain));
     }
 
-    fn submit_list(&self, inputs: Vec<Read<u64>>, out: &Data<u64>, (seed, grain): (u64, u32)) {
-        (self.ctx.task((inputs, out.overwrite())))
+    fn submit_list(&self, cells: &[Data<u64>], out: &Data<u64>, (seed, grain): (u64, u32)) {
+        let inputs = cells.iter().map(Data::read);
+        if let Some(device) = &self.device {
+            return device.submit_list(&self.ctx, inputs, out, (seed, grain));
+        }
+        (self.ctx.task((inputs.collect::<Vec<_>>(), out.overwrite())))
             .run(move |(inputs, out)| *out = compute(seed, inputs, grain));
     }
 }

@@ -1,4 +1,5 @@
-//! The suite's kernels. The driver double has their twins in `tests/double/conform_kernels.rs`.
+//! The suite's kernels. The driver double runs them as the host kernels in
+//! `tests/double/conform_kernels.rs`.
 
 use std::thread;
 use std::time::Duration;

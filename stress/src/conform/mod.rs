@@ -168,11 +168,11 @@ mod tests {
         });
         assert!(watch(hangs, "cpu:0", Duration::from_millis(20)).is_none());
         let wrong: Case = ("wrong", |_| rig::same("x", &[1, 2], &[1, 3]));
-        let untaken: Case = ("untaken", |rig| {
+        let unobserved: Case = ("unobserved", |rig| {
             rig.ctx.task(()).try_run(|()| Err::<(), _>("unseen"));
             Ok(())
         });
-        for case in [wrong, untaken] {
+        for case in [wrong, unobserved] {
             let verdict = watch(case, "cpu:0", Duration::from_secs(120)).unwrap();
             assert_eq!(describe(&verdict).0, "failed");
         }

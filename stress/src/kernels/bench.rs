@@ -1,9 +1,9 @@
 //! The task of `weft bench`.
 
-use taskweft::access::Read;
-use taskweft::{BoxError, Call, Context, Data, Place};
+use taskweft::access::{Read, Write};
+use taskweft::{BoxError, Call, Context, Data, DeviceAccess, Kernel, Place};
 
-use super::family::{Family, MOST_SLOTS};
+use super::variants::{MOST_SLOTS, Variants};
 
 const TEXT: &str = "
 FUNCTION u64 scramble(u64 x) { return (x ^ (x >> 32)) * 0x9E3779B97F4A7C15UL; }
@@ -45,15 +45,15 @@ fn in_rust(call: &Call<'_>) -> Result<(), BoxError> {
 /// Launches [`compute`] on one place.
 pub struct Computer {
     place: Place,
-    family: Family,
+    variants: Variants,
 }
 
 impl Computer {
     /// Nothing is compiled before its first use.
     pub fn new(place: Place) -> Self {
         let widths = [1, 2, 3, 16, MOST_SLOTS];
-        let family = Family::new(&place, "weft_bench", &widths, TEXT, in_rust);
-        Self { place, family }
+        let variants = Variants::new(&place, "weft_bench", &widths, TEXT, in_rust);
+        Self { place, variants }
     }
 
     /// Where it launches.
@@ -63,36 +63,62 @@ impl Computer {
 
     /// Compiles what tasks with this many inputs need.
     pub fn load(&self, inputs: usize) -> taskweft::Result<()> {
-        let (kernel, _) = self.family.fitting(inputs.min(self.family.capacity()));
+        let (kernel, _) = self.variants.fitting(inputs.min(self.variants.capacity()));
         self.place.load(kernel).wait()
     }
 
-    /// Submits one task. Inputs beyond one launch's slots go to more launches, which resume from `out`.
-    pub fn submit(
+    /// Submits one task of one, two or three inputs, with no list on the heap.
+    pub fn submit<const N: usize>(
         &self,
         ctx: &Context,
+        inputs: [Read<u64>; N],
+        out: &Data<u64>,
         (seed, grain): (u64, u32),
+    ) {
+        const { assert!(matches!(N, 1..=3), "no kernel has exactly these slots") };
+        let (kernel, _) = self.variants.fitting(N);
+        let scalars = (seed, N as u32, grain, false);
+        // SAFETY: there is a kernel for each of these widths, so the inputs fill its slots.
+        unsafe { self.launch(ctx, kernel, (out.overwrite(), inputs), scalars) };
+    }
+
+    /// Submits one task. Inputs beyond one launch's slots go to more launches, which resume from `out`.
+    pub fn submit_list(
+        &self,
+        ctx: &Context,
         mut inputs: impl ExactSizeIterator<Item = Read<u64>>,
         out: &Data<u64>,
+        (seed, grain): (u64, u32),
     ) {
         let mut resume = false;
         while inputs.len() > 0 {
-            let count = inputs.len().min(self.family.capacity());
-            let (kernel, slots) = self.family.fitting(count);
+            let count = inputs.len().min(self.variants.capacity());
+            let (kernel, slots) = self.variants.fitting(count);
             let mut reads: Vec<Read<u64>> = inputs.by_ref().take(count).collect();
-            while reads.len() < slots {
-                reads.push(reads[0].clone());
-            }
+            reads.resize(slots, reads[0].clone());
             let out = if resume { out.write() } else { out.overwrite() };
-            let task = (ctx.task((out, reads)).on(&self.place))
-                .arg(seed)
-                .arg(count as u32)
-                .arg(if inputs.len() == 0 { grain } else { 0 })
-                .arg(u32::from(resume));
-            // SAFETY: these are the parameters of `TEXT`, which touches one `u64` in each buffer and
-            // writes only the first.
-            unsafe { task.launch_unchecked(kernel) };
+            let grain = if inputs.len() == 0 { grain } else { 0 };
+            let scalars = (seed, count as u32, grain, resume);
+            // SAFETY: the reads were padded to the kernel's slots.
+            unsafe { self.launch(ctx, kernel, (out, reads), scalars) };
             resume = true;
         }
+    }
+
+    /// # Safety
+    /// The inputs are one `u64` for each slot of `kernel`, which is a variant of `TEXT`, and `count` is
+    /// at most their number.
+    unsafe fn launch(
+        &self,
+        ctx: &Context,
+        kernel: &Kernel,
+        accesses: (Write<u64>, impl DeviceAccess),
+        (seed, count, grain, resume): (u64, u32, u32, bool),
+    ) {
+        let task = ctx.task(accesses).on(&self.place);
+        let task = task.arg(seed).arg(count).arg(grain).arg(u32::from(resume));
+        // SAFETY: these are the parameters of `TEXT`, which touches one `u64` in each buffer and
+        // writes only the first.
+        unsafe { task.launch_unchecked(kernel) };
     }
 }

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use taskweft::{BoxError, Call, Context, Data, Frozen, Place};
 
-use super::family::{Family, MOST_SLOTS};
+use super::variants::{MOST_SLOTS, Variants};
 use crate::workflow::mix;
 
 const TEXT: &str = "
@@ -128,19 +128,19 @@ pub struct FrozenTable(Frozen<[u64]>);
 /// Submits launches to one place.
 pub struct Mixer {
     place: Place,
-    family: Family,
+    variants: Variants,
 }
 
 impl Mixer {
     /// Nothing is compiled before its first use.
     pub fn new(place: Place) -> Self {
-        let family = Family::new(&place, "weft_replay", &[4, 24, MOST_SLOTS], TEXT, in_rust);
-        Self { place, family }
+        let variants = Variants::new(&place, "weft_replay", &[4, 24, MOST_SLOTS], TEXT, in_rust);
+        Self { place, variants }
     }
 
     /// The most data that one launch can name.
     pub fn capacity(&self) -> usize {
-        self.family.capacity()
+        self.variants.capacity()
     }
 
     /// Copies the table to the place, and compiles what these launches need.
@@ -151,7 +151,7 @@ impl Mixer {
     ) -> taskweft::Result<()> {
         let mut loaded: Vec<&str> = Vec::new();
         for launch in launches {
-            let (kernel, _) = (self.family).fitting(launch.reads.len() + launch.writes.len());
+            let (kernel, _) = (self.variants).fitting(launch.reads.len() + launch.writes.len());
             if !loaded.contains(&kernel.name()) {
                 loaded.push(kernel.name());
                 self.place.load(kernel).wait()?;
@@ -172,7 +172,7 @@ impl Mixer {
         launch: &Launch,
     ) {
         let buffers = launch.reads.len() + launch.writes.len();
-        let (kernel, slots) = self.family.fitting(buffers);
+        let (kernel, slots) = self.variants.fitting(buffers);
         let write = |&(file, needed): &(usize, bool)| match needed {
             true => data[file].write(),
             false => data[file].overwrite(),

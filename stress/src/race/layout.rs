@@ -10,7 +10,7 @@ pub const ALL_WORDS: u8 = u8::MAX;
 pub const ROBUST: Range<usize> = 0..12;
 pub const FOR_HOST: Range<usize> = 0..8;
 pub const FOR_DEVICE: Range<usize> = 6..12;
-/// The blocks that faults may spoil.
+/// The blocks that faults may poison.
 pub const FRAGILE: Range<usize> = 12..18;
 pub const FROZEN: usize = 18;
 /// Each submitter's own blocks follow these.

@@ -161,7 +161,7 @@ impl Model {
         }
         match record.ending {
             Ending::Ran(_) => self.run(record),
-            Ending::Failed { kind, .. } => self.spoil(record, kind),
+            Ending::Failed { kind, .. } => self.poison(record, kind),
         }
     }
 
@@ -181,7 +181,7 @@ impl Model {
         }
     }
 
-    fn spoil(&mut self, record: &Record, kind: ErrorKind) {
+    fn poison(&mut self, record: &Record, kind: ErrorKind) {
         let may_have_run = record.op.kind.is_kernel() && kind != ErrorKind::Cancelled;
         for (_, operand) in record
             .op

@@ -125,10 +125,10 @@ fn a_task_waits_for_records_that_may_yet_precede_it() {
 
 #[test]
 fn equal_values_in_two_words_are_different_versions() {
-    let twin = Record::creation(1, 0, 1);
+    let equal = Record::creation(1, 0, 1);
     let write = task(2..3, &[(0, Mode::Write, first(0))]);
     assert!(accepts([
-        twin,
+        equal,
         write,
         task(4..5, &[(1, Mode::Read, first(0))])
     ]));

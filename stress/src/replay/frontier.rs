@@ -15,7 +15,7 @@ struct State {
     ready: BinaryHeap<Reverse<usize>>,
     /// For each task, the prerequisites that are not submitted yet.
     blockers: Vec<usize>,
-    untaken: usize,
+    remaining: usize,
 }
 
 impl Frontier {
@@ -28,7 +28,7 @@ impl Frontier {
         let state = State {
             ready: free.map(Reverse).collect(),
             blockers: prerequisites.iter().map(Vec::len).collect(),
-            untaken: prerequisites.len(),
+            remaining: prerequisites.len(),
         };
         Self {
             dependents,
@@ -54,11 +54,11 @@ impl Frontier {
                 state.ready.push(Reverse(dependent));
             }
         }
-        let idle = |state: &mut State| state.ready.is_empty() && state.untaken > 0;
+        let idle = |state: &mut State| state.ready.is_empty() && state.remaining > 0;
         let mut state =
             (self.changed.wait_while(state, idle)).unwrap_or_else(PoisonError::into_inner);
         let task = state.ready.pop().map(|Reverse(task)| task);
-        state.untaken -= usize::from(task.is_some());
+        state.remaining -= usize::from(task.is_some());
         // Each thread that wakes passes the word on.
         if !idle(&mut state) {
             self.changed.notify_one();

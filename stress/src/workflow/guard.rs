@@ -19,7 +19,7 @@ pub(super) struct Guard<R> {
     string: Option<usize>,
     escaped: bool,
     /// Held back until the parser has seen what comes before it, which may be wrong too.
-    breach: Option<String>,
+    violation: Option<String>,
 }
 
 impl<R> Guard<R> {
@@ -32,7 +32,7 @@ impl<R> Guard<R> {
             depth: 0,
             string: None,
             escaped: false,
-            breach: None,
+            violation: None,
         }
     }
 
@@ -69,18 +69,18 @@ impl<R> Guard<R> {
 impl<R: Read> Read for Guard<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let mut count = 0;
-        if self.breach.is_none() {
+        if self.violation.is_none() {
             count = self.inner.read(buffer)?;
             for (index, &byte) in buffer[..count].iter().enumerate() {
                 if let Some(cause) = self.scan(byte) {
-                    self.breach = Some(format!("{cause} at line {}", self.line));
+                    self.violation = Some(format!("{cause} at line {}", self.line));
                     count = index;
                     break;
                 }
             }
         }
-        match &self.breach {
-            Some(breach) if count == 0 => Err(io::Error::other(breach.clone())),
+        match &self.violation {
+            Some(violation) if count == 0 => Err(io::Error::other(violation.clone())),
             _ => Ok(count),
         }
     }

@@ -17,3 +17,12 @@ fn kernels_agree_with_host_tasks_on_every_pattern() {
         assert_eq!(checksum(""), checksum("--place cpu:0"), "{pattern}");
     }
 }
+
+#[test]
+fn reading_back_keeps_the_checksum() {
+    let checksum = |flags: &str| {
+        report(&mut weft(&format!("bench stencil 4 9 3 2 2 {flags}")))["checksum"].clone()
+    };
+    assert_eq!(checksum("--read-back"), checksum(""));
+    assert_eq!(checksum("--read-back --place cpu:0"), checksum(""));
+}

@@ -11,14 +11,14 @@ use super::portable;
 /// With a few more buffers and scalars, these fit the 1,024 bytes of parameters that OpenCL promises.
 pub(super) const MOST_SLOTS: usize = 120;
 
-pub(super) struct Family {
+pub(super) struct Variants {
     /// Narrowest first.
     kernels: Vec<(usize, Kernel)>,
     /// A Rust kernel takes any number of buffers.
     exact: bool,
 }
 
-impl Family {
+impl Variants {
     /// In `text`, `NAME` is the entry, `SLOT_PARAMETERS` declares the slots and `SLOTS` lists them.
     pub fn new(
         place: &Place,
