@@ -2,14 +2,16 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use taskweft_scheduler::sync::thread;
+use taskweft_scheduler::sync::Mutex;
 use taskweft_scheduler::{Scheduler, inside_task};
 
 use crate::api::task::TaskBuilder;
 use crate::base::error::{Error, Result};
+use crate::base::log::EventLog;
 use crate::base::promise::Promise;
 use crate::base::report::{Forward, Hook, Reports};
 use crate::base::threads::{Threads, spawn_error};
@@ -17,9 +19,9 @@ use crate::base::throttle::Throttle;
 use crate::core::access::Access;
 use crate::core::compile::{Compiler, Compiles};
 use crate::core::device::Engine;
-use crate::core::shared::Shared;
+use crate::core::shared::{Exporter, Shared};
+use crate::core::task::{Task, spawn_future};
 use crate::core::wait::{block, releasing};
-use crate::layers::observe::Settings;
 
 const DEFAULT_PENDING: usize = 4096;
 const MOST_WORKERS: usize = 4096;
@@ -52,7 +54,15 @@ pub struct ContextBuilder {
     classes: BTreeMap<String, usize>,
     compiler: Option<Compiler>,
     hook: Option<Hook>,
-    pub(crate) observe: Settings,
+    pub(crate) record: RecordSettings,
+}
+
+/// What the caller asked to record, and into which files.
+#[derive(Default)]
+pub(crate) struct RecordSettings {
+    pub tasks: Option<usize>,
+    pub trace: Option<PathBuf>,
+    pub dot: Option<PathBuf>,
 }
 
 impl ContextBuilder {
@@ -68,7 +78,8 @@ impl ContextBuilder {
         self
     }
 
-    /// The stack of each worker in bytes. The default is that of [`std::thread`].
+    /// The stack in bytes of each thread that may run your code. The default is that of [`std::thread`].
+    /// Less than that applies to the workers alone, because the other threads also call drivers.
     pub fn stack_size(mut self, bytes: usize) -> Self {
         self.stack_size = Some(bytes);
         self
@@ -101,9 +112,12 @@ impl ContextBuilder {
         self
     }
 
-    /// Starts the workers. It fails if a number is out of range, a thread cannot start, or a
-    /// [trace's file](Self::trace_file) cannot be created.
-    pub fn build(self) -> Result<Context> {
+    /// Starts the context. Once the settings are checked, `resolve` gives the number of tasks to record
+    /// and what to do with them on closing.
+    pub(crate) fn start(
+        self,
+        resolve: impl FnOnce(RecordSettings) -> Result<(Option<usize>, Option<Exporter>)>,
+    ) -> Result<Context> {
         let cores = || {
             std::thread::available_parallelism()
                 .map_or(1, usize::from)
@@ -129,20 +143,21 @@ impl ContextBuilder {
                 "the limit of class {name:?} must be at least 1"
             )));
         }
-        let observer = Arc::new(self.observe.start(workers)?);
+        let (recorded_tasks, exporter) = resolve(self.record)?;
         let scheduler = Scheduler::start(workers, limit, self.stack_size).map_err(spawn_error)?;
         let reports = Reports::new(self.hook.map_or(Forward::Nowhere, Forward::Hook));
         let shared = Arc::new_cyclic(|this| Shared {
             this: this.clone(),
             scheduler,
-            records: observer.journal.is_some(),
-            observer,
+            records: recorded_tasks.is_some(),
+            log: Arc::new(EventLog::new(recorded_tasks, workers)),
+            exporter: Mutex::new(exporter),
             workers,
             throttle: Throttle::new(self.memory_budget, self.classes),
             engine: Engine::new(&reports),
             reports,
             compiles: Compiles::new(self.compiler.unwrap_or_default(), workers),
-            threads: Threads::default(),
+            threads: Threads::new(self.stack_size),
         });
         Ok(Context {
             owner: Arc::new(Owner(shared)),
@@ -151,11 +166,6 @@ impl ContextBuilder {
 }
 
 impl Context {
-    /// A context with the default settings.
-    pub fn new() -> Result<Self> {
-        Self::builder().build()
-    }
-
     /// Starts to describe a context.
     pub fn builder() -> ContextBuilder {
         ContextBuilder::default()
@@ -173,6 +183,36 @@ impl Context {
         TaskBuilder::new(self.shared(), accesses)
     }
 
+    /// The outcome of the task that a task returns, with no thread waiting for either. It joins a
+    /// recursion whose tasks submit their own children.
+    ///
+    /// The inner task may take its place in the order later than a task that has the result as an input.
+    /// So that task must name no data that the inner one needs after it, or each waits for the other.
+    ///
+    /// ```
+    /// use taskweft::{Context, Task};
+    ///
+    /// fn fibonacci(ctx: &Context, n: u64) -> Task<u64> {
+    ///     if n < 2 {
+    ///         return ctx.task(()).run(move |()| n);
+    ///     }
+    ///     let inner = ctx.clone();
+    ///     ctx.flatten(ctx.task(()).run(move |()| {
+    ///         let halves = (fibonacci(&inner, n - 1), fibonacci(&inner, n - 2));
+    ///         inner.task(halves).run(|(a, b)| a + b)
+    ///     }))
+    /// }
+    /// assert_eq!(fibonacci(&Context::new()?, 10).wait()?, 55);
+    /// # Ok::<(), taskweft::Error>(())
+    /// ```
+    #[track_caller]
+    pub fn flatten<R: Send + 'static>(&self, mut outer: Task<Task<R>>) -> Task<R> {
+        spawn_future(self.shared(), "flatten", async move {
+            let mut inner = std::future::poll_fn(|cx| outer.poll_quietly(cx.waker())).await?;
+            std::future::poll_fn(|cx| inner.poll_quietly(cx.waker())).await
+        })
+    }
+
     /// The number of threads that run host tasks.
     pub fn workers(&self) -> usize {
         self.shared().workers
@@ -186,7 +226,7 @@ impl Context {
     /// Waits for all that any thread submitted before this call, and for what those tasks submit.
     ///
     /// The error reports, once, the failures that nobody took: their first cause and their
-    /// [count](Error::count). A failure whose [`Task`](crate::Task) is still held is left to that handle.
+    /// [count](Error::count). A failure whose [`Task`] is still held is left to that handle.
     pub fn wait_all(&self) -> Result<()> {
         self.wait_within(None)
     }
@@ -237,14 +277,13 @@ impl Context {
 fn close_elsewhere(shared: &Arc<Shared>) -> Result<Arc<Promise<()>>> {
     shared.scheduler.refuse_more();
     let closed = Promise::new();
+    let builder = shared.threads.builder("weft-closer");
     let (shared, promise) = (shared.clone(), closed.clone());
-    let closer = thread::Builder::new()
-        .name("weft-closer".into())
-        .spawn(move || {
-            // This thread is inside no task, which is the only way that closing can fail.
-            let _ = shared.close();
-            promise.set(());
-        });
+    let closer = builder.spawn(move || {
+        // This thread is inside no task, which is the only way that closing can fail.
+        let _ = shared.close();
+        promise.set(());
+    });
     closer.map(|_| closed).map_err(spawn_error)
 }
 

@@ -9,6 +9,8 @@ use std::sync::Arc;
 use taskweft_places::{Fault, FaultKind};
 use taskweft_scheduler::discard;
 
+use crate::base::label::Label;
+
 /// The result of a task or of a call into the runtime.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -59,13 +61,6 @@ pub enum ErrorKind {
     DeviceLost,
 }
 
-/// Names a task in errors and traces.
-#[derive(Clone, Debug)]
-pub(crate) struct Label {
-    pub name: Option<Cow<'static, str>>,
-    pub location: &'static Location<'static>,
-}
-
 /// A failure, with the task that it happened to and its first cause. Clones are cheap.
 ///
 /// ```
@@ -84,10 +79,20 @@ pub(crate) struct Label {
 #[derive(Clone)]
 pub struct Error(Arc<Details>);
 
+/// Whose failure an error is.
+#[derive(Clone)]
+enum Origin {
+    /// No task's yet: that of a copy, a device or a call. It counts against the first task that needs
+    /// what failed.
+    Runtime,
+    /// This task's. Those that need its results are skipped.
+    Task(Label),
+}
+
 #[derive(Clone)]
 struct Details {
     kind: ErrorKind,
-    task: Option<Label>,
+    origin: Origin,
     /// Follows the task's name, if there is one.
     message: Cow<'static, str>,
     source: Option<Arc<dyn std::error::Error + Send + Sync>>,
@@ -104,12 +109,12 @@ impl Error {
 
     /// The name of the task that this happened to, if it was given one.
     pub fn task_name(&self) -> Option<&str> {
-        self.0.task.as_ref()?.name.as_deref()
+        self.task()?.name.as_deref()
     }
 
     /// The source line that submitted that task.
     pub fn location(&self) -> Option<&'static Location<'static>> {
-        self.0.task.as_ref().map(|task| task.location)
+        self.task()?.location.rust
     }
 
     /// For a skipped task, the failure that started it all. Otherwise this error.
@@ -130,7 +135,7 @@ impl Error {
     pub(crate) fn new(kind: ErrorKind, message: impl Into<Cow<'static, str>>) -> Self {
         Self(Arc::new(Details {
             kind,
-            task: None,
+            origin: Origin::Runtime,
             message: message.into(),
             source: None,
             cause: None,
@@ -183,12 +188,24 @@ impl Error {
         Self::new(kind, format!("{what}: {fault}"))
     }
 
+    fn task(&self) -> Option<&Label> {
+        match &self.0.origin {
+            Origin::Runtime => None,
+            Origin::Task(label) => Some(label),
+        }
+    }
+
+    /// Whether the first cause is a task's own failure, and not that of a copy, a device or a call.
+    pub(crate) fn originates_in_task(&self) -> bool {
+        self.first_cause().task().is_some()
+    }
+
     /// Attributes the error to a task, unless it names one already.
     pub(crate) fn of(self, label: &Label) -> Self {
-        if self.0.task.is_some() {
+        if self.task().is_some() {
             self
         } else {
-            self.edit(|details| details.task = Some(label.clone()))
+            self.edit(|details| details.origin = Origin::Task(label.clone()))
         }
     }
 
@@ -217,27 +234,16 @@ pub(crate) fn catch<T>(code: impl FnOnce() -> Result<T>) -> Result<T> {
         .unwrap_or_else(|payload| Err(Error::panicked(payload)))
 }
 
-impl fmt::Display for Label {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (file, line) = (self.location.file(), self.location.line());
-        match &self.name {
-            Some(name) => write!(f, "task {name:?} ({file}:{line})"),
-            None => write!(f, "the task at {file}:{line}"),
-        }
-    }
-}
-
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Details {
             kind,
-            task,
             message,
             cause,
             count,
             ..
         } = &*self.0;
-        if let Some(task) = task {
+        if let Some(task) = self.task() {
             let verb = match kind {
                 ErrorKind::Panicked => "panicked",
                 ErrorKind::Skipped => "was skipped",

@@ -2,6 +2,7 @@
 
 pub(crate) mod element;
 pub(crate) mod error;
+pub(crate) mod label;
 pub(crate) mod log;
 pub(crate) mod promise;
 pub(crate) mod report;

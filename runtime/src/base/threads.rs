@@ -15,18 +15,42 @@ pub(crate) fn spawn_error(error: std::io::Error) -> Error {
     )
 }
 
-/// Threads that closing the context joins.
-#[derive(Default)]
-pub(crate) struct Threads(Mutex<Vec<thread::JoinHandle<()>>>);
+/// What the standard library gives a thread. Drivers and compilers may count on that much.
+const DEFAULT_STACK: usize = 2 << 20;
+
+/// Starts a context's threads, and keeps those that closing joins.
+pub(crate) struct Threads {
+    /// `None` for the default.
+    stack_size: Option<usize>,
+    running: Mutex<Vec<thread::JoinHandle<()>>>,
+}
 
 impl Threads {
+    /// The threads' stacks are no smaller than the workers', nor than the default.
+    pub fn new(worker_stack: Option<usize>) -> Self {
+        Self {
+            stack_size: worker_stack.filter(|&bytes| bytes > DEFAULT_STACK),
+            running: Mutex::default(),
+        }
+    }
+
+    /// Any thread may come to run user code, such as a hook or a `Drop`, so every one starts here.
+    pub fn builder(&self, name: impl Into<String>) -> thread::Builder {
+        let builder = thread::Builder::new().name(name.into());
+        match self.stack_size {
+            Some(bytes) => builder.stack_size(bytes),
+            None => builder,
+        }
+    }
+
+    /// Starts a thread that closing joins.
     pub fn spawn(&self, name: String, code: impl FnOnce() + Send + 'static) -> Result<()> {
-        let thread = thread::Builder::new().name(name).spawn(|| {
+        let thread = self.builder(name).spawn(|| {
             mark_runtime_thread();
             code();
         });
         let thread = thread.map_err(spawn_error)?;
-        let mut threads = self.0.lock();
+        let mut threads = self.running.lock();
         // The model checkers' handles cannot tell.
         #[cfg(not(any(loom, shuttle)))]
         threads.retain(|thread| !thread.is_finished());
@@ -49,7 +73,7 @@ impl Threads {
     }
 
     pub fn join(&self) {
-        let threads = std::mem::take(&mut *self.0.lock());
+        let threads = std::mem::take(&mut *self.running.lock());
         for thread in threads {
             // The panic hook has shown a panic, and there is nobody left to tell.
             let _ = thread.join();

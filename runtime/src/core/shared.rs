@@ -3,9 +3,10 @@
 use std::sync::{Arc, Weak};
 
 use taskweft_scheduler::Scheduler;
+use taskweft_scheduler::sync::Mutex;
 
 use crate::base::error::Result;
-use crate::base::log::Observer;
+use crate::base::log::EventLog;
 use crate::base::report::Reports;
 use crate::base::threads::Threads;
 use crate::base::throttle::Throttle;
@@ -13,13 +14,17 @@ use crate::core::compile::Compiles;
 use crate::core::device::{Engine, release_holds};
 use crate::core::wait::in_task_error;
 
+/// Reads the log once, when the context closes.
+pub(crate) type Exporter = Box<dyn FnOnce(&EventLog) -> Result<()> + Send>;
+
 /// Holding this does not keep the context open.
 pub(crate) struct Shared {
     pub this: Weak<Self>,
     pub scheduler: Arc<Scheduler>,
-    /// Whether the observer has a journal. It is here to save every submission a pointer chase.
+    /// Whether the log records. It is here to save every submission a pointer chase.
     pub records: bool,
-    pub observer: Arc<Observer>,
+    pub log: Arc<EventLog>,
+    pub exporter: Mutex<Option<Exporter>>,
     pub workers: usize,
     pub reports: Arc<Reports>,
     pub throttle: Throttle,
@@ -50,7 +55,8 @@ impl Shared {
             self.threads.join();
             self.engine.close_devices();
             self.throttle.warn_of_unused_classes();
-            written = self.observer.write_files();
+            let exporter = self.exporter.lock().take();
+            written = exporter.map_or(Ok(()), |export| export(&self.log));
         };
         self.scheduler
             .close(teardown)

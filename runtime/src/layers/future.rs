@@ -1,26 +1,25 @@
 //! Tasks whose bodies are futures, run on tokio.
 //!
-//! The job hands its body to tokio as a [`Spawned`], and suspends. One invariant makes that sound:
+//! The task hands its future to tokio as a [`Spawned`], and suspends. One invariant makes that sound:
 //!
-//! - F1. The job ends only once its spawned future has reported, and a spawned future reports only from its `Drop`,
-//!   after dropping the body. So the accesses last as long as the body, whatever tokio does with it.
+//! - **F1.** The task ends only once its `Spawned` has reported, which that does only from its `Drop`,
+//!   after dropping the future. So the accesses last as long as the future, whatever tokio does with it.
 
 use std::future::{pending, poll_fn};
 use std::pin::{Pin, pin};
 use std::sync::Arc;
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll, Waker, ready};
 
 use sealed::SendFuture;
-use taskweft_scheduler::{Job, Link, Parent, Run, discard};
+use taskweft_scheduler::{Link, Run, discard};
 use tokio::runtime::Handle;
 use tokio::sync::oneshot;
 
 use crate::api::task::{Prepared, TaskBuilder};
 use crate::base::error::{BoxError, Error, ErrorKind, Result, catch};
-use crate::base::report::Outcome;
 use crate::core::access::{Access, Declare, Lender};
 use crate::core::group::GroupState;
-use crate::core::task::{Task, TaskState};
+use crate::core::task::{Body, BodyKind, Task, TaskContext, TaskState};
 
 mod sealed {
     /// Says that an async closure's future is `Send`, which `AsyncFnOnce` has no way to.
@@ -112,8 +111,9 @@ impl<'a, A: Access> TaskBuilder<'a, 'static, A> {
         let runtime = Handle::try_current().ok();
         if runtime.is_none() {
             let why = "an async body needs a tokio runtime, and its submitter has entered none";
-            let refusal = &mut self.spec.state.extras_mut().refusal;
-            refusal.get_or_insert(Error::new(ErrorKind::Unavailable, why));
+            self.spec
+                .state
+                .refuse(Error::new(ErrorKind::Unavailable, why));
         }
         // SAFETY: the body takes references of any lifetime, so it can keep none beyond its future.
         let start: Start<A, R> = Box::new(move |kept, links| unsafe {
@@ -122,13 +122,12 @@ impl<'a, A: Access> TaskBuilder<'a, 'static, A> {
                 Box::pin(async move { judge(future.await) })
             })
         });
-        // SAFETY: the job borrows nothing.
-        Prepared::new(self.spec, move |spec, permit| unsafe {
-            spec.submit(permit, |kept, state| FutureJob::<A, R> {
+        Prepared::new(self.spec, move |spec, permit| {
+            spec.submit(permit, |kept| AsyncBody::<A, R> {
                 work: Some((kept, start)),
-                state: Some(state),
                 runtime,
                 report: None,
+                started: false,
             })
         })
     }
@@ -169,106 +168,105 @@ where
     })
 }
 
-struct FutureJob<A: Access, R> {
+struct AsyncBody<A: Access, R> {
+    /// Until it is spawned.
     work: Option<(A::Kept, Start<A, R>)>,
     /// Without one the task has a refusal.
     runtime: Option<Handle>,
     report: Option<oneshot::Receiver<Report<R>>>,
-    /// Away during the spawned future. It outlasts the last poll, so that a group empties only after a failure
-    /// is reported.
-    state: Option<TaskState>,
+    started: bool,
 }
 
-/// What a spawned future gives back to its job.
 struct Report<R> {
-    state: TaskState,
+    /// Whether the future was ever polled.
     started: bool,
     outcome: Result<R>,
 }
 
-impl<A: Access, R: Send + 'static> Job for FutureJob<A, R> {
-    type Output = Outcome<R>;
+impl<A: Access, R: Send + 'static> Body for AsyncBody<A, R> {
+    type Output = R;
 
-    fn poll(&mut self, run: &mut Run<'_>) -> Poll<Outcome<R>> {
-        if let (Some(state), Some((kept, _))) = (&mut self.state, &mut self.work)
-            && let Err(error) = ready!(poll_ready::<A>(state, kept, run))
-        {
-            state.enter(|| discard(self.work.take()));
-            return Poll::Ready(state.fail(error, false, run));
-        }
-        if let Some(((kept, start), state)) = self.work.take().zip(self.state.take()) {
+    const KIND: BodyKind = BodyKind::Host;
+    const HAS_INPUTS: bool = A::INPUTS;
+
+    fn is_starting(&self) -> bool {
+        self.work.is_some()
+    }
+
+    fn poll_inputs(&mut self, waker: &Waker) -> Poll<Result<()>> {
+        (self.work.as_mut()).map_or(Poll::Ready(Ok(())), |(kept, _)| A::poll_inputs(kept, waker))
+    }
+
+    fn skip(&mut self, _: &Error, state: &TaskState) {
+        state.enter(|| discard(self.work.take()));
+    }
+
+    unsafe fn poll(&mut self, state: &TaskState, run: &mut Run<'_>) -> Poll<Result<R>> {
+        if let Some((kept, start)) = self.work.take() {
             let (sender, receiver) = oneshot::channel();
             self.report = Some(receiver);
             let outcome = Err(Error::new(
                 ErrorKind::Cancelled,
                 "its tokio runtime shut down",
             ));
-            let report = Report {
-                state,
-                started: false,
-                outcome,
-            };
-            let spawned = Spawned {
-                body: Some(start(kept, Links(run.links()))),
-                parent: run.parent(),
-                report: Some((report, sender)),
-            };
+            let spawned = Spawned(Some(Running {
+                future: start(kept, Links(run.links())),
+                // SAFETY: F1.
+                context: unsafe { state.context().for_any_thread(run) },
+                report: Report {
+                    started: false,
+                    outcome,
+                },
+                sender,
+            }));
             let runtime = self.runtime.take().expect("the task was not refused");
-            runtime.spawn(spawned.drive());
+            runtime.spawn(spawned.drive(state.group().cloned()));
         }
-        let report = self
-            .report
-            .as_mut()
-            .expect("a job is not polled after it ends");
+        let report = self.report.as_mut().expect("the future is spawned");
         let report = ready!(Pin::new(report).poll(&mut Context::from_waker(&run.waker())));
-        let Report {
-            state,
-            started,
-            outcome,
-        } = report.expect("a flight always reports (F1)");
-        let state = self.state.insert(state);
-        if outcome.is_ok() {
-            state.succeed(run);
-        }
-        Poll::Ready(outcome.or_else(|error| state.fail(error, started, run)))
+        let report = report.expect("a spawned future always reports (F1)");
+        self.started = report.started;
+        Poll::Ready(report.outcome)
+    }
+
+    fn has_started(&self) -> bool {
+        self.started
     }
 }
 
-fn poll_ready<A: Access>(
-    state: &mut TaskState,
-    kept: &mut A::Kept,
-    run: &Run<'_>,
-) -> Poll<Result<()>> {
-    ready!(state.poll_inputs::<A>(kept, run))?;
-    ready!(state.poll_host_valid(run))?;
-    state.poll_throttle(run)
-}
+/// A body in tokio's hands. It is empty only while it is dropped.
+struct Spawned<R>(Option<Running<R>>);
 
-/// A body in tokio's hands.
-struct Spawned<R> {
-    body: Option<BodyFuture<R>>,
-    parent: Parent,
+struct Running<R> {
+    future: BodyFuture<R>,
+    context: TaskContext,
     /// What it would report if it were dropped now.
-    report: Option<(Report<R>, oneshot::Sender<Report<R>>)>,
+    report: Report<R>,
+    sender: oneshot::Sender<Report<R>>,
 }
 
 impl<R> Spawned<R> {
-    async fn drive(mut self) {
-        let (Some(body), Some((report, _))) = (&mut self.body, &mut self.report) else {
+    async fn drive(mut self, group: Option<Arc<GroupState>>) {
+        let Some(Running {
+            future,
+            context,
+            report,
+            ..
+        }) = &mut self.0
+        else {
             return;
         };
-        let (state, started, parent) = (&mut report.state, &mut report.started, self.parent);
-        let mut cancelled = pin!(cancellation(state.group().cloned()));
-        let mut step = move |cx: &mut Context<'_>| {
+        let started = &mut report.started;
+        let mut cancelled = pin!(cancellation(group));
+        let mut poll = move |cx: &mut Context<'_>| {
             if let Poll::Ready(error) = cancelled.as_mut().poll(cx) {
                 return Poll::Ready(Err(error));
             }
             *started = true;
-            // SAFETY: F1.
-            unsafe { parent.enter(|| state.enter(|| body.as_mut().poll(cx))) }
+            context.enter(|| future.as_mut().poll(cx))
         };
         let guarded = |cx: &mut Context<'_>| {
-            catch(|| Ok(step(cx))).unwrap_or_else(|panic| Poll::Ready(Err(panic)))
+            catch(|| Ok(poll(cx))).unwrap_or_else(|panic| Poll::Ready(Err(panic)))
         };
         report.outcome = poll_fn(guarded).await;
     }
@@ -276,14 +274,12 @@ impl<R> Spawned<R> {
 
 impl<R> Drop for Spawned<R> {
     fn drop(&mut self) {
-        if let Some((report, sender)) = self.report.take() {
-            // SAFETY: F1.
-            unsafe {
-                self.parent
-                    .enter(|| report.state.enter(|| discard(self.body.take())))
-            };
-            // By F1 the job is still there to receive it.
-            let _ = sender.send(report);
+        if let Some(running) = self.0.take() {
+            running.context.enter(|| discard(running.future));
+            // First, so that the task's groups empty with the task.
+            drop(running.context);
+            // By F1 the task is still there to receive it.
+            let _ = running.sender.send(running.report);
         }
     }
 }

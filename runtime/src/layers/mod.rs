@@ -1,5 +1,6 @@
 //! What is built on the API: graphs, loops, futures, ndarray, MPI and the exporters.
 
+pub(crate) mod build;
 #[cfg(feature = "mpi")]
 pub mod distributed;
 #[cfg(feature = "tokio")]

@@ -72,6 +72,7 @@ fn main() -> Result<()> {
         scenarios::misuse_is_refused_and_the_lane_goes_on,
         scenarios::large_contents_arrive_whole_and_copies_are_freed,
         scenarios::a_receive_holds_no_worker,
+        scenarios::lanes_and_the_progress_thread_have_the_contexts_stack,
         scenarios::halves_of_the_world_work_apart,
     );
     if world.size() > 1 {

@@ -1,10 +1,13 @@
 //! Promises that a random program does not show.
 
+use std::hint::black_box;
 use std::sync::mpsc;
+use std::time::Duration;
 
+use taskweft::device::Simulation;
 use taskweft::distributed::mpi::topology::{Color, Communicator, SimpleCommunicator};
 use taskweft::distributed::{BlockCyclic, Cluster};
-use taskweft::{Context, ErrorKind, Reduction, Result};
+use taskweft::{Context, ErrorKind, Kernel, Reduction, Result};
 
 pub fn a_failure_reaches_the_ranks_that_need_its_result() -> Result<()> {
     let mut cluster = crate::join(&crate::context()?)?;
@@ -154,5 +157,44 @@ pub fn halves_of_the_world_work_apart() -> Result<()> {
     })?;
     let expected = vec![vec![[120, 720][parity as usize]]];
     assert_eq!(gathered, (half.rank() == 0).then_some(expected));
+    cluster.close()
+}
+
+/// Takes at least 4 KiB of stack a level.
+#[inline(never)]
+fn descend(levels: u32) -> u32 {
+    let mut frame = [1u8; 4096];
+    black_box(&mut frame);
+    match levels {
+        0 => 0,
+        _ => descend(levels - 1) + u32::from(black_box(&frame)[7]),
+    }
+}
+
+/// A launch that waits for a receive is sent by the progress thread, which so calls the fault hook.
+pub fn lanes_and_the_progress_thread_have_the_contexts_stack() -> Result<()> {
+    let context = Context::builder().stack_size(64 << 20).build()?;
+    let deep = Simulation::new().faults(|_| {
+        if std::thread::current().name() == Some("weft-mpi") {
+            assert_eq!(descend(1000), 1000);
+        }
+        None
+    });
+    let place = context.place_builder("cpu:0").simulate(deep).open()?;
+    let nothing = Kernel::new("nothing").rust(|_| Ok(()));
+    let mut cluster = crate::join(&context)?;
+    let depths = cluster.run_lanes(&["deep"], |lane| {
+        let (x, y) = (
+            lane.data::<u8>(0, 1)?,
+            lane.data::<u8>(lane.ranks() - 1, 1)?,
+        );
+        // The delay lets the launch be submitted before its input arrives.
+        lane.task(x.write())
+            .run(|_| std::thread::sleep(Duration::from_millis(50)))?;
+        lane.task((x.read(), y.write()))
+            .launch(&place, |task| task.prepare(&nothing))?;
+        Ok(descend(1000))
+    })?;
+    assert_eq!(depths.into_iter().collect::<Result<Vec<_>>>()?, [1000]);
     cluster.close()
 }

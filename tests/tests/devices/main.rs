@@ -7,4 +7,5 @@ mod faults;
 mod memory;
 mod model;
 mod placement;
+mod stacks;
 mod support;

@@ -116,7 +116,7 @@ impl<T> Data<Matrix<T>> {
         if rows == 0 || cols == 0 {
             return Err(Error::invalid(format!("a tile cannot be {rows} by {cols}")));
         }
-        // A band with no tiles still takes room.
+        // A band with no tiles still takes memory.
         check_count(self.shape()[0].div_ceil(rows) * self.shape()[1].div_ceil(cols).max(1))?;
         let mut part = self.partition()?;
         let across = steps(self.shape()[1], cols);

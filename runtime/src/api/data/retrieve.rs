@@ -1,6 +1,6 @@
 //! Gets contents back out, in their place in the order.
 //!
-//! These are internal tasks, not tasks: they need no worker and no room, and work after the context closes.
+//! These are internal tasks: they need no worker and no permit, and work after the context closes.
 
 use taskweft_scheduler::inside_task;
 
@@ -162,7 +162,7 @@ impl Datum {
             datum.take_memory();
             match datum.poison() {
                 // No task is to blame for a copy or a device that failed, so nobody else reports it.
-                Some(Poison::Failed(error)) if error.location().is_none() => Err(error),
+                Some(Poison::Failed(error)) if !error.originates_in_task() => Err(error),
                 _ => Ok(()),
             }
         })

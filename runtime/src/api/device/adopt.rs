@@ -72,7 +72,7 @@ impl<A: DeviceAccess> DeviceTaskBuilder<'_, A> {
         let body = move |stream: *mut c_void, bound: &Bound| {
             enqueue(&RawLaunch { stream, bound }).map_err(Error::failed)
         };
-        self.with_body(Action::Raw(Box::new(body))).submit()
+        self.with_action(Action::Raw(Box::new(body))).submit()
     }
 
     /// Starts the task only after all that the caller's stream has been given so far.
@@ -113,7 +113,7 @@ impl<A: DeviceAccess> DeviceTaskBuilder<'_, A> {
         let stream = self.with_device(|device| unsafe { device.adopt_stream(stream) })?;
         let (told, context) = (Promise::new(), self.spec.shared.id());
         let task = self
-            .with_body(Action::Lead(Follower {
+            .with_action(Action::Lead(Follower {
                 stream,
                 told: PromiseGuard::new(&told, || None),
             }))

@@ -9,9 +9,9 @@ use crate::api::task::{Prepared, TaskBuilder};
 use crate::base::error::Error;
 use crate::base::scalar::{Scalar, erase};
 use crate::core::access::DeviceAccess;
-use crate::core::device::{Action, DeviceJob, LaunchSpec, RepeatLaunch};
+use crate::core::device::{Action, DeviceBody, LaunchSpec, RepeatLaunch};
 use crate::core::kernel::Kernel;
-use crate::core::task::{Task, TaskPermit, TaskSpec};
+use crate::core::task::{Task, TaskSpec};
 
 mod sealed {
     pub trait Axes {
@@ -69,10 +69,9 @@ impl<'a, A: DeviceAccess> TaskBuilder<'a, '_, A> {
 
 impl<'a, A: DeviceAccess> DeviceTaskBuilder<'a, A> {
     pub(super) fn new<'p>(
-        mut spec: TaskSpec<'a, A>,
+        spec: TaskSpec<'a, A>,
         places: impl IntoIterator<Item = &'p Place>,
     ) -> Self {
-        (spec.on_device, spec.inline) = (true, true);
         let mut builder = Self {
             spec,
             launch: LaunchSpec::default(),
@@ -97,18 +96,18 @@ impl<'a, A: DeviceAccess> DeviceTaskBuilder<'a, A> {
     }
 
     pub(super) fn refuse(&mut self, error: Error) {
-        self.spec.state.extras_mut().refusal.get_or_insert(error);
+        self.spec.state.refuse(error);
     }
 
     /// Names the task in errors and traces. The default is its kernel's name.
     pub fn name(mut self, name: impl Into<Cow<'static, str>>) -> Self {
-        self.spec.state.extras_mut().name = Some(name.into());
+        self.spec.state.options_mut().name = Some(name.into());
         self
     }
 
     /// Among tasks that are ready and not sent yet, a higher priority goes first. The default is zero.
     pub fn priority(mut self, priority: i32) -> Self {
-        self.spec.state.extras_mut().priority = priority;
+        self.spec.state.options_mut().priority = priority;
         self
     }
 
@@ -178,17 +177,12 @@ impl<'a, A: DeviceAccess> DeviceTaskBuilder<'a, A> {
         self.with_kernel(kernel, true).prepared()
     }
 
-    pub(super) fn with_kernel(mut self, kernel: &Kernel, unchecked: bool) -> Self {
-        self.spec
-            .state
-            .extras_mut()
-            .name
-            .get_or_insert_with(|| kernel.label());
+    pub(super) fn with_kernel(self, kernel: &Kernel, unchecked: bool) -> Self {
         if let [port] = &self.launch.ports[..] {
             // The compile starts now, beside the task's predecessors. The task asks again for any error.
             let _ = kernel.load(self.spec.shared, port, unchecked);
         }
-        self.with_body(Action::Kernel(kernel.clone(), unchecked))
+        self.with_action(Action::Kernel(kernel.clone(), unchecked))
     }
 
     pub(crate) fn into_repeatable(
@@ -196,35 +190,29 @@ impl<'a, A: DeviceAccess> DeviceTaskBuilder<'a, A> {
         kernel: &Kernel,
         unchecked: bool,
     ) -> (TaskSpec<'a, A>, RepeatLaunch) {
-        let Self { spec, launch } = self.with_kernel(kernel, unchecked);
+        let Self { mut spec, launch } = self.with_kernel(kernel, unchecked);
+        spec.state
+            .options_mut()
+            .name
+            .get_or_insert_with(|| kernel.label());
         (spec, RepeatLaunch::new(launch, kernel, unchecked))
     }
 
-    pub(super) fn with_body(mut self, body: Action) -> Self {
-        self.launch.body = Some(body);
+    pub(super) fn with_action(mut self, action: Action) -> Self {
+        self.launch.action = Some(action);
         self
     }
 
     pub(super) fn submit(self) -> Task<()> {
-        let permit = self.spec.permit();
-        start(self.spec, permit, self.launch)
+        let permit = self.spec.admit();
+        self.spec
+            .submit(permit, |kept| DeviceBody::<A>::new(kept, self.launch))
     }
 
     fn prepared(self) -> Prepared<'a, ()> {
         let launch = self.launch;
-        Prepared::new(self.spec, move |spec, permit| start(spec, permit, launch))
-    }
-}
-
-fn start<'a, A: DeviceAccess>(
-    spec: TaskSpec<'a, A>,
-    permit: TaskPermit<'a>,
-    launch: LaunchSpec,
-) -> Task<()> {
-    // SAFETY: a device job borrows nothing.
-    unsafe {
-        spec.submit(permit, |kept, state| {
-            DeviceJob::<A>::new(kept, state, launch)
+        Prepared::new(self.spec, move |spec, permit| {
+            spec.submit(permit, |kept| DeviceBody::<A>::new(kept, launch))
         })
     }
 }

@@ -240,7 +240,7 @@ impl PlaceBuilder<'_> {
                 compute_streams: self.streams,
                 budget,
                 max_in_flight: self.max_in_flight,
-                recorder: Default::default(),
+                log: shared.log.clone(),
             });
         start_watchers(shared, &port)?;
         shared.engine.offer(&port);

@@ -6,7 +6,7 @@ use std::sync::{Arc, Weak};
 use taskweft_scheduler::inside_task;
 
 use crate::base::error::{Error, Result};
-use crate::base::log::{Recorder, Trace};
+use crate::base::log::Trace;
 use crate::core::device::{PlaceInfo, Port, hold};
 use crate::core::kernel::Kernel;
 use crate::core::shared::Shared;
@@ -24,7 +24,6 @@ pub(super) struct PlaceState {
     pub info: PlaceInfo,
     pub streams: usize,
     pub budget: usize,
-    pub recorder: Arc<Recorder>,
 }
 
 impl Place {
@@ -36,7 +35,6 @@ impl Place {
             info: port.info.clone(),
             streams: port.compute_streams,
             budget: port.budget,
-            recorder: port.recorder.clone(),
         }))
     }
 
@@ -133,11 +131,11 @@ impl Place {
     /// # Ok::<(), taskweft::Error>(())
     /// ```
     pub fn start_trace(&self, limit: usize) {
-        self.0.recorder.restart(Some(limit));
+        self.0.shared.log.restart_trace(self.0.index, Some(limit));
     }
 
     /// Ends the record and returns it.
     pub fn take_trace(&self) -> Trace {
-        self.0.recorder.restart(None)
+        self.0.shared.log.restart_trace(self.0.index, None)
     }
 }

@@ -1,7 +1,5 @@
 //! Moves data to a place ahead of need, and keeps it there.
 
-use std::panic::Location;
-
 use super::builder::DeviceTaskBuilder;
 use super::place::Place;
 use crate::api::access::Read;
@@ -18,14 +16,10 @@ fn keep<T: ?Sized>(data: &Data<T>, place: &Place, name: &'static str, intent: In
     } else {
         AccessMode::READ
     };
-    let spec = TaskSpec::new(
-        &data.datum.shared,
-        UntypedAccess(data.datum.clone(), how),
-        Location::caller(),
-    );
+    let spec = TaskSpec::new(&data.datum.shared, UntypedAccess(data.datum.clone(), how));
     DeviceTaskBuilder::new(spec, [place])
         .name(name)
-        .with_body(Action::Keep(intent))
+        .with_action(Action::Keep(intent))
         .submit()
 }
 

@@ -3,7 +3,6 @@
 use std::borrow::Cow;
 use std::fmt;
 use std::marker::PhantomData;
-use std::panic::Location;
 use std::sync::Arc;
 
 use super::prepared::Prepared;
@@ -28,38 +27,38 @@ impl<'a, 'body, A: Access> TaskBuilder<'a, 'body, A> {
     #[track_caller]
     pub(crate) fn new(shared: &'a Shared, accesses: A) -> Self {
         Self {
-            spec: TaskSpec::new(shared, accesses, Location::caller()),
+            spec: TaskSpec::new(shared, accesses),
             _body: PhantomData,
         }
     }
 
     pub(crate) fn in_group(mut self, group: &Arc<GroupState>) -> Self {
-        self.spec.state.extras_mut().group = Some(group.clone());
+        self.spec.state.set_own_group(group);
         self
     }
 
     /// Names the task in errors and traces.
     pub fn name(mut self, name: impl Into<Cow<'static, str>>) -> Self {
-        self.spec.state.extras_mut().name = Some(name.into());
+        self.spec.state.options_mut().name = Some(name.into());
         self
     }
 
     /// Among tasks that are ready, a higher priority starts first. The default is zero.
     pub fn priority(mut self, priority: i32) -> Self {
-        self.spec.state.extras_mut().priority = priority;
+        self.spec.state.options_mut().priority = priority;
         self
     }
 
     /// Declares the host memory that the task needs while it runs. It waits, holding no worker, until
     /// that fits the [budget](crate::ContextBuilder::memory_budget). More than the budget runs alone.
     pub fn memory(mut self, bytes: usize) -> Self {
-        self.spec.state.extras_mut().demand.memory = bytes;
+        self.spec.state.options_mut().demand.memory = bytes;
         self
     }
 
     /// Counts the task against a [class](crate::ContextBuilder::class). An unknown class refuses it.
     pub fn class(mut self, class: impl Into<Cow<'static, str>>) -> Self {
-        self.spec.state.extras_mut().demand.class = Some(class.into());
+        self.spec.state.options_mut().demand.class = Some(class.into());
         self
     }
 
@@ -105,7 +104,7 @@ impl<'a, 'body, A: Access> TaskBuilder<'a, 'body, A> {
     {
         // SAFETY: `'body` is `'static`, or that of a scope, which waits for the task's group.
         Prepared::new(self.spec, move |spec, permit| unsafe {
-            spec.submit_body(permit, move |refs| {
+            spec.submit_closure(permit, move |refs| {
                 body(refs).map_err(|error| Error::failed(error.into()))
             })
         })
@@ -116,10 +115,10 @@ impl<'a, 'body, A: Access> TaskBuilder<'a, 'body, A> {
         self,
         body: impl for<'r> FnOnce(A::Ref<'r>) -> Result<R> + Send,
     ) -> Task<R> {
-        let permit = self.spec.permit();
+        let permit = self.spec.admit();
         // SAFETY: the body lives for `'body`, which is `'static`, or that of a scope, which waits for
         // the task's group.
-        unsafe { self.spec.submit_body(permit, body) }
+        unsafe { self.spec.submit_closure(permit, body) }
     }
 }
 

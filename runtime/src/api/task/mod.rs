@@ -1,7 +1,6 @@
 //! Describes and submits tasks.
 
 mod builder;
-mod flatten;
 mod prepared;
 
 pub use builder::TaskBuilder;

@@ -33,7 +33,7 @@ impl<'a, R> Prepared<'a, R> {
         spec: TaskSpec<'a, A>,
         submit: impl FnOnce(TaskSpec<'a, A>, TaskPermit<'a>) -> Task<R> + Send + 'a,
     ) -> Self {
-        let (shared, group) = (spec.shared, spec.group().cloned());
+        let (shared, group) = (spec.shared, spec.state.own_group().cloned());
         Self {
             shared,
             group,

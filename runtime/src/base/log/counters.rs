@@ -3,9 +3,11 @@
 use std::fmt;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use super::event::Event;
+
 /// The totals that the runtime adds to as it goes. None is on a host task's path.
 #[derive(Clone, Copy)]
-pub(crate) enum Counter {
+enum Counter {
     WaitsMade,
     WaitsSaved,
     BytesCopied,
@@ -17,21 +19,42 @@ pub(crate) enum Counter {
 const COUNTERS: usize = Counter::Compiles as usize + 1;
 
 #[derive(Default)]
-pub(crate) struct Totals(pub [AtomicU64; COUNTERS]);
+pub(super) struct Totals([AtomicU64; COUNTERS]);
 
 impl Totals {
-    pub fn add(&self, counter: Counter, amount: usize) {
+    #[inline]
+    pub fn add(&self, event: &Event<'_>) {
+        match event {
+            Event::Sent(sent) => {
+                self.increase(Counter::WaitsMade, sent.waits.len());
+                self.increase(Counter::BytesCopied, sent.bytes);
+            }
+            Event::WaitsElided(waits) => self.increase(Counter::WaitsSaved, *waits),
+            Event::Evicted => self.increase(Counter::Evictions, 1),
+            Event::CacheHit => self.increase(Counter::CacheHits, 1),
+            Event::Compiled { .. } => self.increase(Counter::Compiles, 1),
+            _ => {}
+        }
+    }
+
+    #[inline]
+    fn increase(&self, counter: Counter, amount: usize) {
         if amount > 0 {
             self.0[counter as usize].fetch_add(amount as u64, Ordering::Relaxed);
         }
+    }
+
+    pub fn read(&self, tasks: u64) -> Counters {
+        let totals = self.0.each_ref().map(|total| total.load(Ordering::Relaxed));
+        Counters { tasks, totals }
     }
 }
 
 /// What a context has done since it was built. It prints as one line.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Counters {
-    pub(crate) tasks: u64,
-    pub(crate) totals: [u64; COUNTERS],
+    tasks: u64,
+    totals: [u64; COUNTERS],
 }
 
 impl Counters {

@@ -5,18 +5,12 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::thread::{self, ThreadId};
 
-use taskweft_scheduler::{Stamp, Stamps};
-
-use super::data_table::AccessRecord;
-use super::trace::OperationKind;
-use crate::base::error::{ErrorKind, Label};
+use super::event::{AccessRecord, OperationId, OperationKind, StreamName, TaskId, Time};
+use crate::base::error::ErrorKind;
+use crate::base::label::{Label, clipped};
 
 /// The details (accesses, runs of host code, stream operations) allowed for each task of the limit.
 const DETAILS_PER_TASK: usize = 16;
-const LONGEST_NAME: usize = 256;
-
-/// Nanoseconds since the context was built.
-pub(crate) type Time = u64;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Interval {
@@ -42,7 +36,7 @@ pub(crate) struct TaskRecord {
     pub internal: bool,
     pub on_device: bool,
     /// The stream operation that it ended with.
-    pub stamp: Option<Stamp>,
+    pub operation: Option<OperationId>,
     /// When a device task's closure or Rust kernel ran.
     pub body: Option<Interval>,
     pub failure: Option<ErrorKind>,
@@ -56,39 +50,26 @@ pub(crate) struct Slice {
     pub time: Interval,
 }
 
-/// An operation, as it is about to be told to a driver.
-#[derive(Clone)]
-pub(crate) struct Sent {
-    pub stamp: Stamp,
-    pub kind: OperationKind,
-    pub name: Option<Cow<'static, str>>,
-    pub waits: Stamps,
-    pub bytes: usize,
-}
-
 #[derive(Clone)]
 pub(crate) struct OperationRecord {
-    pub sent: Sent,
+    pub id: OperationId,
+    pub kind: OperationKind,
+    pub task_name: Option<String>,
+    pub waits: Vec<OperationId>,
+    pub bytes: usize,
     pub sent_at: Time,
     /// When the host saw it complete.
     pub seen_at: Option<Time>,
 }
 
-#[derive(Clone)]
-pub(crate) struct StreamName {
-    pub place: String,
-    pub role: String,
-    /// It is a thread, so the time of a closure on it is that of the operation.
-    pub is_thread: bool,
-}
-
-/// Tasks are recorded up to the first that does not fit, so a task's number is its index plus one.
+/// Tasks are recorded up to the first that does not fit.
 #[derive(Clone, Default)]
 pub(crate) struct History {
     pub limit: usize,
     details: usize,
     pub workers: usize,
     pub tasks: Vec<TaskRecord>,
+    task_indices: HashMap<TaskId, usize>,
     pub slices: Vec<Slice>,
     pub threads: Vec<String>,
     thread_indices: HashMap<ThreadId, usize>,
@@ -102,25 +83,9 @@ pub(crate) struct History {
     pub now: Time,
 }
 
-pub(crate) fn clipped(name: &str) -> Cow<'_, str> {
-    match name.char_indices().nth(LONGEST_NAME) {
-        Some((end, _)) => format!("{}…", &name[..end]).into(),
-        None => name.into(),
-    }
-}
-
-/// A copy of a name that takes bounded memory.
-pub(crate) fn kept_name(name: &Option<Cow<'static, str>>) -> Option<Cow<'static, str>> {
-    name.as_ref().map(|name| match name {
-        Cow::Borrowed(name) => clipped(name),
-        Cow::Owned(name) => clipped(name).into_owned().into(),
-    })
-}
-
 impl TaskRecord {
     pub fn source(&self) -> String {
-        let location = self.label.location;
-        format!("{}:{}", location.file(), location.line())
+        self.label.location.to_string()
     }
 
     /// Its name, or else its file's name and its line.
@@ -146,10 +111,11 @@ impl History {
         }
     }
 
-    pub fn add_task(&mut self, task: TaskRecord) {
+    pub fn add_task(&mut self, id: TaskId, task: TaskRecord) {
         let fits = self.tasks.len() < self.limit && task.accesses.len() <= self.details;
         if fits && self.dropped_tasks == 0 {
             self.details -= task.accesses.len();
+            self.task_indices.insert(id, self.tasks.len());
             self.tasks.push(task);
         } else {
             self.dropped_tasks += 1;
@@ -164,12 +130,12 @@ impl History {
         fits
     }
 
-    pub fn index_of(&self, number: u64) -> Option<usize> {
-        (number <= self.tasks.len() as u64).then(|| number as usize - 1)
+    pub fn index_of(&self, id: TaskId) -> Option<usize> {
+        self.task_indices.get(&id).copied()
     }
 
-    pub fn task_mut(&mut self, number: u64) -> Option<&mut TaskRecord> {
-        self.index_of(number).map(|index| &mut self.tasks[index])
+    pub fn task_mut(&mut self, id: TaskId) -> Option<&mut TaskRecord> {
+        self.index_of(id).map(|index| &mut self.tasks[index])
     }
 
     pub fn add_slice(&mut self, task: usize, time: Interval) {

@@ -1,263 +1,223 @@
-//! Takes down events as they happen: every pending task, and a bounded history.
-//!
-//! One lock covers it. Nothing else is locked and no user code runs under that lock, so it can be read
-//! from any thread while the program is stuck.
+//! The log of a context that records: every pending task, and a bounded history.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::mem::discriminant;
 use std::sync::Arc;
 use std::thread::{self, Thread};
-use std::time::Instant;
 
 use smallvec::SmallVec;
-use taskweft_scheduler::sync::Mutex;
-use taskweft_scheduler::{Link, Stamp};
 
-use super::data_table::{AccessRecord, DataName, DataTable};
-use super::history::{
-    History, Interval, OperationRecord, Sent, StreamName, TaskRecord, Time, clipped, kept_name,
+use super::event::{
+    AccessRecord, Event, OperationId, Sent, Stage, StreamName, SubmittedTask, TaskEvent, TaskId,
+    Time,
 };
-use crate::base::error::{ErrorKind, Label};
-use crate::core::data::DatumRef;
+use super::history::{History, Interval, OperationRecord, TaskRecord};
+use crate::base::label::{Label, clipped};
 
-pub(crate) struct Journal {
-    epoch: Instant,
-    state: Mutex<State>,
+pub(super) struct Journal {
+    pub pending: Pending,
+    pub history: History,
+    /// By stream, where the history has the operations that were not seen to complete, oldest first.
+    unfinished: HashMap<usize, VecDeque<usize>>,
 }
 
-struct State {
-    submitted: u64,
-    data: DataTable,
-    pending: Pending,
-    history: History,
-}
-
-/// The unfinished tasks by number, and by stream the last operation that its driver was told.
 #[derive(Clone, Default)]
 pub(crate) struct Pending {
-    pub tasks: BTreeMap<u64, PendingTask>,
-    pub told: HashMap<usize, (StreamName, u64)>,
+    pub tasks: BTreeMap<TaskId, PendingTask>,
+    /// By stream, its name and the number of the last operation that was sent to it.
+    pub sent: HashMap<usize, (StreamName, u64)>,
 }
 
 #[derive(Clone)]
 pub(crate) struct PendingTask {
     pub label: Label,
     pub accesses: Arc<[AccessRecord]>,
-    pub awaited: Vec<u64>,
+    pub awaited: Vec<TaskId>,
     pub stage: Stage,
     pub since: Time,
     /// Those that run its code now.
     pub threads: SmallVec<[Thread; 1]>,
 }
 
-/// How far a pending task has got.
-#[derive(Clone)]
-pub(crate) enum Stage {
-    Submitted,
-    Inputs,
-    /// Its data is on its way from a device.
-    Fetching,
-    /// Its class, if it has one, and the memory that it declared.
-    Throttled(Option<String>, usize),
-    Planning,
-    Planned(Stamp),
-    Started,
-}
-
-/// A task that has just taken its tickets.
-pub(crate) struct Arrival<'a> {
-    pub label: Label,
-    pub links: &'a [Link],
-    pub on_device: bool,
-    pub internal: bool,
-}
-
 impl Journal {
-    pub(crate) fn new(limit: usize, workers: usize) -> Self {
+    pub fn new(limit: usize, workers: usize) -> Self {
         Self {
-            epoch: Instant::now(),
-            state: Mutex::new(State {
-                submitted: 0,
-                data: DataTable::default(),
-                pending: Pending::default(),
-                history: History::new(limit, workers),
-            }),
+            pending: Pending::default(),
+            history: History::new(limit, workers),
+            unfinished: HashMap::new(),
         }
     }
 
-    pub(crate) fn now(&self) -> Time {
-        self.epoch.elapsed().as_nanos() as Time
+    pub fn add(&mut self, event: Event<'_>, now: Time) {
+        match event {
+            Event::StreamOpened { stream, name } => {
+                self.pending.sent.insert(stream, (name.clone(), 0));
+                self.history.streams.insert(stream, name);
+            }
+            Event::Sent(sent) => self.add_operation(&sent),
+            Event::Completed(id) => self.complete(id, now),
+            Event::Compiled { name, started } => {
+                if self.history.admit_detail() {
+                    let time = Interval {
+                        start: started,
+                        end: now,
+                    };
+                    self.history
+                        .compiles
+                        .push((clipped(name).into_owned(), time));
+                }
+            }
+            Event::Task(id, event) => self.add_to_task(id, event, now),
+            Event::Allocated { .. }
+            | Event::Freed { .. }
+            | Event::Evicted
+            | Event::WaitsElided(_)
+            | Event::CacheHit => {}
+        }
     }
 
-    pub(crate) fn identify(&self, datum: &DatumRef) -> Arc<DataName> {
-        self.state.lock().data.of_handle(datum)
+    fn add_operation(&mut self, sent: &Sent<'_>) {
+        if let Some((_, last)) = self.pending.sent.get_mut(&sent.id.stream) {
+            *last = sent.id.number;
+        }
+        if self.history.admit_detail() {
+            let unfinished = self.unfinished.entry(sent.id.stream).or_default();
+            unfinished.push_back(self.history.operations.len());
+            self.history.operations.push(OperationRecord {
+                id: sent.id,
+                kind: sent.kind,
+                task_name: sent.task_name.map(|name| clipped(name).into_owned()),
+                waits: sent.waits.to_vec(),
+                bytes: sent.bytes,
+                sent_at: sent.at,
+                seen_at: None,
+            });
+        }
     }
 
-    /// Numbers the task, from one. `parent` is the running task and when its code was entered.
-    ///
-    /// # Safety
-    /// The caller holds a handle to each linked datum.
-    pub(crate) unsafe fn arrive(&self, arrival: Arrival<'_>, parent: Option<(u64, Time)>) -> u64 {
-        let label = Label {
-            name: kept_name(&arrival.label.name),
-            ..arrival.label
-        };
-        let since = self.now();
-        let state = &mut *self.state.lock();
-        // SAFETY: the caller's promise.
-        let accesses = unsafe { state.data.accesses(arrival.links) };
-        let parent = parent.and_then(|(number, entered)| {
-            let index = state.history.index_of(number)?;
-            Some((index, since.saturating_sub(entered)))
+    fn complete(&mut self, last: OperationId, now: Time) {
+        let unfinished = self.unfinished.entry(last.stream).or_default();
+        while let Some(&index) = unfinished.front()
+            && self.history.operations[index].id.number <= last.number
+        {
+            self.history.operations[index].seen_at = Some(now);
+            unfinished.pop_front();
+        }
+    }
+
+    fn add_to_task(&mut self, id: TaskId, event: TaskEvent, now: Time) {
+        match event {
+            TaskEvent::Submitted { task, parent } => self.submit(id, task, parent, now),
+            TaskEvent::Reached(stage) => self.reach(id, stage, now),
+            TaskEvent::Awaits(input) => self.add_input(id, input),
+            TaskEvent::Entered => self.enter(id, now),
+            TaskEvent::Left { started } => self.leave(
+                id,
+                Interval {
+                    start: started,
+                    end: now,
+                },
+            ),
+            TaskEvent::Failed(kind) => {
+                if let Some(task) = self.history.task_mut(id) {
+                    task.failure = Some(kind);
+                }
+            }
+            TaskEvent::Ended => drop(self.pending.tasks.remove(&id)),
+        }
+    }
+
+    fn submit(
+        &mut self,
+        id: TaskId,
+        task: SubmittedTask,
+        parent: Option<(TaskId, Time)>,
+        now: Time,
+    ) {
+        let name = task
+            .label
+            .name
+            .map(|name| clipped(&name).into_owned().into());
+        let label = Label { name, ..task.label };
+        let parent = parent.and_then(|(parent, entered)| {
+            Some((self.history.index_of(parent)?, now.saturating_sub(entered)))
         });
-        state.history.add_task(TaskRecord {
+        let record = TaskRecord {
             label: label.clone(),
-            accesses: accesses.clone(),
+            accesses: task.accesses.clone(),
             parent,
             awaited: Vec::new(),
-            internal: arrival.internal,
-            on_device: arrival.on_device,
-            stamp: None,
+            internal: task.internal,
+            on_device: task.on_device,
+            operation: None,
             body: None,
             failure: None,
-        });
-        state.submitted += 1;
-        let task = PendingTask {
+        };
+        self.history.add_task(id, record);
+        let pending = PendingTask {
             label,
-            accesses,
+            accesses: task.accesses,
             awaited: Vec::new(),
             stage: Stage::Submitted,
-            since,
+            since: now,
             threads: SmallVec::new(),
         };
-        state.pending.tasks.insert(state.submitted, task);
-        state.submitted
+        self.pending.tasks.insert(id, pending);
     }
 
-    pub(crate) fn reach(&self, number: u64, stage: Stage) {
-        let since = self.now();
-        let state = &mut *self.state.lock();
-        if let (Stage::Planned(stamp), Some(task)) = (&stage, state.history.task_mut(number)) {
-            task.stamp = Some(*stamp);
+    fn reach(&mut self, id: TaskId, stage: Stage, now: Time) {
+        if let (Stage::Planned(operation), Some(task)) = (&stage, self.history.task_mut(id)) {
+            task.operation = Some(*operation);
         }
-        if let Some(task) = state.pending.tasks.get_mut(&number)
+        if let Some(task) = self.pending.tasks.get_mut(&id)
             && discriminant(&task.stage) != discriminant(&stage)
         {
-            (task.stage, task.since) = (stage, since);
+            (task.stage, task.since) = (stage, now);
         }
     }
 
-    /// The task's code starts on this thread. Returns the time.
-    pub(crate) fn enter(&self, number: u64) -> Time {
-        let mut state = self.state.lock();
-        let now = self.now();
-        if let Some(task) = state.pending.tasks.get_mut(&number) {
+    fn enter(&mut self, id: TaskId, now: Time) {
+        if let Some(task) = self.pending.tasks.get_mut(&id) {
             task.since = now;
             task.threads.push(thread::current());
             if !matches!(task.stage, Stage::Planned(_)) {
                 task.stage = Stage::Started;
             }
         }
-        now
     }
 
-    pub(crate) fn leave(&self, number: u64, start: Time) {
-        let (end, here) = (self.now(), thread::current().id());
-        let State {
-            pending, history, ..
-        } = &mut *self.state.lock();
-        if let Some(task) = pending.tasks.get_mut(&number)
+    fn leave(&mut self, id: TaskId, time: Interval) {
+        let (here, history) = (thread::current().id(), &mut self.history);
+        if let Some(task) = self.pending.tasks.get_mut(&id)
             && let Some(index) = task.threads.iter().position(|thread| thread.id() == here)
         {
             task.threads.swap_remove(index);
-            task.since = end;
+            task.since = time.end;
         }
-        let time = Interval { start, end };
-        match history.index_of(number) {
+        match history.index_of(id) {
             Some(index) if history.tasks[index].on_device => history.tasks[index].body = Some(time),
             Some(index) => history.add_slice(index, time),
             None => {}
         }
     }
 
-    pub(crate) fn awaits(&self, number: u64, input: u64) {
-        let State {
-            pending, history, ..
-        } = &mut *self.state.lock();
-        if pending.tasks.contains_key(&input)
-            && let Some(mut task) = pending.tasks.remove(&number)
+    fn add_input(&mut self, id: TaskId, input: TaskId) {
+        let (pending, history) = (&mut self.pending.tasks, &mut self.history);
+        if pending.contains_key(&input)
+            && let Some(mut task) = pending.remove(&id)
         {
             // A long-lived task may await any number in turn, so finished ones are swept out.
             if task.awaited.len() == task.awaited.capacity() {
-                task.awaited.retain(|old| pending.tasks.contains_key(old));
+                task.awaited.retain(|old| pending.contains_key(old));
                 task.awaited.reserve(task.awaited.len());
             }
             task.awaited.push(input);
-            pending.tasks.insert(number, task);
+            pending.insert(id, task);
         }
-        if let (Some(task), Some(input)) = (history.index_of(number), history.index_of(input))
+        if let (Some(task), Some(input)) = (history.index_of(id), history.index_of(input))
             && history.admit_detail()
         {
             history.tasks[task].awaited.push(input);
         }
-    }
-
-    pub(crate) fn fail(&self, number: u64, kind: ErrorKind) {
-        if let Some(task) = self.state.lock().history.task_mut(number) {
-            task.failure = Some(kind);
-        }
-    }
-
-    pub(crate) fn end(&self, number: u64) {
-        self.state.lock().pending.tasks.remove(&number);
-    }
-
-    pub fn add_stream(&self, stream: usize, name: StreamName) {
-        let mut state = self.state.lock();
-        state.pending.told.insert(stream, (name.clone(), 0));
-        state.history.streams.insert(stream, name);
-    }
-
-    /// Returns the entry to give to [`Journal::completed`], if the operation fitted.
-    pub fn sending(&self, mut sent: Sent) -> Option<usize> {
-        sent.name = kept_name(&sent.name);
-        let sent_at = self.now();
-        let state = &mut *self.state.lock();
-        if let Some((_, told)) = state.pending.told.get_mut(&sent.stamp.stream) {
-            *told = sent.stamp.sequence;
-        }
-        let history = &mut state.history;
-        history.admit_detail().then(|| {
-            history.operations.push(OperationRecord {
-                sent,
-                sent_at,
-                seen_at: None,
-            });
-            history.operations.len() - 1
-        })
-    }
-
-    pub fn completed(&self, entry: usize) {
-        let now = self.now();
-        self.state.lock().history.operations[entry].seen_at = Some(now);
-    }
-
-    pub(crate) fn compiled(&self, name: &str, start: Time) {
-        let end = self.now();
-        let history = &mut self.state.lock().history;
-        if history.admit_detail() {
-            let name = clipped(name).into_owned();
-            history.compiles.push((name, Interval { start, end }));
-        }
-    }
-
-    pub(crate) fn snapshot(&self) -> History {
-        let mut history = self.state.lock().history.clone();
-        history.now = self.now();
-        history
-    }
-
-    pub(crate) fn pending(&self) -> Pending {
-        self.state.lock().pending.clone()
     }
 }

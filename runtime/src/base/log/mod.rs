@@ -1,21 +1,23 @@
 //! The event log, and what it keeps.
 
 mod counters;
-mod data_table;
+mod data_name;
+mod event;
+mod event_log;
 mod history;
 mod journal;
-mod observer;
 mod trace;
 mod trace_context;
 
-pub(crate) use counters::Counter;
 pub use counters::Counters;
-pub(crate) use data_table::{AccessRecord, DataName};
-pub(crate) use history::{
-    History, Interval, OperationRecord, Sent, StreamName, TaskRecord, Time, clipped,
+pub(crate) use data_name::{DataName, DefaultName};
+pub use event::OperationKind;
+pub(crate) use event::{
+    AccessRecord, Event, OperationId, Sent, Stage, StreamName, SubmittedTask, TaskEvent, TaskId,
+    Time,
 };
-pub(crate) use journal::{Arrival, Journal, Pending, PendingTask, Stage};
-pub(crate) use observer::Observer;
-pub use trace::{Operation, OperationKind, Trace};
-pub(crate) use trace::{Recorder, id_of};
+pub(crate) use event_log::EventLog;
+pub(crate) use history::{History, Interval, OperationRecord, TaskRecord};
+pub(crate) use journal::{Pending, PendingTask};
+pub use trace::{Operation, Trace};
 pub(crate) use trace_context::{Awaiting, TraceContext, TraceOwner, note_awaited};

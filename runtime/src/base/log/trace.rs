@@ -1,46 +1,32 @@
 //! A record of what a place's driver was told.
 
-use std::sync::{Arc, OnceLock};
+use std::collections::BTreeMap;
 
-use taskweft_scheduler::Stamp;
-use taskweft_scheduler::sync::{AtomicBool, Mutex, Ordering};
-
-use super::observer::Observer;
-
-/// What an [`Operation`] does.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum OperationKind {
-    /// Runs a task.
-    Launch,
-    /// Copies from the host.
-    CopyIn,
-    /// Copies to the host.
-    CopyOut,
-    /// Copies from another device.
-    CopyPeer,
-    /// Allocates memory.
-    Allocate,
-    /// Frees memory.
-    Free,
-}
+use super::event::{Event, OperationId, OperationKind, Sent};
 
 /// One thing that a driver was told.
 #[derive(Clone, Debug)]
 pub struct Operation {
-    pub(crate) kind: OperationKind,
-    pub(crate) task: Option<String>,
-    pub(crate) position: Option<(usize, u64)>,
-    pub(crate) waits: Vec<u64>,
-    pub(crate) bytes: usize,
-}
-
-pub(crate) fn id_of(stamp: Stamp) -> u64 {
-    (stamp.stream as u64) << 48 | stamp.sequence
+    kind: OperationKind,
+    task: Option<String>,
+    position: Option<(usize, u64)>,
+    waits: Vec<u64>,
+    bytes: usize,
 }
 
 impl Operation {
-    pub(crate) fn memory(kind: OperationKind, bytes: usize) -> Self {
+    fn on_stream(sent: &Sent<'_>) -> Self {
+        let packed = |id: &OperationId| (id.stream as u64) << 48 | id.number;
+        Self {
+            kind: sent.kind,
+            task: sent.task_name.map(str::to_owned),
+            position: Some((sent.stream_in_place, packed(&sent.id))),
+            waits: sent.waits.iter().map(packed).collect(),
+            bytes: sent.bytes,
+        }
+    }
+
+    fn on_memory(kind: OperationKind, bytes: usize) -> Self {
         Self {
             kind,
             task: None,
@@ -60,7 +46,7 @@ impl Operation {
         self.task.as_deref()
     }
 
-    /// Its stream within the place. Kernels run on those below [`Place::streams`], and copies on the
+    /// Its stream within the place. Kernels run on those below [`Place::streams`](crate::Place::streams), and copies on the
     /// rest. Allocating and freeing have none.
     pub fn stream(&self) -> Option<usize> {
         self.position.map(|(stream, _)| stream)
@@ -101,28 +87,44 @@ impl Trace {
     }
 }
 
+/// The traces that are being taken, by place, each with its limit.
 #[derive(Default)]
-pub(crate) struct Recorder {
-    on: AtomicBool,
-    trace: Mutex<(usize, Trace)>,
-    pub observer: OnceLock<Arc<Observer>>,
-}
+pub(super) struct Traces(BTreeMap<usize, (usize, Trace)>);
 
-impl Recorder {
-    pub fn record(&self, operation: impl FnOnce() -> Operation) {
-        if self.on.load(Ordering::Relaxed) {
-            let (limit, trace) = &mut *self.trace.lock();
-            if trace.operations.len() < *limit {
-                trace.operations.push(operation());
-            } else {
-                trace.dropped += 1;
+impl Traces {
+    pub fn places(&self) -> impl Iterator<Item = usize> {
+        self.0.keys().copied()
+    }
+
+    /// Ends the place's trace and returns it. With a limit, it starts another.
+    pub fn restart(&mut self, place: usize, limit: Option<usize>) -> Trace {
+        let ended = match limit {
+            Some(limit) => self.0.insert(place, (limit, Trace::default())),
+            None => self.0.remove(&place),
+        };
+        ended.unwrap_or_default().1
+    }
+
+    pub fn add(&mut self, event: &Event<'_>) {
+        match *event {
+            Event::Sent(ref sent) => self.push(sent.place, || Operation::on_stream(sent)),
+            Event::Allocated { place, bytes } => self.push(place, || {
+                Operation::on_memory(OperationKind::Allocate, bytes)
+            }),
+            Event::Freed { place, bytes } => {
+                self.push(place, || Operation::on_memory(OperationKind::Free, bytes))
             }
+            _ => {}
         }
     }
 
-    pub fn restart(&self, limit: Option<usize>) -> Trace {
-        let mut trace = self.trace.lock();
-        self.on.store(limit.is_some(), Ordering::Relaxed);
-        std::mem::replace(&mut *trace, (limit.unwrap_or(0), Trace::default())).1
+    fn push(&mut self, place: usize, operation: impl FnOnce() -> Operation) {
+        match self.0.get_mut(&place) {
+            Some((limit, trace)) if trace.operations.len() < *limit => {
+                trace.operations.push(operation())
+            }
+            Some((_, trace)) => trace.dropped += 1,
+            None => {}
+        }
     }
 }

@@ -1,4 +1,4 @@
-//! What an observed task carries: its submitter's span, and its number in the journal.
+//! What an observed task carries: its submitter's span, and its number in the log.
 
 use std::cell::Cell;
 use std::sync::Arc;
@@ -8,18 +8,16 @@ use tracing::Span;
 use tracing::dispatcher::{self, DefaultGuard};
 use tracing::level_filters::LevelFilter;
 
-use super::history::Time;
-use super::journal::{Arrival, Journal, Stage};
-use crate::base::error::ErrorKind;
-use crate::core::shared::Shared;
+use super::event::{Event, SubmittedTask, TaskEvent, TaskId, Time};
+use super::event_log::EventLog;
 
 /// The recorded task that this thread is working for.
 #[derive(Clone, Copy)]
 struct Current {
     /// Kept alive by the guard that set this.
-    journal: *const Journal,
+    log: *const EventLog,
     context: u64,
-    number: u64,
+    id: TaskId,
     /// When its code was entered. `None` while the runtime only polls its inputs.
     entered: Option<Time>,
 }
@@ -31,24 +29,23 @@ local! {
 #[derive(Clone)]
 pub(crate) struct TraceContext {
     span: Span,
-    entry: Option<Entry>,
+    recorded: Option<Recorded>,
 }
 
-/// The task's own trace context. Dropping it ends the task in the journal.
+/// The task's own trace context. Dropping it ends the task in the log.
 pub(crate) struct TraceOwner(pub TraceContext);
 
 #[derive(Clone)]
-struct Entry {
-    journal: Arc<Journal>,
+struct Recorded {
+    log: Arc<EventLog>,
     context: u64,
-    number: u64,
-    on_device: bool,
+    id: TaskId,
 }
 
 /// While it lives, the tasks that this thread polls are inputs of its task.
 pub(crate) struct Awaiting<'a> {
     outer: Option<Current>,
-    _entry: &'a Entry,
+    _task: &'a Recorded,
 }
 
 /// While it lives, this thread runs the task's own code.
@@ -58,26 +55,24 @@ pub(crate) struct Entered<'a> {
     _subscriber: Option<DefaultGuard>,
 }
 
-impl Entry {
+impl Recorded {
     fn make_current(&self, entered: Option<Time>) -> Awaiting<'_> {
         let current = Current {
-            journal: Arc::as_ptr(&self.journal),
+            log: Arc::as_ptr(&self.log),
             context: self.context,
-            number: self.number,
+            id: self.id,
             entered,
         };
         Awaiting {
             outer: CURRENT.with(|cell| cell.replace(Some(current))),
-            _entry: self,
+            _task: self,
         }
     }
 }
 
 impl Drop for TraceOwner {
     fn drop(&mut self) {
-        if let Some(entry) = &self.0.entry {
-            entry.journal.end(entry.number);
-        }
+        self.0.emit(|| TaskEvent::Ended);
     }
 }
 
@@ -93,89 +88,71 @@ fn current_of(context: u64) -> Option<Current> {
         .filter(|current| current.context == context)
 }
 
-/// Notes that this thread's task takes the result of task `number`. False if it has no such task.
+/// Notes that this thread's task takes the result of `input`. False if it has no such task.
 #[cold]
-pub(crate) fn note_awaited(context: u64, number: u64) -> bool {
+pub(crate) fn note_awaited(context: u64, input: TaskId) -> bool {
     let current = current_of(context);
     if let Some(current) = current {
-        // SAFETY: the guard that set `CURRENT` borrows the journal, and is never forgotten.
-        unsafe { &*current.journal }.awaits(current.number, number);
+        // SAFETY: the guard that set `CURRENT` borrows the log, and is never forgotten.
+        unsafe { &*current.log }.emit(Event::Task(current.id, TaskEvent::Awaits(input)));
     }
     current.is_some()
 }
 
 impl TraceContext {
-    /// Whether a task might get a trace context. It reads two words that nobody writes, and does not branch.
+    /// Whether a task might get one. It reads a word that nobody writes, and does not branch.
     #[inline]
-    pub fn is_wanted(shared: &Shared) -> bool {
-        shared.records | (LevelFilter::current() != LevelFilter::OFF)
+    pub fn is_wanted(records: bool) -> bool {
+        records | (LevelFilter::current() != LevelFilter::OFF)
     }
 
-    /// `None` if there is neither a journal nor a span. It does not panic.
-    ///
-    /// # Safety
-    /// The caller holds a handle to each linked datum.
-    pub unsafe fn begin<'a>(
-        shared: &Shared,
-        arrival: impl FnOnce() -> Arrival<'a>,
+    /// `None` if the log does not record and the submitter is in no span. It does not panic.
+    pub fn begin(
+        log: &Arc<EventLog>,
+        context: u64,
+        task: impl FnOnce() -> SubmittedTask,
     ) -> Option<Self> {
         let mut span = Span::none();
         contain(|| span = Span::current());
-        let context = shared.id();
-        let entry = shared.observer.journal.clone().map(|journal| {
-            let parent = current_of(context).and_then(|task| Some((task.number, task.entered?)));
-            let arrival = arrival();
-            Entry {
-                on_device: arrival.on_device,
-                // SAFETY: the caller's promise.
-                number: unsafe { journal.arrive(arrival, parent) },
-                journal,
+        let recorded = log.records().then(|| {
+            let parent = current_of(context).and_then(|task| Some((task.id, task.entered?)));
+            let (task, id) = (task(), log.next_task_id());
+            log.emit(Event::Task(id, TaskEvent::Submitted { task, parent }));
+            Recorded {
+                log: log.clone(),
                 context,
+                id,
             }
         });
-        (entry.is_some() || !span.is_disabled()).then_some(Self { span, entry })
+        (recorded.is_some() || !span.is_disabled()).then_some(Self { span, recorded })
     }
 
-    /// Zero if the task is not in a journal.
-    pub fn number(&self) -> u64 {
-        self.entry.as_ref().map_or(0, |entry| entry.number)
+    /// Zero if the task is not recorded.
+    pub fn id(&self) -> TaskId {
+        self.recorded.as_ref().map_or(0, |task| task.id)
     }
 
-    pub fn reach(&self, stage: impl FnOnce() -> Stage) {
-        if let Some(entry) = &self.entry {
-            entry.journal.reach(entry.number, stage());
-        }
-    }
-
-    /// The task's inputs are there, or are not.
-    pub fn polled_inputs(&self, ready: bool) {
-        match &self.entry {
-            Some(_) if !ready => self.reach(|| Stage::Inputs),
-            Some(entry) if entry.on_device => self.reach(|| Stage::Planning),
-            _ => {}
-        }
-    }
-
-    pub fn fail(&self, kind: ErrorKind) {
-        if let Some(entry) = &self.entry {
-            entry.journal.fail(entry.number, kind);
+    pub fn emit(&self, event: impl FnOnce() -> TaskEvent) {
+        if let Some(task) = &self.recorded {
+            task.log.emit(Event::Task(task.id, event()));
         }
     }
 
     pub fn awaiting(&self) -> Option<Awaiting<'_>> {
-        self.entry.as_ref().map(|entry| entry.make_current(None))
+        self.recorded.as_ref().map(|task| task.make_current(None))
     }
 
     /// Enters the span, under its own subscriber, and starts the clock. A subscriber's panic is contained.
     #[cold]
-    pub fn visit(&self) -> Box<Entered<'_>> {
+    pub fn enter(&self) -> Box<Entered<'_>> {
         let _subscriber = self.span.with_subscriber(|(id, subscriber)| {
             contain(|| subscriber.enter(id));
             dispatcher::set_default(subscriber)
         });
-        let timed = self.entry.as_ref().map(|entry| {
-            let start = entry.journal.enter(entry.number);
-            (start, entry.make_current(Some(start)))
+        self.emit(|| TaskEvent::Entered);
+        let timed = self.recorded.as_ref().map(|task| {
+            let started = task.log.now();
+            (started, task.make_current(Some(started)))
         });
         Box::new(Entered {
             trace: self,
@@ -188,8 +165,8 @@ impl TraceContext {
 impl Drop for Entered<'_> {
     #[cold]
     fn drop(&mut self) {
-        if let (Some((start, _)), Some(entry)) = (self.timed.take(), &self.trace.entry) {
-            entry.journal.leave(entry.number, start);
+        if let Some((started, _)) = self.timed.take() {
+            self.trace.emit(|| TaskEvent::Left { started });
         }
         let span = &self.trace.span;
         span.with_subscriber(|(id, subscriber)| contain(|| subscriber.exit(id)));

@@ -1,9 +1,12 @@
 //! The untyped list of accesses under the typed one.
 
+use std::sync::Arc;
+
 use taskweft_scheduler::{Link, Mode};
 
 use super::declare::{Lender, Sink};
 use crate::base::error::Error;
+use crate::base::log::AccessRecord;
 use crate::core::data::{Datum, DatumRef};
 
 /// The task relies on the contents, so it is skipped if they are failed.
@@ -213,4 +216,30 @@ impl<'a> Lender<'a> {
             link.slot::<Datum>()
         }
     }
+}
+
+/// The tracked links, as the log keeps them.
+///
+/// # Safety
+/// As for [`data_accesses`], and the links have their tickets.
+pub(crate) unsafe fn access_records(links: &[Link]) -> Arc<[AccessRecord]> {
+    let tracked = |link: &&Link| !matches!(link.mode(), Mode::Untracked | Mode::Foreign);
+    let record = |link: &Link| {
+        let verb = match (link.mode(), link.tag()) {
+            (_, tag) if tag & VIA != 0 => "uses part of",
+            (_, tag) if tag & WRITES == 0 => "reads",
+            (Mode::Turn, _) => "commutes on",
+            (Mode::Shared, _) => "reduces into",
+            (_, tag) if tag & NEEDS != 0 => "writes",
+            _ => "overwrites",
+        };
+        AccessRecord {
+            // SAFETY: T3, by the caller's promise.
+            datum: unsafe { link.slot::<Datum>() }.name(),
+            ticket: link.number(),
+            exclusive_in_epoch: link.mode() == Mode::Turn,
+            verb,
+        }
+    };
+    links.iter().filter(tracked).map(record).collect()
 }

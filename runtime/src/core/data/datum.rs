@@ -21,6 +21,7 @@ use super::poison::{Poison, PoisonMap};
 use super::rect::Rect;
 use crate::base::element::ElementType;
 use crate::base::error::{Error, Result};
+use crate::base::log::{DataName, DefaultName};
 use crate::core::shared::Shared;
 
 pub(crate) type DatumRef = Tracked<Datum>;
@@ -87,6 +88,8 @@ pub(crate) struct Cold {
     grid: Vec<Grid>,
     poison: PoisonMap,
     pub partials: Option<Box<Partials>>,
+    /// Made when the log first needs it.
+    name: Option<Arc<DataName>>,
 }
 
 // SAFETY: V1 makes the view read-only once shared, and the contents are `Send + Sync`.
@@ -160,6 +163,18 @@ impl Datum {
         } else {
             self.flags.fetch_and(!flag, Ordering::AcqRel);
         }
+    }
+
+    /// Its identity in the log.
+    pub fn name(&self) -> Arc<DataName> {
+        let part = self
+            .part
+            .as_ref()
+            .map(|part| DefaultName::Part(part.whole.name(), part.index));
+        let whole = || DefaultName::Whole(self.shared.log.next_data_number());
+        let name = &mut self.cold.lock().name;
+        name.get_or_insert_with(|| DataName::new(part.unwrap_or_else(whole)))
+            .clone()
     }
 
     /// The whole's host memory.
@@ -240,7 +255,7 @@ impl Datum {
         taskweft_scheduler::discard(displaced);
     }
 
-    /// Marks a rectangle of this whole as failed. It drops nothing, so the engine's lock may be held.
+    /// Poisons a rectangle of this whole. It drops nothing, so the engine's lock may be held.
     pub fn add_failure(&self, rect: Rect, error: Error) {
         let mut cold = self.cold.lock();
         cold.poison.add(rect, Poison::Failed(error));

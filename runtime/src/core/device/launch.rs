@@ -1,25 +1,25 @@
-//! The job of a device task. It ends its accesses once it is planned, and itself once it has retired.
+//! The body of a device task. It ends its accesses once it is planned, and itself once it has retired.
 
 use std::ffi::c_void;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll, Waker, ready};
 
 use smallvec::SmallVec;
 use taskweft_places::{Argument, Dimensions, Element};
-use taskweft_scheduler::{Job, Run, discard};
+use taskweft_scheduler::{Run, discard};
 
 use super::engine::{Errand, Intent, Request};
-use super::load::{Loaded, Loading};
-use super::port::Port;
+use super::load::Loading;
+use super::port::{Port, operation_id};
 use super::work::{Code, EventSlot, Follower, Launch, Op, RawBody};
-use crate::base::error::{Error, Label, Result, catch};
-use crate::base::log::TraceContext;
+use crate::base::error::{Error, Result, catch};
+use crate::base::label::{Label, TaskName};
+use crate::base::log::Stage;
 use crate::base::report::Outcome;
 use crate::core::access::{DataAccess, DeviceAccess, Scalars, data_accesses};
-use crate::core::group::Membership;
-use crate::core::kernel::{Bound, Call, Kernel};
-use crate::core::task::TaskState;
+use crate::core::kernel::{Bound, Call, Kernel, Loaded};
+use crate::core::task::{Body, BodyKind, TaskState};
 
 pub(crate) enum Action {
     /// `true` if the caller vouches for implementations whose signature cannot be checked.
@@ -41,25 +41,32 @@ pub(crate) struct LaunchSpec {
     pub scalars: Scalars,
     pub scratch: SmallVec<[usize; 2]>,
     pub after: Vec<EventSlot>,
-    pub body: Option<Action>,
+    pub action: Option<Action>,
 }
 
-pub(crate) struct DeviceJob<A: DeviceAccess> {
+pub(crate) struct DeviceBody<A: DeviceAccess> {
     kept: A::Kept,
     task: DeviceTask,
 }
 
+/// The part that does not depend on the types of the accesses.
 struct DeviceTask {
     spec: LaunchSpec,
     loading: Option<Pin<Box<dyn Future<Output = Result<Loaded>> + Send>>>,
     planning: Option<(Intent, Arc<Label>)>,
     errand: Errand,
     sent: Option<Arc<Op>>,
-    state: TaskState,
 }
 
-impl<A: DeviceAccess> DeviceJob<A> {
-    pub fn new(kept: A::Kept, state: TaskState, spec: LaunchSpec) -> Self {
+type Accesses<'a> = SmallVec<[DataAccess<'a>; 8]>;
+
+fn accesses_of<'a>(run: &Run<'a>) -> Accesses<'a> {
+    // SAFETY: the links of a task that is being polled are due.
+    unsafe { data_accesses(run.links()) }.collect()
+}
+
+impl<A: DeviceAccess> DeviceBody<A> {
+    pub fn new(kept: A::Kept, spec: LaunchSpec) -> Self {
         Self {
             kept,
             task: DeviceTask {
@@ -68,63 +75,128 @@ impl<A: DeviceAccess> DeviceJob<A> {
                 planning: None,
                 errand: Errand::default(),
                 sent: None,
-                state,
             },
         }
     }
 }
 
-impl<A: DeviceAccess> Job for DeviceJob<A> {
-    type Output = Outcome<()>;
+impl<A: DeviceAccess> Body for DeviceBody<A> {
+    type Output = ();
 
-    fn poll(&mut self, run: &mut Run<'_>) -> Poll<Outcome<()>> {
-        let Self { kept, task } = self;
-        if task.sent.is_some() {
-            return task.poll_retired();
+    const KIND: BodyKind = BodyKind::Device;
+    const HAS_INPUTS: bool = A::INPUTS;
+
+    fn default_name(&self) -> Option<TaskName> {
+        self.task.default_name()
+    }
+
+    fn is_starting(&self) -> bool {
+        self.task.sent.is_none()
+    }
+
+    fn poll_inputs(&mut self, waker: &Waker) -> Poll<Result<()>> {
+        A::poll_inputs(&mut self.kept, waker)
+    }
+
+    /// The kernel comes before the throttle, since its compile may need the same memory.
+    fn poll_prepare(&mut self, state: &TaskState, run: &Run<'_>) -> Poll<Result<()>> {
+        self.task
+            .poll_bound(&|scalars| A::scalars(&self.kept, scalars), state, run)
+    }
+
+    unsafe fn poll(&mut self, state: &TaskState, run: &mut Run<'_>) -> Poll<Result<()>> {
+        match self.task.sent {
+            None => self.task.poll_sent(state, run),
+            Some(_) => self.task.poll_retired(),
         }
-        let started = ready!(task.state.poll_inputs::<A>(kept, run));
-        task.poll_sent(started, &|scalars| A::scalars(kept, scalars), run)
+    }
+
+    /// Once a launch has started, it is the engine that poisons its data.
+    fn has_started(&self) -> bool {
+        false
+    }
+
+    fn finish(&mut self, outcome: Outcome<()>, state: &TaskState) -> Outcome<()> {
+        if self.task.sent.is_none() {
+            state.shared().engine.abandon(&self.task.errand);
+        }
+        discard((self.task.spec.action.take(), self.task.planning.take()));
+        outcome
     }
 }
 
 impl DeviceTask {
-    fn poll_sent(
-        &mut self,
-        started: Result<()>,
-        inputs: &dyn Fn(&mut Scalars),
-        run: &mut Run<'_>,
-    ) -> Poll<Outcome<()>> {
-        let engine = &self.state.shared().engine;
-        let planned = match started {
-            Ok(()) => self.poll_planned(inputs, run),
-            Err(error) => Poll::Ready(Err(error)),
-        };
-        let poll = match planned {
-            Poll::Pending => Poll::Pending,
-            Poll::Ready(Err(error)) => {
-                engine.abandon(&self.errand);
-                discard((self.spec.body.take(), self.planning.take()));
-                Poll::Ready(self.state.fail(error, false, run))
-            }
-            Poll::Ready(Ok(op)) => {
-                self.state.succeed(run);
-                if let Some(op) = &op {
-                    self.state.note_sent(op.stamp);
-                }
-                run.release();
-                self.sent = op;
-                if self.sent.is_some() {
-                    Poll::Pending
-                } else {
-                    Poll::Ready(Ok(()))
-                }
-            }
-        };
-        engine.send();
-        poll
+    fn default_name(&self) -> Option<TaskName> {
+        match &self.spec.action {
+            Some(Action::Kernel(kernel, _)) => Some(kernel.label()),
+            _ => None,
+        }
     }
 
-    fn poll_retired(&mut self) -> Poll<Outcome<()>> {
+    /// Chooses the place, loads the kernel there, and binds its arguments.
+    fn poll_bound(
+        &mut self,
+        inputs: &dyn Fn(&mut Scalars),
+        state: &TaskState,
+        run: &Run<'_>,
+    ) -> Poll<Result<()>> {
+        if self.planning.is_some() {
+            return Poll::Ready(Ok(()));
+        }
+        let accesses = accesses_of(run);
+        if self.spec.ports.len() > 1 {
+            let body = &self.spec.action;
+            let able = self.spec.ports.iter().filter(|port| match body {
+                Some(Action::Kernel(kernel, unchecked)) => {
+                    kernel.runs_on(port.info.device.kind, *unchecked)
+                }
+                _ => true,
+            });
+            let chosen = state
+                .shared()
+                .engine
+                .choose_place(able, &accesses, &self.spec.scratch)
+                .unwrap_or(&self.spec.ports[0])
+                .clone();
+            self.spec.ports = smallvec::smallvec![chosen];
+        }
+        let loaded = ready!(self.poll_kernel(state, run))?;
+        let intent = self.intent(loaded, &accesses, inputs, state, run)?;
+        self.planning = Some((intent, Arc::new(state.label_or(|| self.default_name()))));
+        Poll::Ready(Ok(()))
+    }
+
+    fn poll_sent(&mut self, state: &TaskState, run: &mut Run<'_>) -> Poll<Result<()>> {
+        let engine = &state.shared().engine;
+        let (intent, label) = self.planning.as_mut().expect("the task is prepared");
+        let accesses = accesses_of(run);
+        let request = Request {
+            port: &self.spec.ports[0],
+            claims: &accesses,
+            scratch: &self.spec.scratch,
+            after: &self.spec.after,
+            cost: self.spec.cost,
+            priority: state.priority(),
+            label,
+        };
+        let planned = engine.plan(&request, intent, &mut self.errand, run);
+        // The data may be gone once the accesses are released.
+        drop(accesses);
+        if let Poll::Ready(Ok(op)) = &planned {
+            if let Some(op) = op {
+                state.reach(|| Stage::Planned(operation_id(op.stamp)));
+            }
+            state.release(run);
+        }
+        engine.send();
+        self.sent = ready!(planned)?;
+        match self.sent {
+            Some(_) => Poll::Pending,
+            None => Poll::Ready(Ok(())),
+        }
+    }
+
+    fn poll_retired(&mut self) -> Poll<Result<()>> {
         let Some((op, outcome)) = self
             .sent
             .as_ref()
@@ -137,69 +209,22 @@ impl DeviceTask {
         let raised = own.then(|| op.raised.lock().take()).flatten();
         let outcome = outcome.clone().map_err(|error| match raised {
             Some(raised) if raised.kind() == error.kind() => raised,
-            _ if !own && error.first_cause().location().is_some() => Error::skipped(&error),
+            _ if !own && error.originates_in_task() => Error::skipped(&error),
             other => {
                 discard(other);
                 error
             }
         });
-        discard(self.spec.body.take());
-        Poll::Ready(outcome.map_err(|error| self.state.unobserved(error)))
+        Poll::Ready(outcome)
     }
 
-    fn poll_planned(
-        &mut self,
-        inputs: &dyn Fn(&mut Scalars),
-        run: &Run<'_>,
-    ) -> Poll<Result<Option<Arc<Op>>>> {
-        // SAFETY: the links of a task that is being polled are due.
-        let accesses: SmallVec<[DataAccess<'_>; 8]> =
-            unsafe { data_accesses(run.links()) }.collect();
-        let shared = self.state.shared();
-        if self.spec.ports.len() > 1 {
-            let body = &self.spec.body;
-            let able = self.spec.ports.iter().filter(|port| match body {
-                Some(Action::Kernel(kernel, unchecked)) => {
-                    kernel.runs_on(port.info.device.kind, *unchecked)
-                }
-                _ => true,
-            });
-            let chosen = shared
-                .engine
-                .choose_place(able, &accesses, &self.spec.scratch)
-                .unwrap_or(&self.spec.ports[0])
-                .clone();
-            self.spec.ports = smallvec::smallvec![chosen];
-        }
-        if self.planning.is_none() {
-            // The kernel comes before the throttle, since its compile may need the same memory.
-            let loaded = ready!(self.poll_kernel(run))?;
-            let intent = self.intent(loaded, &accesses, inputs, run)?;
-            self.planning = Some((intent, Arc::new(self.state.label())));
-        }
-        ready!(self.state.poll_throttle(run))?;
-        let Some((intent, label)) = &mut self.planning else {
-            return Poll::Pending;
-        };
-        let request = Request {
-            port: &self.spec.ports[0],
-            claims: &accesses,
-            scratch: &self.spec.scratch,
-            after: &self.spec.after,
-            cost: self.spec.cost,
-            priority: self.state.extras().map_or(0, |extras| extras.priority),
-            label,
-        };
-        shared.engine.plan(&request, intent, &mut self.errand, run)
-    }
-
-    fn poll_kernel(&mut self, run: &Run<'_>) -> Poll<Result<Option<Loaded>>> {
-        let Some(Action::Kernel(kernel, unchecked)) = &self.spec.body else {
+    fn poll_kernel(&mut self, state: &TaskState, run: &Run<'_>) -> Poll<Result<Option<Loaded>>> {
+        let Some(Action::Kernel(kernel, unchecked)) = &self.spec.action else {
             return Poll::Ready(Ok(None));
         };
         let loading = match &mut self.loading {
             Some(loading) => loading,
-            None => match kernel.load(self.state.shared(), &self.spec.ports[0], *unchecked)? {
+            None => match kernel.load(state.shared(), &self.spec.ports[0], *unchecked)? {
                 Loading::Ready(loaded) => return Poll::Ready(Ok(Some(loaded))),
                 pending => self.loading.insert(Box::pin(pending.loaded())),
             },
@@ -215,6 +240,7 @@ impl DeviceTask {
         loaded: Option<Loaded>,
         accesses: &[DataAccess<'_>],
         inputs: &dyn Fn(&mut Scalars),
+        state: &TaskState,
         run: &Run<'_>,
     ) -> Result<Intent> {
         let mut bound = self.bind(accesses, inputs);
@@ -222,15 +248,15 @@ impl DeviceTask {
         let (code, follower) = match (
             loaded,
             self.spec
-                .body
+                .action
                 .take_if(|body| !matches!(body, Action::Kernel(..))),
         ) {
             (_, Some(Action::Keep(intent))) => return Ok(intent),
             (_, Some(Action::Lead(follower))) => (Code::Nothing, Some(follower)),
-            (_, Some(Action::Raw(body))) => (self.as_part_of_task(body, run), None),
+            (_, Some(Action::Raw(body))) => (as_part_of_task(body, state, run), None),
             (Some(Loaded::Rust(body)), _) if !no_items => {
                 let body = Box::new(move |_: *mut c_void, bound: &Bound| Call::run(&*body, bound));
-                (self.as_part_of_task(body, run), None)
+                (as_part_of_task(body, state, run), None)
             }
             (Some(Loaded::Unchecked(program)), _) => (Code::Program(program), None),
             (Some(Loaded::Mlir(program)), _) => {
@@ -290,21 +316,6 @@ impl DeviceTask {
             .for_each(|&bytes| add_scratch(&mut bound, bytes));
         bound
     }
-
-    /// Wraps user code that another thread runs, so that what it submits counts with this task.
-    fn as_part_of_task(&self, body: RawBody, run: &Run<'_>) -> Code {
-        let (parent, membership) = (run.parent(), self.state.membership().cloned());
-        let trace = self.state.trace().cloned();
-        Code::Raw(Box::new(move |stream, bound| {
-            let _visit = trace.as_ref().map(TraceContext::visit);
-            // SAFETY: the task ends only after its operation has retired.
-            unsafe {
-                parent.enter(|| {
-                    Membership::enter(membership.as_deref(), || catch(|| body(stream, bound)))
-                })
-            }
-        }))
-    }
 }
 
 fn add_scratch(bound: &mut Bound, bytes: usize) {
@@ -318,4 +329,13 @@ fn add_scratch(bound: &mut Bound, bytes: usize) {
         writes: true,
     });
     bound.types.push(None);
+}
+
+/// Wraps user code that another thread runs, so that what it submits counts with this task.
+fn as_part_of_task(body: RawBody, state: &TaskState, run: &Run<'_>) -> Code {
+    // SAFETY: the task ends only after its operation has retired.
+    let context = unsafe { state.context().for_any_thread(run) };
+    Code::Raw(Box::new(move |stream, bound| {
+        context.enter(|| catch(|| body(stream, bound)))
+    }))
 }

@@ -1,32 +1,23 @@
 //! Compiles and loads kernels in the background, once however many threads ask.
 
-use std::collections::HashMap;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
 use taskweft_compilers::compile::{Artifact, Request};
-use taskweft_compilers::mlir::{self, MlirProgram};
-use taskweft_places::{Code, Kind, Program};
-use taskweft_scheduler::sync::Mutex;
+use taskweft_compilers::mlir::{self};
+use taskweft_places::{Code, Kind};
 
 use super::port::Port;
 use crate::base::error::{Error, ErrorKind, Result};
-use crate::base::log::Counter;
+use crate::base::log::Event;
 use crate::base::promise::{Promise, PromiseGuard};
 use crate::base::throttle::Demand;
 use crate::core::compile::{CompileError, Language, Source};
-use crate::core::kernel::{Definition, Implementation, Kernel, RustKernel};
+use crate::core::kernel::{Implementation, Kernel, Loaded};
 use crate::core::shared::Shared;
 use crate::core::task::spawn_future;
 
 /// What a running compile counts for in the context's memory budget.
 const COMPILE_BYTES: usize = 512 << 20;
-
-#[derive(Clone)]
-pub(crate) enum Loaded {
-    Rust(Arc<RustKernel>),
-    Mlir(Arc<MlirProgram>),
-    Unchecked(Arc<dyn Program>),
-}
 
 pub(crate) enum Loading {
     Ready(Loaded),
@@ -41,12 +32,6 @@ impl Loading {
         }
     }
 }
-
-type Entry = (Weak<Definition>, Arc<Promise<Result<Loaded>>>);
-
-/// A place's kernels, by the address of their definition and the index of the implementation.
-#[derive(Default)]
-pub(crate) struct Programs(Mutex<HashMap<(usize, usize), Entry>>);
 
 /// A source that was refused will be refused again. Anything else is worth another try.
 fn is_final(error: &Error) -> bool {
@@ -142,7 +127,7 @@ async fn load(
             Implementation::Rust(body) => Ok(Loaded::Rust(body.clone())),
             Implementation::Mlir(source) => mlir::load(&port.device, &artifact, &entry(source))
                 .map(|program| Loaded::Mlir(Arc::new(program))),
-            Implementation::Text(Kind::OpenCl, source) => port.observer().compiling(&name, || {
+            Implementation::Text(Kind::OpenCl, source) => port.log.compiling(&name, || {
                 unchecked(Code::OpenCl {
                     source: &source.text,
                     entry: &entry(source),
@@ -188,7 +173,7 @@ async fn compile_once(shared: &Shared, request: &Request) -> Result<Arc<Artifact
         Ok(compiler.cached(&request).map(Arc::new))
     });
     if let Some(artifact) = cached.get().await.clone()? {
-        shared.observer.count(Counter::CacheHits, 1);
+        shared.log.emit(Event::CacheHit);
         return Ok(artifact);
     }
     // A cached kernel never waits behind a compile that waits for memory.
@@ -201,11 +186,11 @@ async fn compile_once(shared: &Shared, request: &Request) -> Result<Arc<Artifact
         })?
         .await;
     let (_thread, (compiler, request)) = (slot().await, job());
-    let observer = shared.observer.clone();
+    let log = shared.log.clone();
     shared
         .threads
         .run("weft-compile", move || {
-            observer.compiling(&request.name, || compiler.build(&request).map(Arc::new))
+            log.compiling(&request.name, || compiler.build(&request).map(Arc::new))
         })
         .get()
         .await

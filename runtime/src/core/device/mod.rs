@@ -14,7 +14,7 @@ mod work;
 pub(crate) use engine::{Engine, Errand, Intent};
 pub(crate) use hold::{hold, release_holds};
 pub use info::{Driver, PlaceInfo};
-pub(crate) use launch::{Action, DeviceJob, LaunchSpec};
+pub(crate) use launch::{Action, DeviceBody, LaunchSpec};
 pub(crate) use port::{COPY_STREAMS, Lane, Port};
 pub(crate) use repeat::RepeatLaunch;
 pub(crate) use watch::start_watchers;

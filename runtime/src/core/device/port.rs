@@ -4,12 +4,13 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use taskweft_places::{Device, Fault, Stream};
+use taskweft_scheduler::Stamp;
 
 use super::info::{Driver, PlaceInfo};
-use super::load::Programs;
 use super::watch::Watchlist;
 use crate::base::error::Error;
-use crate::base::log::{Observer, Recorder, StreamName};
+use crate::base::log::{Event, EventLog, OperationId, StreamName};
+use crate::core::kernel::Programs;
 
 /// After the kernels' streams come these. Copies that wait for nothing never queue behind one that
 /// does, and the two directions overlap.
@@ -32,7 +33,7 @@ pub(crate) struct Port {
     pub(crate) compute_streams: usize,
     pub(crate) budget: usize,
     pub(crate) max_in_flight: usize,
-    pub(crate) recorder: Arc<Recorder>,
+    pub(crate) log: Arc<EventLog>,
 }
 
 impl Port {
@@ -69,15 +70,11 @@ impl Port {
 }
 
 impl Port {
-    /// Joins the place to its context's observer, before it is offered.
-    pub(crate) fn report_to(&self, observer: &Arc<Observer>) {
-        self.recorder.observer.get_or_init(|| observer.clone());
-        let Some(journal) = &observer.journal else {
-            return;
-        };
-        for (lane, stream) in (self.first_stream..).take(self.lanes.len()).enumerate() {
-            let role = match lane.checked_sub(self.compute_streams) {
-                None => format!("stream {lane}"),
+    /// Names its streams in the log.
+    pub(crate) fn announce_streams(&self) {
+        for (index, stream) in (self.first_stream..).take(self.lanes.len()).enumerate() {
+            let role = match index.checked_sub(self.compute_streams) {
+                None => format!("stream {index}"),
                 Some(copies) => format!("copy stream {copies}"),
             };
             let name = StreamName {
@@ -85,12 +82,14 @@ impl Port {
                 role,
                 is_thread: self.info.driver() == Driver::Cpu,
             };
-            journal.add_stream(stream, name);
+            self.log.emit(Event::StreamOpened { stream, name });
         }
     }
+}
 
-    pub(crate) fn observer(&self) -> &Observer {
-        let observer = self.recorder.observer.get();
-        observer.expect("a place is offered only once it has an observer")
+pub(crate) fn operation_id(stamp: Stamp) -> OperationId {
+    OperationId {
+        stream: stamp.stream,
+        number: stamp.sequence,
     }
 }

@@ -1,28 +1,27 @@
 //! A launch that is described once and made many times, for graphs and loops.
 
-use taskweft_scheduler::Job;
-
-use super::launch::{Action, DeviceJob, LaunchSpec};
-use crate::base::report::Outcome;
+use super::launch::{Action, DeviceBody, LaunchSpec};
 use crate::base::scalar::erase;
 use crate::core::access::Scalars;
 use crate::core::kernel::Kernel;
-use crate::core::task::TaskState;
 
 pub(crate) struct RepeatLaunch {
-    /// It has no body.
+    /// It has no action.
     spec: LaunchSpec,
     kernel: Kernel,
     unchecked: bool,
 }
 
-// SAFETY: a `LaunchSpec` is `Sync` but for its body, and this one has none.
+// SAFETY: a `LaunchSpec` is `Sync` but for its action, and this one has none.
 unsafe impl Sync for RepeatLaunch {}
 
 impl RepeatLaunch {
     pub fn new(spec: LaunchSpec, kernel: &Kernel, unchecked: bool) -> Self {
         Self {
-            spec: LaunchSpec { body: None, ..spec },
+            spec: LaunchSpec {
+                action: None,
+                ..spec
+            },
             kernel: kernel.clone(),
             unchecked,
         }
@@ -36,7 +35,7 @@ impl RepeatLaunch {
                 scalars: Scalars(spec.scalars.0.clone()),
                 scratch: spec.scratch.clone(),
                 after: spec.after.clone(),
-                body: None,
+                action: None,
                 ..*spec
             },
             kernel: self.kernel.clone(),
@@ -44,10 +43,10 @@ impl RepeatLaunch {
         }
     }
 
-    pub fn job(&self, state: TaskState) -> impl Job<Output = Outcome<()>> + use<> {
+    pub fn body(&self) -> DeviceBody<()> {
         let mut launch = self.copy();
-        launch.spec.body = Some(Action::Kernel(launch.kernel, launch.unchecked));
-        DeviceJob::<()>::new((), state, launch.spec)
+        launch.spec.action = Some(Action::Kernel(launch.kernel, launch.unchecked));
+        DeviceBody::new((), launch.spec)
     }
 
     /// The number of places that it may run on.

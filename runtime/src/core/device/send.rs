@@ -11,11 +11,12 @@ use taskweft_places::{Buffer, Event, Fault, FaultKind, Stream};
 use taskweft_scheduler::{Board, Order, Stamps, Wire, discard};
 
 use super::engine::State;
-use super::port::Port;
+use super::port::{Port, operation_id};
 use super::watch::{Held, Watched};
 use super::work::{Block, Code, Command, Follower, Launch, Op, Work};
 use crate::base::error::{Error, Result, catch};
-use crate::base::log::{Counter, Operation, OperationKind, Sent, id_of};
+use crate::base::log::Event as LogEvent;
+use crate::base::log::{OperationId, OperationKind, Sent};
 
 pub(crate) struct Drivers;
 
@@ -54,18 +55,7 @@ impl Wire<State> for Drivers {
                         stream: &port.lane(stamp.stream).stream,
                     };
                     let (kind, bytes) = describe(&work);
-                    let observer = port.observer();
-                    observer.count(Counter::WaitsMade, awaited.len());
-                    observer.count(Counter::BytesCopied, bytes);
-                    let entry = observer.journal.as_ref().and_then(|journal| {
-                        journal.sending(Sent {
-                            stamp,
-                            kind,
-                            name: label.as_ref().and_then(|label| label.name.clone()),
-                            waits: awaited.clone(),
-                            bytes,
-                        })
-                    });
+                    let at = port.log.now();
                     let follower = match &mut work {
                         Work::Launch(launch) => launch.follower.take(),
                         _ => None,
@@ -86,22 +76,24 @@ impl Wire<State> for Drivers {
                     if let Some(recorded) = recorded {
                         let _ = event.set(recorded);
                     }
-                    port.recorder.record(|| Operation {
+                    let awaited: SmallVec<[OperationId; 8]> =
+                        awaited.iter().map(operation_id).collect();
+                    port.log.emit(LogEvent::Sent(Sent {
+                        id: operation_id(stamp),
+                        place: port.index,
+                        stream_in_place: stamp.stream - port.first_stream,
                         kind,
-                        task: label
-                            .as_ref()
-                            .and_then(|label| label.name.as_deref().map(str::to_owned)),
-                        position: Some((stamp.stream - port.first_stream, id_of(stamp))),
-                        waits: awaited.iter().map(id_of).collect(),
+                        waits: &awaited,
                         bytes,
-                    });
+                        task_name: label.as_ref().and_then(|label| label.name.as_deref()),
+                        at,
+                    }));
                     sent.push(Watched {
                         op,
                         kind,
                         event,
                         waits: !waits.is_empty(),
                         outcome: enqueued.and(closed),
-                        entry,
                         _held: held,
                     });
                     device = Some(port);
@@ -151,8 +143,10 @@ fn free(port: &Port, block: &Block) -> Result<()> {
     let Some(buffer) = block.buffer.lock().take() else {
         return Ok(());
     };
-    port.recorder
-        .record(|| Operation::memory(OperationKind::Free, block.bytes));
+    port.log.emit(LogEvent::Freed {
+        place: port.index,
+        bytes: block.bytes,
+    });
     port.device
         .free(buffer)
         .map_err(|fault| port.error(fault, &format!("the release of {} bytes", block.bytes)))
@@ -228,9 +222,10 @@ impl Sender<'_> {
             self.port
                 .error(fault, &format!("allocating {} bytes", block.bytes))
         })?;
-        self.port
-            .recorder
-            .record(|| Operation::memory(OperationKind::Allocate, block.bytes));
+        self.port.log.emit(LogEvent::Allocated {
+            place: self.port.index,
+            bytes: block.bytes,
+        });
         *block.buffer.lock() = Some(buffer.clone());
         Ok(buffer)
     }

@@ -8,10 +8,10 @@ use taskweft_places::Program;
 use taskweft_scheduler::Stamp;
 use taskweft_scheduler::sync::{Condvar, MODELLED, Mutex};
 
-use super::port::Port;
+use super::port::{Port, operation_id};
 use super::work::{EventSlot, Op};
 use crate::base::error::{ErrorKind, Result};
-use crate::base::log::OperationKind;
+use crate::base::log::{Event, OperationKind};
 use crate::core::data::HostMemory;
 use crate::core::shared::Shared;
 
@@ -42,8 +42,6 @@ pub(crate) struct Watched {
     pub waits: bool,
     /// How sending it went.
     pub outcome: Result<()>,
-    /// Its entry in the journal.
-    pub entry: Option<usize>,
     pub _held: Held,
 }
 
@@ -91,7 +89,7 @@ impl Watchlist {
 }
 
 pub(crate) fn start_watchers(shared: &Arc<Shared>, port: &Arc<Port>) -> Result<()> {
-    port.report_to(&shared.observer);
+    port.announce_streams();
     (0..port.lanes.len()).try_for_each(|lane| {
         let (owner, port) = (shared.clone(), port.clone());
         shared
@@ -112,7 +110,7 @@ fn watch(shared: &Shared, port: &Port, lane: usize) {
     };
     while port.lanes[lane].watchlist.take(&mut batch) {
         // The timeline wants each completion as it happens.
-        let may_nap = !MODELLED && port.observer().journal.is_none();
+        let may_nap = !MODELLED && !port.log.records();
         let mut last = Instant::now();
         while let Some(watched) = batch.pop_front() {
             let is_sample = watched.kind == OperationKind::Launch && !watched.waits;
@@ -143,9 +141,8 @@ fn finish(port: &Port, watched: Watched) -> (Stamp, Result<()>) {
         .event
         .get()
         .map_or(Ok(()), |event| port.device.finish(event));
-    if let Some((entry, journal)) = watched.entry.zip(port.observer().journal.as_ref()) {
-        journal.completed(entry);
-    }
+    port.log
+        .emit(Event::Completed(operation_id(watched.op.stamp)));
     let ran = ran.map_err(|fault| port.error(fault, watched.kind.doing()));
     let raised = watched
         .op

@@ -9,7 +9,8 @@ use taskweft_scheduler::Stamp;
 use taskweft_scheduler::sync::Mutex;
 
 use super::port::Port;
-use crate::base::error::{Error, Label, Result};
+use crate::base::error::{Error, Result};
+use crate::base::label::Label;
 use crate::base::promise::PromiseGuard;
 use crate::base::report::Reports;
 use crate::core::data::HostMemory;

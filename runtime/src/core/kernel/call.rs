@@ -38,7 +38,7 @@ impl<'a> Call<'a> {
             .map(|_| Cell::new(Lent::No))
             .collect();
         kernel(&Self { bound, lent }).map_err(|error| match error.downcast::<Error>() {
-            Ok(ours) if ours.location().is_none() => *ours,
+            Ok(ours) if !ours.originates_in_task() => *ours,
             Ok(other) => Error::failed(other),
             Err(error) => Error::failed(error),
         })

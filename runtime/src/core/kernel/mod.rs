@@ -3,9 +3,10 @@
 mod bound;
 mod call;
 mod definition;
+mod programs;
 
 pub(crate) use bound::Bound;
 pub use call::Call;
-pub(crate) use call::RustKernel;
+pub(crate) use definition::Implementation;
 pub use definition::Kernel;
-pub(crate) use definition::{Definition, Implementation};
+pub(crate) use programs::{Loaded, Programs};

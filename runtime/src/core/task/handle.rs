@@ -9,7 +9,7 @@ use std::time::Duration;
 use taskweft_scheduler::Handle;
 
 use crate::base::error::{Error, Result};
-use crate::base::log::note_awaited;
+use crate::base::log::{TaskId, note_awaited};
 use crate::base::report::{Outcome, UnobservedError};
 use crate::core::device::release_holds;
 use crate::core::wait::block;
@@ -22,8 +22,8 @@ use crate::core::wait::block;
 pub struct Task<R> {
     state: State<R>,
     context: u64,
-    /// Its number in the context's journal, until a task is noted as taking its result. Otherwise zero.
-    number: u64,
+    /// Its number in the context's log, until a task is noted as taking its result. Otherwise zero.
+    id: TaskId,
 }
 
 enum State<R> {
@@ -42,11 +42,11 @@ fn deliver<R>(outcome: Option<Outcome<R>>) -> Result<R> {
 
 impl<R> Task<R> {
     #[inline]
-    pub(crate) fn submitted(context: u64, number: u64, handle: Handle<Outcome<R>>) -> Self {
+    pub(crate) fn submitted(context: u64, id: TaskId, handle: Handle<Outcome<R>>) -> Self {
         Self {
             state: State::Submitted(handle),
             context,
-            number,
+            id,
         }
     }
 
@@ -54,7 +54,7 @@ impl<R> Task<R> {
         Self {
             state: State::Refused(Some(failure)),
             context,
-            number: 0,
+            id: 0,
         }
     }
 
@@ -110,8 +110,8 @@ impl<R> Task<R> {
 
     /// Polls without releasing held places: a task that waits for its input blocks nobody.
     pub(crate) fn poll_quietly(&mut self, waker: &Waker) -> Poll<Result<R>> {
-        if self.number != 0 && note_awaited(self.context, self.number) {
-            self.number = 0;
+        if self.id != 0 && note_awaited(self.context, self.id) {
+            self.id = 0;
         }
         match &mut self.state {
             State::Submitted(handle) => handle.poll(waker).map(deliver),

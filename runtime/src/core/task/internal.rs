@@ -1,18 +1,17 @@
-//! The runtime's own jobs. They are exempt from the limit and run on whichever thread makes them due.
+//! The runtime's own tasks. They are exempt from the limit and run on whichever thread makes them due.
 
-use std::panic::Location;
 use std::pin::Pin;
-use std::sync::Arc;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 
-use taskweft_scheduler::{Admission, Job, Run};
+use taskweft_scheduler::{Admission, Run, discard};
 
+use super::body::{Body, BodyKind};
 use super::handle::Task;
 use super::permit::TaskPermit;
 use super::spec::TaskSpec;
 use super::state::TaskState;
 use crate::base::error::Result;
-use crate::base::report::Outcome;
+use crate::base::label::TaskName;
 use crate::core::access::{AccessMode, UntypedAccess};
 use crate::core::data::{Datum, DatumRef};
 use crate::core::group::Membership;
@@ -27,37 +26,25 @@ pub(crate) fn submit_internal<R: Send + 'static>(
     code: impl FnOnce(&Datum) -> Result<R> + Send + 'static,
 ) -> Task<R> {
     let shared = &datum.shared;
-    let mut spec = TaskSpec::new(
-        shared,
-        UntypedAccess(datum.clone(), how),
-        Location::caller(),
-    );
-    spec.inline = true;
-    let extras = spec.state.extras_mut();
-    extras.name = Some(name.into());
-    extras.keep_alive = Some(shared.clone());
+    let mut spec = TaskSpec::internal(shared, UntypedAccess(datum.clone(), how), name);
+    spec.state.keep_context_alive();
     // SAFETY: the code borrows nothing.
-    unsafe { spec.submit_body(TaskPermit::exempt(shared, Admission::Always), code) }
+    unsafe { spec.submit_closure(TaskPermit::exempt(shared, Admission::Always), code) }
 }
 
-struct Background<R> {
-    future: Option<Pin<Box<dyn Future<Output = Result<R>> + Send>>>,
-    state: TaskState,
-}
+struct InternalFuture<R>(Option<Pin<Box<dyn Future<Output = Result<R>> + Send>>>);
 
-impl<R: Send> Job for Background<R> {
-    type Output = Outcome<R>;
+impl<R: Send + 'static> Body for InternalFuture<R> {
+    type Output = R;
 
-    fn poll(&mut self, run: &mut Run<'_>) -> Poll<Outcome<R>> {
-        let _awaiting = self.state.awaiting();
-        let future = self
-            .future
-            .as_mut()
-            .expect("a job is not polled after it ends");
-        let outcome =
-            std::task::ready!(future.as_mut().poll(&mut Context::from_waker(&run.waker())));
-        taskweft_scheduler::discard(self.future.take());
-        Poll::Ready(outcome.map_err(|error| self.state.unobserved(error)))
+    const KIND: BodyKind = BodyKind::Control;
+
+    unsafe fn poll(&mut self, state: &TaskState, run: &mut Run<'_>) -> Poll<Result<R>> {
+        let _awaiting = state.awaiting();
+        let future = self.0.as_mut().expect("a job is not polled after it ends");
+        let outcome = ready!(future.as_mut().poll(&mut Context::from_waker(&run.waker())));
+        discard(self.0.take());
+        Poll::Ready(outcome)
     }
 }
 
@@ -66,22 +53,15 @@ impl<R: Send> Job for Background<R> {
 #[track_caller]
 pub(crate) fn spawn_future<R: Send + 'static>(
     shared: &Shared,
-    name: impl Into<std::borrow::Cow<'static, str>>,
+    name: impl Into<TaskName>,
     future: impl Future<Output = Result<R>> + Send + 'static,
 ) -> Task<R> {
-    let mut spec = TaskSpec::new(shared, (), Location::caller());
-    spec.inline = true;
-    spec.state.extras_mut().name = Some(name.into());
-    if Membership::is_inherited() {
-        let membership = Membership::join(shared.id(), None, false);
-        spec.state.extras_mut().membership = membership.map(Arc::new);
+    let mut spec = TaskSpec::internal(shared, (), name);
+    if Membership::is_inherited()
+        && let Some(membership) = Membership::join(shared.id(), None, false)
+    {
+        spec.state.set_membership(membership.into());
     }
     let permit = TaskPermit::exempt(shared, Admission::Unlimited);
-    // SAFETY: the future borrows nothing.
-    unsafe {
-        spec.submit(permit, |(), state| Background {
-            future: Some(Box::pin(future)),
-            state,
-        })
-    }
+    spec.submit(permit, |()| InternalFuture(Some(Box::pin(future))))
 }

@@ -1,16 +1,24 @@
 //! Tasks: their description, admission, job and handle.
 
+mod body;
+mod closure;
+mod current;
 mod handle;
 mod helper;
-mod host;
 mod internal;
+mod job;
+mod options;
 mod permit;
+mod poison;
 mod spec;
 mod state;
 
+pub(crate) use body::{Body, BodyKind};
+pub(crate) use current::TaskContext;
 pub use handle::Task;
 pub(crate) use helper::spawn_helper;
 pub(crate) use internal::{spawn_future, submit_internal};
+pub(crate) use options::TaskOptions;
 pub(crate) use permit::TaskPermit;
 pub(crate) use spec::TaskSpec;
 pub(crate) use state::TaskState;

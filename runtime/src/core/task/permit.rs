@@ -9,14 +9,15 @@ use crate::core::group::{GroupState, Membership};
 use crate::core::shared::Shared;
 use crate::core::wait::{block, releasing};
 
-/// A task's room under the context's limit and under its groups'. No permit means a closed context.
+/// A task's permit under the context's limit and under its groups'.
 pub(crate) struct TaskPermit<'a> {
+    /// `None` if the context is closed.
     pub admitted: Option<Permit<'a>>,
     pub membership: Option<Membership>,
 }
 
 impl<'a> TaskPermit<'a> {
-    /// `None` if the group has no room for the admitted task.
+    /// `None` if the group is at its limit.
     #[inline]
     fn join(
         shared: &Shared,
@@ -56,7 +57,7 @@ impl<'a> TaskPermit<'a> {
         }
     }
 
-    /// It holds no room across a suspension, so a future that is dropped or forgotten keeps none.
+    /// It holds no permit across a suspension, so a future that is dropped or forgotten keeps none.
     pub async fn eventually(shared: &'a Shared, group: Option<&Arc<GroupState>>) -> Self {
         loop {
             if let Some(group) = group {

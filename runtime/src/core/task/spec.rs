@@ -1,82 +1,96 @@
-//! The one way into the scheduler: room, tickets, start.
+//! The description of a task, and the one way into the scheduler.
 
-use std::panic::Location;
 use std::sync::Arc;
 
-use taskweft_scheduler::{Draft, Job, Options};
+use taskweft_scheduler::{Draft, Options};
 
+use super::body::{Body, BodyKind};
 use super::handle::Task;
+use super::job::TaskJob;
 use super::permit::TaskPermit;
 use super::state::TaskState;
 use crate::base::error::Error;
+use crate::base::label::TaskName;
 use crate::base::log::TraceContext;
-use crate::base::report::Outcome;
-use crate::core::access::{Declare, Side, Sink, refusal, repeats_a_writer};
-use crate::core::group::GroupState;
+use crate::core::access::{Declare, Side, Sink, repeats_a_writer};
 use crate::core::shared::Shared;
 
-/// A task that is described but for its body.
+/// A task's accesses and options. With a [`Body`], which is its implementation, it is a whole task.
+///
+/// Nothing here knows a datum's type: `A` only declares links. A `Vec<UntypedAccess>` can stand for any
+/// list, and a typed tuple spares the `Vec`.
 pub(crate) struct TaskSpec<'a, A> {
     pub shared: &'a Shared,
     pub accesses: A,
     pub state: TaskState,
-    pub on_device: bool,
-    /// Polled by whichever thread makes it due, rather than by a worker.
+    /// Polled by whichever thread makes it due, rather than by a worker. A device task always is.
     pub inline: bool,
-    /// It does part of another task's work, and is observed as that task.
-    pub assists: bool,
 }
 
 impl<'a, A: Declare> TaskSpec<'a, A> {
     #[inline]
-    pub fn new(shared: &'a Shared, accesses: A, location: &'static Location<'static>) -> Self {
+    #[track_caller]
+    pub fn new(shared: &'a Shared, accesses: A) -> Self {
         Self {
             shared,
             accesses,
-            state: TaskState::new(shared, location),
-            on_device: false,
+            state: TaskState::new(shared),
             inline: false,
-            assists: false,
         }
     }
 
-    #[inline]
-    pub fn group(&self) -> Option<&Arc<GroupState>> {
-        self.state.extras()?.group.as_ref()
+    /// A short task of the runtime's own, which needs no worker.
+    #[track_caller]
+    pub fn internal(shared: &'a Shared, accesses: A, name: impl Into<TaskName>) -> Self {
+        let mut spec = Self::new(shared, accesses);
+        spec.inline = true;
+        spec.state.options_mut().name = Some(name.into());
+        spec
     }
 
-    /// Blocks until there is room.
+    /// Blocks while the context or the task's group is at its limit.
     #[inline]
-    pub fn permit(&self) -> TaskPermit<'a> {
-        TaskPermit::blocking(self.shared, self.group())
+    pub fn admit(&self) -> TaskPermit<'a> {
+        TaskPermit::blocking(self.shared, self.state.own_group())
     }
 
-    /// Gives the task its place in the order, and starts the job that `make` builds. `make` must not
-    /// panic, because later tasks already wait for this one.
-    ///
-    /// # Safety
-    /// What the job borrows outlives the task's group's wait.
+    /// [`submit_unchecked`](Self::submit_unchecked), for a body that borrows nothing.
     #[inline]
-    pub unsafe fn submit<R: Send + 'static, J: Job<Output = Outcome<R>>>(
+    pub fn submit<B: Body + 'static>(
         self,
         permit: TaskPermit<'a>,
-        make: impl FnOnce(A::Kept, TaskState) -> J,
-    ) -> Task<R> {
+        make: impl FnOnce(A::Kept) -> B,
+    ) -> Task<B::Output> {
+        // SAFETY: the body borrows nothing.
+        unsafe { self.submit_unchecked(permit, make) }
+    }
+
+    /// Gives the task its place in the order, and starts it with the body that `make` builds. `make`
+    /// must not panic, because later tasks already wait for this one.
+    ///
+    /// # Safety
+    /// What the body borrows outlives the task's group's wait.
+    #[inline]
+    pub unsafe fn submit_unchecked<B: Body>(
+        self,
+        permit: TaskPermit<'a>,
+        make: impl FnOnce(A::Kept) -> B,
+    ) -> Task<B::Output> {
         let Self {
             shared,
             accesses,
             mut state,
-            on_device,
             inline,
-            assists,
         } = self;
         let Some(admitted) = permit.admitted else {
-            return Task::refused(shared.id(), state.unobserved(Error::closed()));
+            let failure = state.blame(Error::closed(), || make(accesses.keep()).default_name());
+            return Task::refused(shared.id(), failure);
         };
         if let Some(membership) = permit.membership {
-            state.extras_mut().membership = Some(Arc::new(membership));
+            state.set_membership(Arc::new(membership));
         }
-        let mut draft = Draft::<J>::new(accesses.count(Side { on_device }));
+        let on_device = matches!(B::KIND, BodyKind::Device);
+        let mut draft = Draft::<TaskJob<B>>::new(accesses.count(Side { on_device }));
         accesses.declare(&mut Sink {
             push: |link| draft.push(link),
             on_device,
@@ -86,30 +100,29 @@ impl<'a, A: Declare> TaskSpec<'a, A> {
         let ticketed = unsafe { draft.ticket(&shared.scheduler, admitted) };
         if ticketed.is_irregular() || (A::ACTIVE && repeats_a_writer(ticketed.links())) {
             // SAFETY: the accesses still hold the handles.
-            let found = unsafe { refusal(ticketed.links()) };
-            let extras = state.extras_mut();
-            extras.refusal = extras.refusal.take().or(found);
-            // Dropping a foreign handle may run a user's `Drop`, which must not stall the order.
-            let foreign = ticketed
-                .links()
-                .iter()
-                .filter(|link| link.mode() == taskweft_scheduler::Mode::Foreign);
-            // SAFETY: as above.
-            extras.foreign = foreign.map(|link| unsafe { link.share() }).collect();
+            unsafe { state.check_irregular(ticketed.links()) };
         }
-        let number = if TraceContext::is_wanted(shared) && !assists {
-            // SAFETY: the accesses still hold the handles.
-            unsafe { state.observe(ticketed.links(), on_device, inline) }
+        let body = make(accesses.keep());
+        let id = if TraceContext::is_wanted(shared.records) && !matches!(B::KIND, BodyKind::Helper)
+        {
+            // SAFETY: the links have their tickets, and the task has not started.
+            unsafe {
+                state.observe(
+                    ticketed.links(),
+                    body.default_name(),
+                    on_device,
+                    inline && !on_device,
+                )
+            }
         } else {
             0
         };
         let options = Options {
-            priority: state.extras().map_or(0, |extras| extras.priority),
-            inline,
+            priority: state.priority(),
+            inline: inline || on_device,
         };
         // SAFETY: the caller's promise, and the output borrows nothing.
-        Task::submitted(shared.id(), number, unsafe {
-            ticketed.start(make(accesses.keep(), state), options)
-        })
+        let handle = unsafe { ticketed.start(TaskJob { body, state }, options) };
+        Task::submitted(shared.id(), id, handle)
     }
 }

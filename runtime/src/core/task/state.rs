@@ -1,53 +1,55 @@
-//! What every kind of task goes through around its body: checks before it, and marks after it.
+//! What the runtime keeps for one task, whatever its body.
 
-use std::borrow::Cow;
 use std::panic::Location;
 use std::pin::Pin;
 use std::ptr::NonNull;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
-use taskweft_scheduler::{Link, Run, Slot, Stamp};
+use taskweft_scheduler::{Link, Mode, Run, Slot};
 
-use crate::base::error::{Error, Label, Result};
-use crate::base::log::{Arrival, Awaiting, Stage, TraceContext, TraceOwner};
-use crate::base::report::{Outcome, UnobservedError};
-use crate::base::throttle::{Demand, ThrottlePermits};
-use crate::core::access::{Declare, data_accesses};
-use crate::core::data::{Datum, Poison, flag};
+use super::current::{TaskContext, enter_task};
+use super::options::TaskOptions;
+use super::poison::clear_poison;
+use crate::base::error::{Error, Result};
+use crate::base::label::{Label, TaskName};
+use crate::base::log::{
+    Awaiting, Stage, SubmittedTask, TaskEvent, TaskId, TraceContext, TraceOwner,
+};
+use crate::base::report::UnobservedError;
+use crate::base::throttle::ThrottlePermits;
+use crate::core::access::{access_records, data_accesses, refusal};
+use crate::core::data::{Datum, flag};
 use crate::core::device::Errand;
 use crate::core::group::{GroupState, Membership, unless_cancelled};
 use crate::core::shared::Shared;
 
-/// The state of one task. An ordinary one has no extras, and costs three words.
+/// An ordinary task has no cold part, and costs three words.
 pub(crate) struct TaskState {
     /// Closing waits for every task while it holds the context, and an internal task holds it itself.
     shared: NonNull<Shared>,
-    location: &'static Location<'static>,
-    extras: Option<Box<Extras>>,
+    caller: &'static Location<'static>,
+    cold: Option<Box<Cold>>,
 }
 
-// SAFETY: `Shared` is `Sync`, and the extras are `Send`.
+// SAFETY: `Shared` is `Sync`, and the cold part is `Send`.
 unsafe impl Send for TaskState {}
 
 #[derive(Default)]
-pub(crate) struct Extras {
-    pub name: Option<Cow<'static, str>>,
-    pub priority: i32,
-    pub demand: Demand,
+struct Cold {
+    options: TaskOptions,
     /// The group that the task was submitted through.
-    pub group: Option<Arc<GroupState>>,
+    group: Option<Arc<GroupState>>,
     /// Found at submission, and given as the outcome once the predecessors have finished.
-    pub refusal: Option<Error>,
+    refusal: Option<Error>,
     /// Data of another context, kept so that its drop runs where a panic is caught.
-    pub foreign: Vec<Arc<Slot<Datum>>>,
-    /// An internal task may run after the context has closed, when nothing else is sure to hold this.
-    pub keep_alive: Option<Arc<Shared>>,
-    pub errand: Errand,
+    foreign: Vec<Arc<Slot<Datum>>>,
+    keep_alive: Option<Arc<Shared>>,
+    fetch: Errand,
     throttled: Throttled,
     trace: Option<Box<TraceOwner>>,
     /// Last, so that a group empties only after everything else is let go.
-    pub membership: Option<Arc<Membership>>,
+    membership: Option<Arc<Membership>>,
 }
 
 #[derive(Default)]
@@ -60,13 +62,15 @@ enum Throttled {
     },
 }
 
+/// Describing the task.
 impl TaskState {
     #[inline]
-    pub fn new(shared: &Shared, location: &'static Location<'static>) -> Self {
+    #[track_caller]
+    pub fn new(shared: &Shared) -> Self {
         Self {
             shared: shared.into(),
-            location,
-            extras: None,
+            caller: Location::caller(),
+            cold: None,
         }
     }
 
@@ -76,75 +80,154 @@ impl TaskState {
         unsafe { self.shared.as_ref() }
     }
 
-    #[inline]
-    pub fn extras(&self) -> Option<&Extras> {
-        self.extras.as_deref()
+    fn cold_mut(&mut self) -> &mut Cold {
+        self.cold.get_or_insert_default()
     }
 
-    pub fn extras_mut(&mut self) -> &mut Extras {
-        self.extras.get_or_insert_default()
+    /// It allocates the cold part, which takes a host task off its fast path.
+    pub fn options_mut(&mut self) -> &mut TaskOptions {
+        &mut self.cold_mut().options
+    }
+
+    /// A copy of the options that has the task's location, to make other tasks from.
+    pub fn copy_options(&self) -> TaskOptions {
+        let mut options = self
+            .cold
+            .as_ref()
+            .map(|cold| cold.options.clone())
+            .unwrap_or_default();
+        options.location.get_or_insert(self.caller.into());
+        options
     }
 
     #[inline]
-    pub fn membership(&self) -> Option<&Arc<Membership>> {
-        self.extras()?.membership.as_ref()
+    pub fn priority(&self) -> i32 {
+        self.cold.as_ref().map_or(0, |cold| cold.options.priority)
+    }
+
+    /// The name that it was given.
+    #[inline]
+    pub fn name(&self) -> Option<&TaskName> {
+        self.cold.as_ref()?.options.name.as_ref()
+    }
+
+    pub fn label(&self) -> Label {
+        self.label_or(|| None)
+    }
+
+    pub fn label_or(&self, default_name: impl FnOnce() -> Option<TaskName>) -> Label {
+        let given = self
+            .cold
+            .as_ref()
+            .and_then(|cold| cold.options.location.clone());
+        Label {
+            name: self.name().cloned().or_else(default_name),
+            location: given.unwrap_or_else(|| self.caller.into()),
+        }
+    }
+
+    /// Fails the task in its place in the order. The first reason stays.
+    pub fn refuse(&mut self, why: Error) {
+        self.cold_mut().refusal.get_or_insert(why);
+    }
+
+    pub fn set_own_group(&mut self, group: &Arc<GroupState>) {
+        self.cold_mut().group = Some(group.clone());
+    }
+
+    /// The group that the task is submitted through.
+    #[inline]
+    pub fn own_group(&self) -> Option<&Arc<GroupState>> {
+        self.cold.as_ref()?.group.as_ref()
+    }
+
+    pub fn set_membership(&mut self, membership: Arc<Membership>) {
+        self.cold_mut().membership = Some(membership);
+    }
+
+    /// For a task that may run after the context has closed, when nothing else is sure to hold it.
+    pub(super) fn keep_context_alive(&mut self) {
+        self.cold_mut().keep_alive = Some(self.shared().share());
+    }
+
+    /// Refuses the task if its links, which the tracker found irregular, cannot go together.
+    ///
+    /// # Safety
+    /// The links are this task's, and the caller holds a handle to each datum.
+    #[cold]
+    pub(super) unsafe fn check_irregular(&mut self, links: &[Link]) {
+        // SAFETY: the caller's promise.
+        if let Some(why) = unsafe { refusal(links) } {
+            self.refuse(why);
+        }
+        // Dropping a foreign handle may run a user's `Drop`, which must not stall the order.
+        let foreign = links.iter().filter(|link| link.mode() == Mode::Foreign);
+        // SAFETY: the caller's promise.
+        self.cold_mut().foreign = foreign.map(|link| unsafe { link.share() }).collect();
+    }
+}
+
+/// Observing it.
+impl TaskState {
+    /// Takes the submitter's span, and tells the log. Returns the task's number there, or zero.
+    ///
+    /// # Safety
+    /// The links are this task's, with their tickets, and have not ended.
+    #[cold]
+    pub(super) unsafe fn observe(
+        &mut self,
+        links: &[Link],
+        default_name: Option<TaskName>,
+        on_device: bool,
+        internal: bool,
+    ) -> TaskId {
+        let task = || SubmittedTask {
+            label: self.label_or(|| default_name),
+            // SAFETY: the caller's promise.
+            accesses: unsafe { access_records(links) },
+            on_device,
+            internal,
+        };
+        let shared = self.shared();
+        let Some(trace) = TraceContext::begin(&shared.log, shared.id(), task) else {
+            return 0;
+        };
+        let id = trace.id();
+        self.cold_mut().trace = Some(Box::new(TraceOwner(trace)));
+        id
+    }
+
+    /// `None` unless the context records or the submitter was in a span.
+    #[inline]
+    fn trace(&self) -> Option<&TraceContext> {
+        Some(&self.cold.as_ref()?.trace.as_ref()?.0)
+    }
+
+    #[inline]
+    pub fn reach(&self, stage: impl FnOnce() -> Stage) {
+        if let Some(trace) = self.trace() {
+            trace.emit(|| TaskEvent::Reached(stage()));
+        }
+    }
+
+    /// While the guard lives, the tasks that this thread polls count as this task's inputs.
+    pub(super) fn awaiting(&self) -> Option<Awaiting<'_>> {
+        self.trace()?.awaiting()
+    }
+}
+
+/// Running it.
+impl TaskState {
+    #[inline]
+    fn membership(&self) -> Option<&Arc<Membership>> {
+        self.cold.as_ref()?.membership.as_ref()
     }
 
     /// The group that cancels the task and takes its failure.
     pub fn group(&self) -> Option<&Arc<GroupState>> {
         self.membership()
             .and_then(|membership| membership.group())
-            .or(self.extras()?.group.as_ref())
-    }
-
-    pub fn label(&self) -> Label {
-        Label {
-            name: self.extras().and_then(|extras| extras.name.clone()),
-            location: self.location,
-        }
-    }
-
-    /// Takes the submitter's span, and enters the task in the journal. Returns its number there, or zero.
-    ///
-    /// # Safety
-    /// The links are this task's, with their tickets, and the caller holds a handle to each datum.
-    #[cold]
-    pub unsafe fn observe(&mut self, links: &[Link], on_device: bool, inline: bool) -> u64 {
-        let arrival = || Arrival {
-            label: self.label(),
-            links,
-            on_device,
-            internal: inline && !on_device,
-        };
-        // SAFETY: the caller's promise.
-        let Some(trace) = (unsafe { TraceContext::begin(self.shared(), arrival) }) else {
-            return 0;
-        };
-        let number = trace.number();
-        self.extras_mut().trace = Some(Box::new(TraceOwner(trace)));
-        number
-    }
-
-    /// `None` unless the context records or the submitter was in a span.
-    #[inline]
-    pub fn trace(&self) -> Option<&TraceContext> {
-        Some(&self.extras()?.trace.as_ref()?.0)
-    }
-
-    fn reach(&self, stage: impl FnOnce() -> Stage) {
-        if let Some(trace) = self.trace() {
-            trace.reach(stage);
-        }
-    }
-
-    /// Notes the stream operation that a device task ends with.
-    pub fn note_sent(&self, stamp: Stamp) {
-        self.reach(|| Stage::Planned(stamp));
-    }
-
-    /// While the guard lives, the tasks that this thread polls count as this task's inputs.
-    pub fn awaiting(&self) -> Option<Awaiting<'_>> {
-        self.trace()?.awaiting()
+            .or(self.own_group())
     }
 
     /// Whether a host task can go straight to its body (V2).
@@ -152,63 +235,77 @@ impl TaskState {
     /// # Safety
     /// The links are this task's, and are due.
     #[inline]
-    pub unsafe fn is_plain(&self, links: &[Link]) -> bool {
-        // SAFETY: T3. A task with a foreign link has a refusal, and so has extras.
-        self.extras.is_none()
+    pub(super) unsafe fn is_plain(&self, links: &[Link]) -> bool {
+        // SAFETY: T3. A task with a foreign link has a refusal, and so has a cold part.
+        self.cold.is_none()
             && links
                 .iter()
                 .all(|link| unsafe { link.slot::<Datum>() }.flags() == 0)
     }
 
-    /// Whether the task may still start, as far as its group and its data's marks go.
-    pub fn check(&self, run: &Run<'_>) -> Result<()> {
-        if let Some(extras) = self.extras() {
-            extras.refusal.clone().map_or(Ok(()), Err)?;
-            self.group().map_or(Ok(()), |group| group.check())?;
-        }
+    pub fn check_refusal(&self) -> Result<()> {
+        self.cold
+            .as_ref()
+            .and_then(|cold| cold.refusal.clone())
+            .map_or(Ok(()), Err)
+    }
+
+    /// Whether the task may still start, as far as its group and its data's poison go.
+    pub(super) fn check(&self, run: &Run<'_>) -> Result<()> {
+        self.check_refusal()?;
+        self.group().map_or(Ok(()), |group| group.check())?;
         // SAFETY: the links of a task that is being polled are due.
         unsafe { data_accesses(run.links()) }
             .try_for_each(|access| access.datum.check(access.needs(), access.writes()))
     }
 
-    /// Waits for the input tasks, and makes the checks. Like the other polls, it may be called again.
-    pub fn poll_inputs<A: Declare>(&self, kept: &mut A::Kept, run: &Run<'_>) -> Poll<Result<()>> {
-        let inputs = if A::ACTIVE {
-            let _awaiting = self.awaiting();
-            A::poll_inputs(kept, &run.waker())
-        } else {
-            Poll::Ready(Ok(()))
-        };
-        if let Some(trace) = self.trace() {
-            trace.polled_inputs(inputs.is_ready());
+    /// Makes the host's memory hold what the task needs, with no device still using it (V2).
+    pub(super) fn poll_host_valid(&mut self, run: &Run<'_>) -> Poll<Result<()>> {
+        // SAFETY: the links of a task that is being polled are due.
+        let mut accesses = unsafe { data_accesses(run.links()) };
+        if accesses
+            .clone()
+            .any(|access| access.datum.whole().flags() & flag::ON_DEVICE != 0)
+        {
+            self.reach(|| Stage::Fetching);
+            ready!(self.shared().engine.bring_home(
+                accesses.clone(),
+                &mut self.cold_mut().fetch,
+                run
+            ))?;
         }
-        let inputs = ready!(inputs);
-        Poll::Ready(self.check(run).and(inputs))
+        // Failures on a device come to light only now, also where another reader fetched the data.
+        self.check(run)?;
+        Poll::Ready(accesses.try_for_each(|access| access.datum.bind()))
     }
 
     /// Waits for the task's class and its declared memory.
-    pub fn poll_throttle(&mut self, run: &Run<'_>) -> Poll<Result<()>> {
-        let Some(extras) = self.extras().filter(|extras| !extras.demand.is_light()) else {
+    pub(super) fn poll_throttle(&mut self, run: &Run<'_>) -> Poll<Result<()>> {
+        let Some(cold) = self
+            .cold
+            .as_ref()
+            .filter(|cold| !cold.options.demand.is_light())
+        else {
             return Poll::Ready(Ok(()));
         };
-        if let Throttled::Unasked = extras.throttled {
-            let acquired = self.shared().throttle.admit(&extras.demand)?;
-            let acquired = unless_cancelled(self.group().cloned(), acquired);
-            self.extras_mut().throttled = Throttled::Waiting(Box::pin(acquired));
+        if let Throttled::Unasked = cold.throttled {
+            let permits = self.shared().throttle.admit(&cold.options.demand)?;
+            let permits = unless_cancelled(self.group().cloned(), permits);
+            self.cold_mut().throttled = Throttled::Waiting(Box::pin(permits));
         }
-        let Extras {
+        let Cold {
             throttled,
-            demand,
+            options,
             trace,
             ..
-        } = self.extras_mut();
-        if let Throttled::Waiting(acquired) = throttled {
-            let waker = run.waker();
-            let Poll::Ready(permits) = acquired.as_mut().poll(&mut Context::from_waker(&waker))
+        } = self.cold_mut();
+        if let Throttled::Waiting(permits) = throttled {
+            let Poll::Ready(permits) = permits
+                .as_mut()
+                .poll(&mut Context::from_waker(&run.waker()))
             else {
                 if let Some(TraceOwner(trace)) = trace.as_deref() {
-                    let class = || demand.class.as_deref().map(str::to_owned);
-                    trace.reach(|| Stage::Throttled(class(), demand.memory));
+                    trace.emit(|| TaskEvent::Reached(Stage::Throttled(options.demand.clone())));
                 }
                 return Poll::Pending;
             };
@@ -219,72 +316,37 @@ impl TaskState {
         Poll::Ready(Ok(()))
     }
 
-    /// Makes the host's memory hold what the task needs, with no device still using it (V2).
-    pub fn poll_host_valid(&mut self, run: &Run<'_>) -> Poll<Result<()>> {
-        // SAFETY: the links of a task that is being polled are due.
-        let mut accesses = unsafe { data_accesses(run.links()) };
-        if accesses
-            .clone()
-            .any(|access| access.datum.whole().flags() & flag::ON_DEVICE != 0)
-        {
-            self.reach(|| Stage::Fetching);
-            ready!(self.shared().engine.bring_home(
-                accesses.clone(),
-                &mut self.extras_mut().errand,
-                run
-            ))?;
-        }
-        // Failures on a device come to light only now, also where another reader fetched the data.
-        self.check(run)?;
-        Poll::Ready(accesses.try_for_each(|access| access.datum.bind()))
-    }
-
-    /// Runs the task's own code, so that the tasks that it submits join its groups. The code runs in its
-    /// submitter's span, and each call is one slice of the timeline.
+    /// Runs the task's own code from within its job.
     #[inline]
     pub fn enter<T>(&self, code: impl FnOnce() -> T) -> T {
-        let _visit = self.trace().map(TraceContext::visit);
-        Membership::enter(self.membership().map(Arc::as_ref), code)
+        let membership = self.membership().map(Arc::as_ref);
+        // SAFETY: no parent is given.
+        unsafe { enter_task(None, membership, self.trace(), code) }
     }
 
-    /// Makes the overwritten data good.
-    pub fn succeed(&self, run: &Run<'_>) {
-        // SAFETY: the links of a task that is being polled are due.
-        for access in unsafe { data_accesses(run.links()) }.filter(|access| access.clears_poison())
-        {
-            access.datum.set_poison(None);
-        }
+    /// For running the task's own code elsewhere. It does not allocate.
+    pub fn context(&self) -> TaskContext {
+        TaskContext::new(self.membership(), self.trace())
     }
 
-    /// Marks the written data as failed, and makes the task's outcome.
-    #[cold]
-    pub fn fail<R>(&self, error: Error, started: bool, run: &Run<'_>) -> Outcome<R> {
-        let failure = self.unobserved(error);
-        let cause = failure.error().first_cause();
-        // SAFETY: the links of a task that is being polled are due.
-        for access in unsafe { data_accesses(run.links()) }.filter(|access| access.poisons(started))
-        {
-            if access.datum.whole().flags() & (flag::FROZEN | flag::GONE) == 0 {
-                // Contents that had failed already keep their first cause.
-                let earlier = access
-                    .datum
-                    .poison()
-                    .filter(|poison| access.needs() && matches!(poison, Poison::Failed(_)));
-                access
-                    .datum
-                    .set_poison(earlier.or_else(|| Some(Poison::Failed(cause.clone()))));
-            }
-        }
-        Err(failure)
+    /// Ends the accesses as a success, though the task goes on. A later failure poisons nothing.
+    pub fn release(&self, run: &mut Run<'_>) {
+        clear_poison(run);
+        run.release();
     }
 
-    pub fn unobserved(&self, error: Error) -> UnobservedError {
+    /// Makes an error this task's failure, which is reported unless its handle takes it.
+    pub(super) fn blame(
+        &self,
+        error: Error,
+        default_name: impl FnOnce() -> Option<TaskName>,
+    ) -> UnobservedError {
         if let Some(trace) = self.trace() {
-            trace.fail(error.kind());
+            trace.emit(|| TaskEvent::Failed(error.kind()));
         }
         let reports = self
             .group()
             .map_or(&self.shared().reports, |group| &group.reports);
-        UnobservedError::new(error.of(&self.label()), reports.clone())
+        UnobservedError::new(error.of(&self.label_or(default_name)), reports.clone())
     }
 }

@@ -3,13 +3,14 @@
 use std::collections::{BTreeSet, HashMap};
 use std::fmt;
 use std::sync::Arc;
-use std::sync::mpsc::{self, Sender};
+use std::sync::mpsc::{self};
 use std::thread::{self, JoinHandle};
 
 use mpi::topology::SimpleCommunicator;
 use taskweft_scheduler::{inside_task, mark_runtime_thread};
 
 use super::agreement::{Agreement, LaneCall};
+use super::connection::Connection;
 use super::endpoint::{Endpoint, Lent};
 use super::lane::{Lane, LaneSettings};
 use super::meter::{Meter, Usage};
@@ -23,24 +24,6 @@ use crate::core::wait::in_task_error;
 const DEFAULT_PENDING: usize = 2048;
 /// The launchers of MPICH, Open MPI and Slurm each set one of these.
 const LAUNCH_VARIABLES: [&str; 3] = ["PMI_RANK", "PMIX_RANK", "OMPI_COMM_WORLD_RANK"];
-
-/// What a rank's lanes share.
-pub(super) struct Connection {
-    pub context: Context,
-    pub agreement: Arc<Agreement>,
-    pub meter: Arc<Meter>,
-    pub commands: Sender<Command>,
-}
-
-impl Connection {
-    /// Breaks the cluster on an error, which the other ranks could not otherwise know of (M4).
-    pub fn or_break<R>(&self, outcome: Result<R>) -> Result<R> {
-        outcome.inspect_err(|error| {
-            let text = format!("rank {} cannot go on: {error}", self.agreement.rank);
-            self.agreement.fail(Error::new(error.kind(), text));
-        })
-    }
-}
 
 /// The contexts of several processes, working as one. Every rank joins, runs the same lanes in the same
 /// order, and closes.
@@ -90,7 +73,7 @@ impl Cluster {
                 ProgressThread::new(endpoint, agreement, its_meter).serve(&inbox);
             }
         };
-        let progress = thread::Builder::new().name("weft-mpi".into()).spawn(serve);
+        let progress = context.shared().threads.builder("weft-mpi").spawn(serve);
         let progress = progress.map_err(spawn_error)?;
         let agreement = (joined.recv())
             .map_err(|_| Error::new(ErrorKind::Unavailable, "MPI did not start"))??;
@@ -178,7 +161,7 @@ impl Cluster {
             for &name in lanes {
                 let settings = self.lanes[name];
                 let run = move || Lane::run(connection, name, settings, seed, program);
-                let builder = thread::Builder::new().name("weft-lane".into());
+                let builder = connection.context.shared().threads.builder("weft-lane");
                 threads.push(
                     connection.or_break(builder.spawn_scoped(scope, run).map_err(spawn_error)),
                 );

@@ -1,5 +1,6 @@
 //! Distributed data, and the directory that every rank keeps alike about each datum.
 
+use std::any::type_name;
 use std::collections::BTreeSet;
 use std::fmt;
 use std::sync::Arc;
@@ -7,6 +8,7 @@ use std::sync::Arc;
 use bytemuck::Pod;
 use taskweft_scheduler::sync::Mutex;
 
+use super::agreement::LaneCall;
 use super::lane::Lane;
 use super::transfer::Direction;
 use crate::api::context::Context;
@@ -98,6 +100,51 @@ struct OpenReduction<T: ?Sized> {
     merge: Merge<T>,
     contributors: BTreeSet<usize>,
     ours: Option<Data<T>>,
+}
+
+impl Lane<'_> {
+    /// A slice of `len` zeros on rank `owner`. It takes no memory on the others until they read it.
+    pub fn data<E: Pod + Send + Sync>(&self, owner: usize, len: usize) -> Result<Distributed<[E]>> {
+        self.make(owner, &[len])
+    }
+
+    /// A matrix of zeros on rank `owner`, such as one tile of a larger one.
+    pub fn matrix<E: Pod + Send + Sync>(
+        &self,
+        owner: usize,
+        rows: usize,
+        cols: usize,
+    ) -> Result<Distributed<Matrix<E>>> {
+        self.make(owner, &[rows, cols])
+    }
+
+    fn make<T: Contents + ?Sized>(&self, owner: usize, shape: &[usize]) -> Result<Distributed<T>> {
+        self.check_rank(owner)?;
+        self.step(LaneCall::Data, (owner, shape, type_name::<T>()), || {
+            let (lane, id) = (self.identity, self.digest.get());
+            Distributed::new(self, Name { lane, id, owner }, shape)
+        })
+    }
+
+    /// Frees the other ranks' copies of the datum, once the tasks submitted so far have read them. A
+    /// later reader has it sent again.
+    pub fn release_copies<T: Contents + ?Sized>(&self, data: &Distributed<T>) -> Result<()> {
+        self.check_own(data.0.name)?;
+        self.step(LaneCall::Release, data.0.name.id, || {
+            data.0.release_copies(self);
+            Ok(())
+        })
+    }
+
+    pub(super) fn check_own(&self, name: Name) -> Result<()> {
+        if name.lane == self.identity {
+            return Ok(());
+        }
+        Err(Error::invalid(format!(
+            "the data belongs to another lane than {:?}",
+            self.name()
+        )))
+    }
 }
 
 impl<T: ?Sized> Distributed<T> {

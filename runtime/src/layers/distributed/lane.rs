@@ -1,29 +1,23 @@
 //! A lane: one thread's sequence of steps, which every rank takes alike.
 
-use std::any::type_name;
 use std::cell::Cell;
 use std::fmt;
 use std::hash::Hash;
 
-use bytemuck::Pod;
 use taskweft_scheduler::{Admission, inside_task};
 
 use super::agreement::LaneCall;
-use super::cluster::Connection;
-use super::data::{Contents, Distributed, Name};
+use super::connection::Connection;
 use super::meter::Usage;
 use super::progress::Command;
 use super::wire::Ticket;
 use crate::api::context::Context;
-use crate::api::data::Matrix;
 use crate::api::group::Group;
 use crate::api::task::Prepared;
 use crate::base::error::{Error, Result, catch};
 use crate::core::group::Membership;
-use crate::core::task::{Task, TaskPermit};
+use crate::core::task::TaskPermit;
 use crate::core::wait::{block, in_task_error};
-
-type Gathered<T> = Vec<Vec<<T as Contents>::Element>>;
 
 /// What stays of a lane from one run to the next.
 #[derive(Clone, Copy)]
@@ -41,11 +35,11 @@ pub(super) struct LaneSettings {
 pub struct Lane<'a> {
     pub(super) connection: &'a Connection,
     name: &'a str,
-    identity: u64,
+    pub(super) identity: u64,
     sequence: u64,
     /// Counts this rank's tasks and transfers, and collects their failures.
     group: Group,
-    digest: Cell<u64>,
+    pub(super) digest: Cell<u64>,
     transfers: Cell<u64>,
 }
 
@@ -95,82 +89,6 @@ impl Lane<'_> {
     /// What this rank has sent and holds, over all lanes.
     pub fn usage(&self) -> Usage {
         self.connection.meter.usage()
-    }
-
-    /// A slice of `len` zeros on rank `owner`. It takes no memory on the others until they read it.
-    pub fn data<E: Pod + Send + Sync>(&self, owner: usize, len: usize) -> Result<Distributed<[E]>> {
-        self.make(owner, &[len])
-    }
-
-    /// A matrix of zeros on rank `owner`, such as one tile of a larger one.
-    pub fn matrix<E: Pod + Send + Sync>(
-        &self,
-        owner: usize,
-        rows: usize,
-        cols: usize,
-    ) -> Result<Distributed<Matrix<E>>> {
-        self.make(owner, &[rows, cols])
-    }
-
-    fn make<T: Contents + ?Sized>(&self, owner: usize, shape: &[usize]) -> Result<Distributed<T>> {
-        self.check_rank(owner)?;
-        self.step(LaneCall::Data, (owner, shape, type_name::<T>()), || {
-            let (lane, id) = (self.identity, self.digest.get());
-            Distributed::new(self, Name { lane, id, owner }, shape)
-        })
-    }
-
-    /// Frees the other ranks' copies of the datum, once the tasks submitted so far have read them. A
-    /// later reader has it sent again.
-    pub fn release_copies<T: Contents + ?Sized>(&self, data: &Distributed<T>) -> Result<()> {
-        self.check_own(data.0.name)?;
-        self.step(LaneCall::Release, data.0.name.id, || {
-            data.0.release_copies(self);
-            Ok(())
-        })
-    }
-
-    /// Gives rank `root` the elements of each datum, as the tasks submitted so far leave them. The other
-    /// ranks get `None` and do not wait, so only `root` learns here that a datum has failed.
-    pub fn gather<'d, T: Contents + ?Sized>(
-        &self,
-        root: usize,
-        data: impl IntoIterator<Item = &'d Distributed<T>>,
-    ) -> Result<Option<Gathered<T>>> {
-        self.check_rank(root)?;
-        let gathered = self.gather_on(root..root + 1, data.into_iter().collect())?;
-        Ok((self.rank() == root).then_some(gathered))
-    }
-
-    /// Like [`Lane::gather`], for every rank.
-    pub fn gather_all<'d, T: Contents + ?Sized>(
-        &self,
-        data: impl IntoIterator<Item = &'d Distributed<T>>,
-    ) -> Result<Gathered<T>> {
-        self.gather_on(0..self.ranks(), data.into_iter().collect())
-    }
-
-    fn gather_on<T: Contents + ?Sized>(
-        &self,
-        ranks: std::ops::Range<usize>,
-        data: Vec<&Distributed<T>>,
-    ) -> Result<Gathered<T>> {
-        data.iter()
-            .try_for_each(|data| self.check_own(data.0.name))?;
-        let ids: Vec<u64> = data.iter().map(|data| data.0.name.id).collect();
-        let copies = self.step(LaneCall::Gather, (ranks.clone(), ids), || {
-            let mut copies = Vec::new();
-            for data in data {
-                for rank in ranks.clone() {
-                    copies.extend(data.0.for_reading(self, rank)?.as_ref().map(T::copy_out));
-                }
-            }
-            Ok(copies)
-        })?;
-        // Each outcome is taken, or the context would report the later failures again.
-        let outcomes: Vec<Result<_>> = copies.into_iter().map(Task::wait).collect();
-        self.connection.agreement.check()?;
-        outcomes.into_iter().collect()
     }
 
     /// Waits until the lane's tasks have ended on every rank. If any failed since the last wait, it fails
@@ -226,7 +144,7 @@ impl Lane<'_> {
         }
     }
 
-    /// Room in the lane's group, whatever the limits are (M1).
+    /// A permit in the lane's group, whatever the limits are (M1).
     pub(super) fn permit(&self) -> Result<TaskPermit<'_>> {
         let shared = self.context().shared();
         let mut permit = TaskPermit::exempt(shared, Admission::Unlimited);
@@ -252,16 +170,6 @@ impl Lane<'_> {
                 "there is no rank {rank} among {ranks}"
             ))),
         }
-    }
-
-    pub(super) fn check_own(&self, name: Name) -> Result<()> {
-        if name.lane == self.identity {
-            return Ok(());
-        }
-        Err(Error::invalid(format!(
-            "the data belongs to another lane than {:?}",
-            self.name
-        )))
     }
 }
 

@@ -36,8 +36,10 @@
 mod access;
 mod agreement;
 mod cluster;
+mod connection;
 mod data;
 mod endpoint;
+mod gather;
 mod lane;
 mod layout;
 mod meter;

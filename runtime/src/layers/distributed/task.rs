@@ -11,10 +11,11 @@ use super::lane::Lane;
 use crate::api::device::{DeviceTaskBuilder, Place};
 use crate::api::task::Prepared;
 use crate::api::task::TaskBuilder as LocalBuilder;
-use crate::base::error::{BoxError, Error, Label, Result};
+use crate::base::error::{BoxError, Error, Result};
+use crate::base::label::Label;
 use crate::core::access::Access as LocalAccess;
 use crate::core::access::DeviceAccess;
-use crate::core::task::TaskState;
+use crate::core::task::TaskOptions;
 
 type Refs<'r, A> = <<A as Access>::Local as LocalAccess>::Ref<'r>;
 
@@ -41,7 +42,7 @@ impl Lane<'_> {
             accesses,
             label: Label {
                 name: None,
-                location: Location::caller(),
+                location: Location::caller().into(),
             },
             priority: 0,
             rank: None,
@@ -107,16 +108,18 @@ impl<A: Access> TaskBuilder<'_, A> {
             .map(|data_use| (data_use.0.id, data_use.1))
             .collect();
         let Label { name, location } = self.label;
-        let details = (modes, runner, name.clone(), location.line());
+        let details = (modes, runner, name.clone(), location.line);
         lane.step(LaneCall::Task, details, || {
             let Some(accesses) = self.accesses.localise(lane, runner)? else {
                 return Ok(());
             };
             let mut task = lane.context().task(accesses);
-            let mut state = TaskState::new(lane.context().shared(), location);
-            state.extras_mut().name = name;
-            state.extras_mut().priority = self.priority;
-            task.spec.state = state;
+            *task.spec.state.options_mut() = TaskOptions {
+                name,
+                location: Some(location),
+                priority: self.priority,
+                ..TaskOptions::default()
+            };
             lane.submit(finish(task))
         })
     }

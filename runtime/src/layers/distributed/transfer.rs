@@ -1,20 +1,20 @@
-//! Sends and receives, as jobs in a datum's order. They hold no worker while the progress thread has them.
+//! Sends and receives, as tasks in a datum's order. They hold no worker while the progress thread has
+//! them. They never fail: a failure travels on, as poison on the copy.
 
-use std::panic::Location;
 use std::pin::Pin;
 use std::sync::mpsc::Sender;
 use std::task::{Context, Poll, ready};
 
-use taskweft_scheduler::{Job, Run};
+use taskweft_scheduler::Run;
 
 use super::lane::Lane;
 use super::progress::{Command, Route, TransferEnd};
 use crate::base::error::{Error, Result};
 use crate::base::promise::{Promise, PromiseGuard};
-use crate::base::report::Outcome;
+use crate::base::report::{Outcome, UnobservedError};
 use crate::core::access::{AccessMode, UntypedAccess, data_accesses};
 use crate::core::data::{DatumRef, Poison};
-use crate::core::task::{TaskSpec, TaskState};
+use crate::core::task::{Body, BodyKind, TaskSpec, TaskState};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Direction {
@@ -22,10 +22,7 @@ pub(super) enum Direction {
     In,
 }
 
-/// It never fails: a failure travels on, as poison on the copy.
 struct Transfer {
-    state: TaskState,
-    direction: Direction,
     route: Route,
     commands: Sender<Command>,
     /// Until the progress thread has it.
@@ -34,41 +31,70 @@ struct Transfer {
 }
 
 impl Transfer {
-    fn hand_over(&mut self, datum: DatumRef) {
-        let promise = Promise::new();
-        let done = PromiseGuard::new(&promise, || Err(Error::invalid("MPI is finalised")));
-        self.ended = Some(Box::pin(async move { promise.get().await.clone() }));
-        // A command that finds no progress thread is dropped, and its guard with it.
-        let _ = self.commands.send(match self.direction {
-            Direction::Out => Command::Send(self.route, TransferEnd { datum, done }),
-            Direction::In => Command::Receive(self.route, TransferEnd { datum, done }),
-        });
+    /// Gives the datum to the progress thread, and waits until that has finished with it.
+    fn poll(
+        &mut self,
+        command: fn(Route, TransferEnd) -> Command,
+        run: &Run<'_>,
+    ) -> Poll<Result<()>> {
+        if let Some(datum) = self.datum.take() {
+            let promise = Promise::new();
+            let done = PromiseGuard::new(&promise, || Err(Error::invalid("MPI is finalised")));
+            self.ended = Some(Box::pin(async move { promise.get().await.clone() }));
+            // A command that finds no progress thread is dropped, and its guard with it.
+            let _ = self
+                .commands
+                .send(command(self.route, TransferEnd { datum, done }));
+        }
+        let ended = self.ended.as_mut().expect("the datum was handed over");
+        ended.as_mut().poll(&mut Context::from_waker(&run.waker()))
     }
 }
 
-impl Job for Transfer {
-    type Output = Outcome<()>;
+struct Outgoing(Transfer);
 
-    fn poll(&mut self, run: &mut Run<'_>) -> Poll<Outcome<()>> {
-        if self.direction == Direction::Out
-            && self.datum.is_some()
-            && let Err(error) = ready!(self.state.poll_host_valid(run))
-        {
-            self.datum = None;
-            let _ = self.commands.send(Command::SendFailure(self.route, error));
-            return Poll::Ready(Ok(()));
-        }
-        if let Some(datum) = self.datum.take() {
-            self.hand_over(datum);
-        }
-        let ended = self.ended.as_mut().expect("the courier has the datum");
-        let outcome = ready!(ended.as_mut().poll(&mut Context::from_waker(&run.waker())));
-        if self.direction == Direction::In {
-            // SAFETY: the links of a job that is being polled are due.
-            for access in unsafe { data_accesses(run.links()) } {
-                let cause = outcome.as_ref().err().map(Error::first_cause);
-                access.datum.set_poison(cause.cloned().map(Poison::Failed));
-            }
+impl Body for Outgoing {
+    type Output = ();
+
+    const KIND: BodyKind = BodyKind::Host;
+
+    fn is_starting(&self) -> bool {
+        self.0.datum.is_some()
+    }
+
+    fn skip(&mut self, why: &Error, _: &TaskState) {
+        self.0.datum = None;
+        let _ = self
+            .0
+            .commands
+            .send(Command::SendFailure(self.0.route, why.clone()));
+    }
+
+    unsafe fn poll(&mut self, _: &TaskState, run: &mut Run<'_>) -> Poll<Result<()>> {
+        self.0.poll(Command::Send, run)
+    }
+
+    /// The receiver or the broken cluster tells of a failure, so it is not reported here too.
+    fn finish(&mut self, outcome: Outcome<()>, _: &TaskState) -> Outcome<()> {
+        drop(outcome.map_err(UnobservedError::take));
+        Ok(())
+    }
+}
+
+/// The progress thread allocates its datum, so it takes none of a host body's steps.
+struct Incoming(Transfer);
+
+impl Body for Incoming {
+    type Output = ();
+
+    const KIND: BodyKind = BodyKind::Control;
+
+    unsafe fn poll(&mut self, _: &TaskState, run: &mut Run<'_>) -> Poll<Result<()>> {
+        let outcome = ready!(self.0.poll(Command::Receive, run));
+        let cause = outcome.as_ref().err().map(Error::first_cause);
+        // SAFETY: the links of a task that is being polled are due.
+        for access in unsafe { data_accesses(run.links()) } {
+            access.datum.set_poison(cause.cloned().map(Poison::Failed));
         }
         Poll::Ready(Ok(()))
     }
@@ -82,24 +108,22 @@ impl Lane<'_> {
         route: Route,
         datum: &DatumRef,
     ) -> Result<()> {
-        let (name, how) = match direction {
-            Direction::Out => ("send", AccessMode::READ),
-            Direction::In => ("receive", AccessMode::OVERWRITE),
-        };
-        let access = UntypedAccess(datum.clone(), how);
-        let mut spec = TaskSpec::new(self.context().shared(), access, Location::caller());
-        spec.inline = true;
-        spec.state.extras_mut().name = Some(name.into());
-        let job = |(), state: TaskState| Transfer {
-            state,
-            direction,
+        let (shared, permit) = (self.context().shared(), self.permit()?);
+        let spec = |name, how| TaskSpec::internal(shared, UntypedAccess(datum.clone(), how), name);
+        let transfer = Transfer {
             route,
             commands: self.connection.commands.clone(),
             datum: Some(datum.clone()),
             ended: None,
         };
-        // SAFETY: the job borrows nothing.
-        drop(unsafe { spec.submit(self.permit()?, job) });
+        drop(match direction {
+            Direction::Out => {
+                spec("send", AccessMode::READ).submit(permit, |()| Outgoing(transfer))
+            }
+            Direction::In => {
+                spec("receive", AccessMode::OVERWRITE).submit(permit, |()| Incoming(transfer))
+            }
+        });
         Ok(())
     }
 }

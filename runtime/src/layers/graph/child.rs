@@ -1,107 +1,146 @@
-//! The job of a node that a runner cannot simply call: it runs on a device, has to wait, or fails.
+//! A node that a runner cannot simply call: it runs on a device, has to wait, or fails.
 //!
-//! It goes through the life of an ordinary task, with untracked links (G2).
+//! It is submitted as an ordinary task, with untracked links (G2).
 
 use std::sync::Arc;
-use std::task::{Poll, ready};
+use std::task::Poll;
 
-use taskweft_scheduler::{Admission, Job, Run};
+use taskweft_scheduler::{Admission, Run};
 
-use super::node::{Links, Work};
-use super::replay::Replay;
-use crate::base::error::Error;
+use super::node::{GraphDefinition, Work};
+use crate::base::error::{Error, Result};
 use crate::base::report::{Outcome, UnobservedError};
-use crate::core::task::{TaskPermit, TaskSpec, TaskState};
+use crate::core::group::Membership;
+use crate::core::shared::Shared;
+use crate::core::task::{Body, BodyKind, TaskPermit, TaskSpec, TaskState};
 
-/// Starts the job. With a failure, the body has run already and only its data is left to poison.
-pub(super) fn start_child(replay: &Arc<Replay>, index: usize, failure: Option<Error>) {
-    let node = &replay.definition.nodes[index];
-    let settings = &node.settings;
-    let mut spec = TaskSpec::new(&replay.shared, node.links.clone(), settings.label.location);
-    let extras = spec.state.extras_mut();
-    extras.name.clone_from(&settings.label.name);
-    extras.priority = settings.priority;
-    extras.demand.clone_from(&settings.demand);
-    extras.membership.clone_from(&replay.membership);
-    if let Work::Device(launch) = &node.work {
-        (spec.on_device, spec.inline) = (true, true);
-        submit(spec, replay, index, |state| launch.job(state));
-    } else {
-        submit(spec, replay, index, |state| HostNode {
-            replay: replay.clone(),
+/// A replay, as its nodes' tasks see it. It is told what the tracker and a handle would be.
+pub(super) trait NodeOwner: Send + Sync + 'static {
+    fn shared(&self) -> &Shared;
+
+    fn definition(&self) -> &GraphDefinition;
+
+    /// That of the replay's own task, which stands for all its nodes in their groups.
+    fn membership(&self) -> Option<&Arc<Membership>>;
+
+    /// The node has finished with its data, or is planned.
+    fn release(self: &Arc<Self>, index: usize);
+
+    /// The node's task has ended.
+    fn end_child(&self, index: usize, failure: Option<Error>);
+}
+
+/// Submits the node. With a failure, its code has run already and only its data is left to poison.
+pub(super) fn start_child<O: NodeOwner>(owner: &Arc<O>, index: usize, failure: Option<Error>) {
+    match &owner.definition().nodes[index].work {
+        Work::Device(launch) => submit(owner, index, launch.body()),
+        _ => submit(
+            owner,
             index,
-            failure,
-            state,
-        });
+            HostNode {
+                owner: owner.clone(),
+                index,
+                failure,
+            },
+        ),
     }
 }
 
-fn submit<J: Job<Output = Outcome<()>> + 'static>(
-    spec: TaskSpec<'_, Links>,
-    replay: &Arc<Replay>,
-    index: usize,
-    make: impl FnOnce(TaskState) -> J,
-) {
+fn submit<O: NodeOwner>(owner: &Arc<O>, index: usize, inner: impl Body<Output = ()> + 'static) {
+    let node = &owner.definition().nodes[index];
+    let mut spec = TaskSpec::new(owner.shared(), node.links.clone());
+    spec.state.options_mut().clone_from(&node.options);
+    if let Some(membership) = owner.membership() {
+        spec.state.set_membership(membership.clone());
+    }
     // The caller is a job of the replay, so its child is always admitted.
     let permit = TaskPermit::exempt(spec.shared, Admission::Unlimited);
-    // SAFETY: the job borrows nothing, and holds the recording with the data of its links.
-    unsafe {
-        spec.submit(permit, |(), state| Child {
-            job: make(state),
-            replay: replay.clone(),
-            index,
-            released: false,
-        })
-    };
+    spec.submit(permit, |()| Child {
+        inner,
+        owner: owner.clone(),
+        index,
+        released: false,
+    });
 }
 
-/// Tells the replay what the tracker and a handle would be told.
-struct Child<J> {
-    job: J,
-    replay: Arc<Replay>,
+/// Another body, which takes no input tasks, and whose progress goes to the owner.
+struct Child<O, B> {
+    inner: B,
+    /// It keeps the data of the links alive.
+    owner: Arc<O>,
     index: usize,
     released: bool,
 }
 
-impl<J: Job<Output = Outcome<()>>> Job for Child<J> {
-    type Output = Outcome<()>;
-
-    fn poll(&mut self, run: &mut Run<'_>) -> Poll<Outcome<()>> {
-        let poll = self.job.poll(run);
-        // A device job gives up its links once it is planned.
-        if (poll.is_ready() || run.links().is_empty())
-            && !std::mem::replace(&mut self.released, true)
-        {
-            self.replay.release(self.index);
+impl<O: NodeOwner, B> Child<O, B> {
+    fn release_once(&mut self) {
+        if !std::mem::replace(&mut self.released, true) {
+            self.owner.release(self.index);
         }
-        let failure = ready!(poll).err().map(UnobservedError::take);
-        self.replay.end_child(self.index, failure);
-        Poll::Ready(Ok(()))
     }
 }
 
-struct HostNode {
-    replay: Arc<Replay>,
-    index: usize,
-    failure: Option<Error>,
-    state: TaskState,
+impl<O: NodeOwner, B: Body<Output = ()>> Body for Child<O, B> {
+    type Output = ();
+
+    const KIND: BodyKind = B::KIND;
+
+    fn is_starting(&self) -> bool {
+        self.inner.is_starting()
+    }
+
+    fn poll_prepare(&mut self, state: &TaskState, run: &Run<'_>) -> Poll<Result<()>> {
+        self.inner.poll_prepare(state, run)
+    }
+
+    fn skip(&mut self, why: &Error, state: &TaskState) {
+        self.inner.skip(why, state);
+    }
+
+    unsafe fn poll(&mut self, state: &TaskState, run: &mut Run<'_>) -> Poll<Result<()>> {
+        // SAFETY: the caller's promise, since both are of one kind.
+        let poll = unsafe { self.inner.poll(state, run) };
+        // A launch gives up its links once it is planned.
+        if poll.is_pending() && run.links().is_empty() {
+            self.release_once();
+        }
+        poll
+    }
+
+    fn has_started(&self) -> bool {
+        self.inner.has_started()
+    }
+
+    fn finish(&mut self, outcome: Outcome<()>, state: &TaskState) -> Outcome<()> {
+        let failure = self.inner.finish(outcome, state).err();
+        self.release_once();
+        self.owner
+            .end_child(self.index, failure.map(UnobservedError::take));
+        Ok(())
+    }
 }
 
-impl Job for HostNode {
-    type Output = Outcome<()>;
+struct HostNode<O> {
+    owner: Arc<O>,
+    index: usize,
+    failure: Option<Error>,
+}
 
-    fn poll(&mut self, run: &mut Run<'_>) -> Poll<Outcome<()>> {
-        if let Some(error) = self.failure.take() {
-            return Poll::Ready(self.state.conclude(Err(error), run));
-        }
-        if let Err(error) = ready!(self.state.poll_start(run)) {
-            return Poll::Ready(self.state.fail(error, false, run));
-        }
-        let outcome = match &self.replay.definition.nodes[self.index].work {
-            // SAFETY: G2, since the node was ready, and `poll_start` saw to V2.
-            Work::Host(body) => self.state.enter(|| unsafe { body.call(run.links()) }),
+impl<O: NodeOwner> Body for HostNode<O> {
+    type Output = ();
+
+    const KIND: BodyKind = BodyKind::Host;
+
+    fn is_starting(&self) -> bool {
+        self.failure.is_none()
+    }
+
+    unsafe fn poll(&mut self, state: &TaskState, run: &mut Run<'_>) -> Poll<Result<()>> {
+        self.failure.take().map_or(Ok(()), Err)?;
+        Poll::Ready(match &self.owner.definition().nodes[self.index].work {
+            // SAFETY: G2, since the node was ready, and the caller saw to V2.
+            Work::Host(body) => state.enter(|| unsafe { body.call(run.links()) }),
             _ => Ok(()),
-        };
-        Poll::Ready(self.state.conclude(outcome, run))
+        })
     }
 }

@@ -1,7 +1,6 @@
 //! The handle to a recorded graph.
 
 use std::fmt;
-use std::panic::Location;
 use std::sync::Arc;
 
 use super::node::GraphDefinition;
@@ -45,7 +44,7 @@ impl Graph {
     #[track_caller]
     pub fn replay(&self) -> Task<()> {
         let spec = self.spec(None);
-        let permit = spec.permit();
+        let permit = spec.admit();
         submit_replay(self.definition.clone(), spec.state, permit)
     }
 
@@ -70,12 +69,11 @@ impl Graph {
 
     #[track_caller]
     fn spec(&self, group: Option<&Group>) -> TaskSpec<'_, ()> {
-        let mut spec = TaskSpec::new(&self.shared, (), Location::caller());
+        let mut spec = TaskSpec::new(&self.shared, ());
         if let Some(group) = group {
-            let extras = spec.state.extras_mut();
-            extras.group = Some(group.state.clone());
+            spec.state.set_own_group(&group.state);
             if group.shared.id() != self.shared.id() {
-                extras.refusal = Some(Error::invalid(
+                spec.state.refuse(Error::invalid(
                     "the graph and the group belong to different contexts",
                 ));
             }

@@ -10,11 +10,11 @@ use std::sync::Arc;
 use taskweft_scheduler::{Link, discard};
 
 use super::repeat::{HeldData, RepeatAccess};
-use crate::base::error::{Label, Result, catch};
-use crate::base::throttle::Demand;
+use crate::base::error::{Result, catch};
 use crate::core::access::{Declare, Lender, Side, Sink};
 use crate::core::data::Datum;
 use crate::core::device::RepeatLaunch;
+use crate::core::task::TaskOptions;
 
 pub(crate) struct GraphDefinition {
     /// In the recorded order, which every edge follows.
@@ -44,13 +44,7 @@ pub(super) struct GraphNode {
     pub successors: Vec<usize>,
     /// It needs a job of its own, for a device, a priority or a throttle.
     pub is_separate: bool,
-    pub settings: Box<NodeSettings>,
-}
-
-pub(super) struct NodeSettings {
-    pub label: Label,
-    pub priority: i32,
-    pub demand: Demand,
+    pub options: Box<TaskOptions>,
 }
 
 pub(super) enum Work {
@@ -97,7 +91,7 @@ impl GraphNode {
     }
 }
 
-/// Ready-made links, for a job that holds the recording.
+/// Ready-made links, for a task whose body holds the graph, and with it their data.
 #[derive(Clone, Default)]
 pub(super) struct Links(pub Arc<[Link]>);
 

@@ -7,13 +7,12 @@ use taskweft_scheduler::{Link, Mode};
 
 use super::edges::{Covers, Edges};
 use super::handle::Graph;
-use super::node::{GraphDefinition, GraphNode, Links, NodeSettings, Typed, Work};
+use super::node::{GraphDefinition, GraphNode, Links, Typed, Work};
 use super::repeat::{HeldData, RepeatAccess};
 use crate::api::context::Context;
 use crate::api::device::DeviceTaskBuilder;
 use crate::api::task::TaskBuilder;
-use crate::base::error::{BoxError, Error, Label, Result, ok};
-use crate::base::throttle::Demand;
+use crate::base::error::{BoxError, Error, Result, ok};
 use crate::core::access::{DeviceAccess, Sink, refusal};
 use crate::core::device::RepeatLaunch;
 use crate::core::kernel::Kernel;
@@ -81,7 +80,7 @@ impl GraphBuilder {
 
     pub(crate) fn add_body<A: RepeatAccess>(
         &mut self,
-        state: TaskState,
+        state: &TaskState,
         accesses: A,
         body: impl for<'r> Fn(A::Ref<'r>) -> Result<()> + Send + Sync + 'static,
     ) {
@@ -91,7 +90,7 @@ impl GraphBuilder {
 
     pub(crate) fn add_launch(
         &mut self,
-        state: TaskState,
+        state: &TaskState,
         accesses: &impl RepeatAccess,
         launch: RepeatLaunch,
     ) {
@@ -112,9 +111,8 @@ impl GraphBuilder {
 
     fn check(&self, state: &TaskState, links: &[Link]) -> Result<()> {
         let is_own = |shared: &Shared| shared.id() == self.shared.id();
-        if let Some(error) = state.extras().and_then(|extras| extras.refusal.clone()) {
-            Err(error)
-        } else if state.extras().is_some_and(|extras| extras.group.is_some()) {
+        state.check_refusal()?;
+        if state.own_group().is_some() {
             Err(Error::invalid(
                 "a task of a group or a scope cannot be recorded; replay the graph in a group instead",
             ))
@@ -128,43 +126,35 @@ impl GraphBuilder {
         }
     }
 
-    fn add(&mut self, mut state: TaskState, links: &[Link], work: Work) {
-        let label = state.label();
-        if let Err(error) = self.check(&state, links) {
-            self.mistake.get_or_insert(error.of(&label));
+    fn add(&mut self, state: &TaskState, links: &[Link], work: Work) {
+        if let Err(error) = self.check(state, links) {
+            self.mistake.get_or_insert(error.of(&state.label()));
             return;
         }
         self.covers.add(links);
         let index = self.edges.add(links);
-        self.nodes.resize_with(index, || join_node(&label));
-        let extras = state.extras_mut();
-        let (priority, demand) = (extras.priority, std::mem::take(&mut extras.demand));
+        self.nodes.resize_with(index, join_node);
+        let options = state.copy_options();
         let untracked = |&link: &Link| self.handles.of(link).link(Mode::Untracked, 0, link.tag());
         self.nodes.push(GraphNode {
-            is_separate: matches!(work, Work::Device(_)) || priority != 0 || !demand.is_light(),
+            is_separate: matches!(work, Work::Device(_))
+                || options.priority != 0
+                || !options.demand.is_light(),
             work,
             links: Links(links.iter().map(untracked).collect()),
             successors: Vec::new(),
-            settings: Box::new(NodeSettings {
-                label,
-                priority,
-                demand,
-            }),
+            options: Box::new(options),
         });
     }
 }
 
-fn join_node(next: &Label) -> GraphNode {
+fn join_node() -> GraphNode {
     GraphNode {
         work: Work::Join,
         links: Links::default(),
         successors: Vec::new(),
         is_separate: false,
-        settings: Box::new(NodeSettings {
-            label: next.clone(),
-            priority: 0,
-            demand: Demand::default(),
-        }),
+        options: Box::default(),
     }
 }
 
@@ -189,7 +179,7 @@ impl<A: RepeatAccess> TaskBuilder<'_, '_, A> {
         let TaskSpec {
             accesses, state, ..
         } = self.spec;
-        graph.add_body(state, accesses, move |refs| {
+        graph.add_body(&state, accesses, move |refs| {
             body(refs).map_err(|error| Error::failed(error.into()))
         });
     }
@@ -199,7 +189,7 @@ impl<A: DeviceAccess + RepeatAccess> DeviceTaskBuilder<'_, A> {
     /// Adds the [launch](Self::launch), with its arguments, to a [`Graph`] instead of submitting it.
     pub fn record(self, graph: &mut GraphBuilder, kernel: &Kernel) {
         let (spec, launch) = self.into_repeatable(kernel, false);
-        graph.add_launch(spec.state, &spec.accesses, launch);
+        graph.add_launch(&spec.state, &spec.accesses, launch);
     }
 
     /// Like [`record`](Self::record), with any implementation of the kernel.
@@ -208,7 +198,7 @@ impl<A: DeviceAccess + RepeatAccess> DeviceTaskBuilder<'_, A> {
     /// As for [`launch_unchecked`](Self::launch_unchecked), in every replay.
     pub unsafe fn record_unchecked(self, graph: &mut GraphBuilder, kernel: &Kernel) {
         let (spec, launch) = self.into_repeatable(kernel, true);
-        graph.add_launch(spec.state, &spec.accesses, launch);
+        graph.add_launch(&spec.state, &spec.accesses, launch);
     }
 }
 

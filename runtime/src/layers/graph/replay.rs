@@ -1,7 +1,7 @@
-//! Runs a recording once.
+//! Runs a graph once.
 //!
-//! A replay of host nodes starts *solo*: one worker, the leader, runs them in the recorded order with
-//! no counters, which for tiny nodes beats any sharing. An idle worker watches its position. If that
+//! A replay of host nodes starts *serial*: one worker, the leader, runs them in the recorded order with
+//! no counters, which for tiny nodes beats any sharing. An idle worker monitors its position. If that
 //! moves slowly, or the leader meets a node that needs a job of its own, the position is sealed and the
 //! rest runs *shared*: counters release the nodes to as many runners as can use them.
 //!
@@ -18,16 +18,16 @@ use std::time::{Duration, Instant};
 
 use smallvec::SmallVec;
 use taskweft_scheduler::sync::{AtomicUsize, Mutex, Ordering, thread};
-use taskweft_scheduler::{Job, Run, discard};
+use taskweft_scheduler::{Run, discard};
 
-use super::child::start_child;
+use super::child::{NodeOwner, start_child};
 use super::node::{GraphDefinition, Work};
-use crate::base::error::Error;
-use crate::base::log::TraceContext;
-use crate::base::report::Outcome;
+use crate::base::error::{Error, Result};
 use crate::core::group::Membership;
 use crate::core::shared::Shared;
-use crate::core::task::{Task, TaskPermit, TaskSpec, TaskState, spawn_helper};
+use crate::core::task::{
+    Body, BodyKind, Task, TaskContext, TaskPermit, TaskSpec, TaskState, spawn_helper,
+};
 
 const SEALED: usize = 1 << (usize::BITS - 1);
 /// How often the monitor looks. Each look costs the leader a cache miss.
@@ -44,43 +44,34 @@ pub(crate) fn submit_replay(
     state: TaskState,
     permit: TaskPermit<'_>,
 ) -> Task<()> {
-    let mut spec = TaskSpec::new(
-        state.shared(),
-        definition.links.clone(),
-        state.label().location,
-    );
-    // Without a leader the job only starts others, so device nodes need not wait for a worker.
-    (spec.state, spec.inline) = (state, !definition.is_light);
-    // SAFETY: a recording borrows nothing.
-    unsafe {
-        spec.submit(permit, |(), state| ReplayJob {
-            definition,
-            replay: None,
-            state,
-        })
-    }
+    let spec = TaskSpec {
+        shared: state.shared(),
+        accesses: definition.links.clone(),
+        state,
+        // Without a leader the task only starts others, so device nodes need not wait for a worker.
+        inline: !definition.is_light,
+    };
+    spec.submit(permit, |()| ReplayBody {
+        definition,
+        replay: None,
+    })
 }
 
-struct ReplayJob {
+/// Cancellation, poison and throttles apply to each node, and not to the replay as a whole.
+struct ReplayBody {
     definition: Arc<GraphDefinition>,
     replay: Option<Arc<Replay>>,
-    state: TaskState,
 }
 
-impl Job for ReplayJob {
-    type Output = Outcome<()>;
+impl Body for ReplayBody {
+    type Output = ();
 
-    fn poll(&mut self, run: &mut Run<'_>) -> Poll<Outcome<()>> {
-        if let Some(error) = self
-            .state
-            .extras()
-            .and_then(|extras| extras.refusal.clone())
-        {
-            return Poll::Ready(Err(self.state.unobserved(error)));
-        }
+    const KIND: BodyKind = BodyKind::Control;
+
+    unsafe fn poll(&mut self, state: &TaskState, run: &mut Run<'_>) -> Poll<Result<()>> {
         let replay = self
             .replay
-            .get_or_insert_with(|| Replay::start(self.definition.clone(), &self.state, run));
+            .get_or_insert_with(|| Replay::start(self.definition.clone(), state, run));
         if replay.unreleased.load(Ordering::Acquire) > 0 {
             return Poll::Pending;
         }
@@ -90,18 +81,16 @@ impl Job for ReplayJob {
         }
         let failures = std::mem::take(&mut *replay.failures.lock());
         Poll::Ready(match failures.first {
-            Some((_, error)) => Err(self.state.unobserved(error.counted(failures.count))),
+            Some((_, error)) => Err(error.counted(failures.count)),
             None => Ok(()),
         })
     }
 }
 
-pub(super) struct Replay {
-    pub definition: Arc<GraphDefinition>,
-    pub shared: Arc<Shared>,
-    /// That of the replay's job, which stands for all its nodes in their groups.
-    pub membership: Option<Arc<Membership>>,
-    trace: Option<TraceContext>,
+struct Replay {
+    definition: Arc<GraphDefinition>,
+    shared: Arc<Shared>,
+    context: TaskContext,
     priority: i32,
     waker: Waker,
     position: AtomicUsize,
@@ -142,9 +131,8 @@ impl Replay {
         let monitored = serial && !definition.is_chain && shared.workers > 1;
         let replay = Arc::new(Self {
             shared: shared.share(),
-            membership: state.membership().cloned(),
-            trace: state.trace().cloned(),
-            priority: state.extras().map_or(0, |extras| extras.priority),
+            context: state.context(),
+            priority: state.priority(),
             waker: run.waker(),
             position: AtomicUsize::new(0),
             counters: OnceLock::new(),
@@ -170,9 +158,9 @@ impl Replay {
 
     fn spawn_helper(self: &Arc<Self>, work: fn(&Arc<Self>)) {
         let this = self.clone();
-        let work = move || Membership::enter(this.membership.as_deref(), || work(&this));
+        let work = move || this.context.enter(|| work(&this));
         // SAFETY: the work borrows nothing.
-        unsafe { spawn_helper(&self.shared, self.priority, self.trace.as_ref(), work) };
+        unsafe { spawn_helper(&self.shared, self.priority, work) };
     }
 
     /// Runs a node on this worker. False if it got a job of its own instead, which will release it.
@@ -183,7 +171,7 @@ impl Replay {
             // A device node is separate, so this is a join node.
             return true;
         };
-        let group = self.membership.as_ref().and_then(|own| own.group());
+        let group = self.context.membership().and_then(|own| own.group());
         let failure = if node.is_plain() && group.is_none_or(|group| group.check().is_ok()) {
             // SAFETY: G2, since the node was ready, and V2, since it is plain.
             match unsafe { body.call(&node.links.0) } {
@@ -204,8 +192,7 @@ impl Replay {
         }
         self.children.fetch_add(1, Ordering::Relaxed);
         // The node's job is a child of the replay, in its span, whichever thread starts it.
-        let _visit = self.trace.as_ref().map(TraceContext::visit);
-        start_child(self, index, failure);
+        self.context.enter(|| start_child(self, index, failure));
     }
 
     fn lead(self: &Arc<Self>) {
@@ -314,7 +301,7 @@ impl Replay {
 
     /// The successors that waited for this node last.
     fn freed_by(&self, index: usize) -> NodeList {
-        let counters = self.counters.get().expect("the solo has ended");
+        let counters = self.counters.get().expect("serial mode has ended");
         let successors = self.definition.nodes[index].successors.iter().copied();
         successors
             .filter(|&next| counters.waiting[next].fetch_sub(1, Ordering::AcqRel) == 1)
@@ -331,20 +318,32 @@ impl Replay {
         kept.first().copied()
     }
 
-    /// A node's own job has finished with its data, or is planned.
-    pub fn release(self: &Arc<Self>, index: usize) {
-        self.dispatch(&self.freed_by(index));
-        self.count_released(1);
-    }
-
     fn count_released(&self, count: usize) {
         if count > 0 && self.unreleased.fetch_sub(count, Ordering::AcqRel) == count {
             self.waker.wake_by_ref();
         }
     }
+}
 
-    /// A node's own job has ended.
-    pub fn end_child(&self, index: usize, failure: Option<Error>) {
+impl NodeOwner for Replay {
+    fn shared(&self) -> &Shared {
+        &self.shared
+    }
+
+    fn definition(&self) -> &GraphDefinition {
+        &self.definition
+    }
+
+    fn membership(&self) -> Option<&Arc<Membership>> {
+        self.context.membership()
+    }
+
+    fn release(self: &Arc<Self>, index: usize) {
+        self.dispatch(&self.freed_by(index));
+        self.count_released(1);
+    }
+
+    fn end_child(&self, index: usize, failure: Option<Error>) {
         if let Some(error) = failure {
             let mut failures = self.failures.lock();
             failures.count += 1;

@@ -1,7 +1,5 @@
 //! A context's totals.
 
-use std::sync::atomic::Ordering;
-
 use crate::api::context::Context;
 use crate::base::log::Counters;
 
@@ -16,10 +14,6 @@ impl Context {
     /// ```
     pub fn counters(&self) -> Counters {
         let shared = self.shared();
-        let totals = shared.observer.totals.0.each_ref();
-        Counters {
-            tasks: shared.scheduler.admitted(),
-            totals: totals.map(|total| total.load(Ordering::Relaxed)),
-        }
+        shared.log.counters(shared.scheduler.admitted())
     }
 }

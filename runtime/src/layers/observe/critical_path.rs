@@ -5,7 +5,7 @@ use std::panic::Location;
 use std::time::Duration;
 
 use super::stream_times::estimate_times;
-use crate::base::error::Label;
+use crate::base::label::Label;
 use crate::base::log::{History, Time};
 
 /// The chain of dependent tasks that took longest: with any number of workers and streams, those tasks
@@ -48,7 +48,8 @@ impl Step {
 
     /// The source line that submitted it.
     pub fn location(&self) -> &'static Location<'static> {
-        self.label.location
+        // A task from another language has no Rust line of its own, and gets this one.
+        self.label.location.rust.unwrap_or(Location::caller())
     }
 
     /// How long it ran; or, if the path goes on with a task that it submitted, how long until then.

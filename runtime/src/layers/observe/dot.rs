@@ -78,8 +78,8 @@ fn write_node(
     out: &mut dyn Write,
 ) -> io::Result<()> {
     let mut label = task.title().into_owned();
-    if let Some(stamp) = task.stamp {
-        label += &format!("\n{}", history.streams[&stamp.stream].place);
+    if let Some(operation) = task.operation {
+        label += &format!("\n{}", history.streams[&operation.stream].place);
     }
     if let Some(kind) = task.failure {
         label += &format!("\n{kind:?}").to_lowercase();

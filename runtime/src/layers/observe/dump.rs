@@ -30,17 +30,17 @@ impl Context {
     pub fn dump(&self) -> String {
         let (workers, counters) = (self.workers(), self.counters());
         let summary = |pending: usize| format!("pending={pending} workers={workers} {counters}\n");
-        let Some(journal) = &self.shared().observer.journal else {
+        let log = &self.shared().log;
+        let Some(pending) = log.pending() else {
             return summary(self.pending_tasks())
                 + "To see each task and what it waits for, set TASKWEFT_RECORD=0 or build the \
                    context with record(0).\n";
         };
-        let pending = journal.pending();
         let dump = Dump {
             pending: &pending,
             tasks: pending.tasks.iter().collect(),
             epochs: Epochs::of(pending.tasks.values().map(|task| &*task.accesses)),
-            now: journal.now(),
+            now: log.now(),
         };
         summary(pending.tasks.len()) + &dump.to_string()
     }
@@ -112,18 +112,18 @@ impl Dump<'_> {
             Stage::Submitted => "waits for a worker, or is one of the runtime's own jobs".into(),
             Stage::Inputs => "waits for a task's result, or then for a worker".into(),
             Stage::Fetching => "waits for its data to come back from a place".into(),
-            Stage::Throttled(Some(class), 0) => format!("waits for room in class {class:?}"),
-            Stage::Throttled(Some(class), bytes) => {
-                format!("waits for room in class {class:?} and {bytes} bytes of the memory budget")
-            }
-            Stage::Throttled(None, bytes) => {
-                format!("waits for {bytes} bytes of the memory budget")
-            }
+            Stage::Throttled(demand) => match (&demand.class, demand.memory) {
+                (Some(class), 0) => format!("waits for room in class {class:?}"),
+                (Some(class), bytes) => format!(
+                    "waits for room in class {class:?} and {bytes} bytes of the memory budget"
+                ),
+                (None, bytes) => format!("waits for {bytes} bytes of the memory budget"),
+            },
             Stage::Planning => "waits for its kernel, its data, or room on its place".into(),
-            Stage::Planned(stamp) => {
-                let (name, told) = &self.pending.told[&stamp.stream];
+            Stage::Planned(operation) => {
+                let (name, sent) = &self.pending.sent[&operation.stream];
                 let (place, role) = (&name.place, &name.role);
-                if *told >= stamp.sequence {
+                if *sent >= operation.number {
                     format!("was sent to {place} {role}")
                 } else {
                     format!("is planned on {place} {role} but not sent; the place may be held")

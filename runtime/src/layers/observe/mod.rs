@@ -14,6 +14,4 @@ mod stream_times;
 mod timeline;
 
 pub use critical_path::{CriticalPath, Step};
-pub(crate) use output::Output;
 pub use recording::Recording;
-pub(crate) use settings::Settings;

@@ -8,17 +8,18 @@ use std::sync::{Mutex, PoisonError};
 
 use super::recording::Recording;
 use crate::base::error::{Error, ErrorKind, Result};
+use crate::base::log::EventLog;
 
 /// The files that this process has used, each with the last number given to a namesake.
 static RESERVED: Mutex<BTreeMap<PathBuf, u64>> = Mutex::new(BTreeMap::new());
 
 #[derive(Clone, Copy)]
-pub(crate) enum Format {
+pub(super) enum Format {
     Trace,
     Dot,
 }
 
-pub(crate) struct Output {
+pub(super) struct Output {
     format: Format,
     path: PathBuf,
     file: File,
@@ -77,7 +78,7 @@ impl Output {
         Ok(Self { format, path, file })
     }
 
-    pub fn write(self, recording: &Recording) -> Result<()> {
+    fn write(self, recording: &Recording) -> Result<()> {
         let (noun, path) = (self.format.noun(), &self.path);
         let written = match self.format {
             Format::Trace => recording.write_trace(&self.file),
@@ -88,4 +89,20 @@ impl Output {
             Error::new(ErrorKind::Unavailable, message)
         })
     }
+}
+
+/// Writes every file, and gives the first failure.
+pub(super) fn write_files(outputs: Vec<Output>, log: &EventLog) -> Result<()> {
+    let recording = Recording(log.history().unwrap_or_default());
+    if let Some(notice) = recording.0.truncation() {
+        tracing::warn!("{notice}");
+    }
+    let mut outcome = Ok(());
+    for output in outputs {
+        if let Err(error) = output.write(&recording) {
+            tracing::warn!(%error, "a recording was not saved");
+            outcome = outcome.and(Err(error));
+        }
+    }
+    outcome
 }

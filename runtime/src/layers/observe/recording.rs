@@ -14,18 +14,18 @@ use crate::base::log::History;
 /// What a context had [recorded](crate::ContextBuilder::record) at one moment. Names are cut at 256
 /// characters.
 #[derive(Clone)]
-pub struct Recording(pub(crate) History);
+pub struct Recording(pub(super) History);
 
 impl Context {
     /// A copy of what has been recorded so far, even after closing. It waits for nothing, and fails if
     /// the context does not [record](crate::ContextBuilder::record).
     pub fn recording(&self) -> Result<Recording> {
-        let journal = self.shared().observer.journal.as_ref().ok_or_else(|| {
+        let history = self.shared().log.history().ok_or_else(|| {
             Error::invalid(
                 "the context does not record; use ContextBuilder::record, or set TASKWEFT_RECORD",
             )
         })?;
-        Ok(Recording(journal.snapshot()))
+        Ok(Recording(history))
     }
 }
 

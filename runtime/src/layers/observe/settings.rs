@@ -4,19 +4,12 @@ use std::env;
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use super::output::{Format, Output};
-use crate::api::context::ContextBuilder;
+use super::output::{Format, Output, write_files};
+use crate::api::context::{ContextBuilder, RecordSettings};
 use crate::base::error::{Error, Result};
-use crate::base::log::{Journal, Observer};
+use crate::core::shared::Exporter;
 
 const DEFAULT_TASKS: usize = 100_000;
-
-#[derive(Default)]
-pub(crate) struct Settings {
-    tasks: Option<usize>,
-    trace: Option<PathBuf>,
-    dot: Option<PathBuf>,
-}
 
 impl ContextBuilder {
     /// Records the first `tasks` tasks for [`Context::recording`](crate::Context::recording), and
@@ -25,24 +18,24 @@ impl ContextBuilder {
     /// The default is the variable `TASKWEFT_RECORD`. Without it a context records 100,000 tasks if it
     /// has a file to write, and otherwise nothing.
     pub fn record(mut self, tasks: usize) -> Self {
-        self.observe.tasks = Some(tasks);
+        self.record.tasks = Some(tasks);
         self
     }
 
-    /// Writes the [timeline](super::Recording::write_trace) to this file when the context closes. The
+    /// Writes the [timeline](crate::observe::Recording::write_trace) to this file when the context closes. The
     /// default is the variable `TASKWEFT_TRACE`.
     ///
     /// [`build`](Self::build) creates the file, and fails if it cannot. If another context of this
     /// process has used `run.json`, this one gets `run.2.json`, and so on.
     pub fn trace_file(mut self, path: impl Into<PathBuf>) -> Self {
-        self.observe.trace = Some(path.into());
+        self.record.trace = Some(path.into());
         self
     }
 
-    /// Like [`trace_file`](Self::trace_file), for the [graph](super::Recording::write_dot). The default
+    /// Like [`trace_file`](Self::trace_file), for the [graph](crate::observe::Recording::write_dot). The default
     /// is the variable `TASKWEFT_DOT`.
     pub fn dot_file(mut self, path: impl Into<PathBuf>) -> Self {
-        self.observe.dot = Some(path.into());
+        self.record.dot = Some(path.into());
         self
     }
 }
@@ -63,9 +56,10 @@ fn tasks_from_environment() -> Result<Option<usize>> {
     variable("TASKWEFT_RECORD").map(parse).transpose()
 }
 
-impl Settings {
-    /// Files are created now, because a context that is dropped cannot return an error.
-    pub fn start(self, workers: usize) -> Result<Observer> {
+impl RecordSettings {
+    /// The number of tasks to record, if any, and the exporter of the files that are wanted. Those are
+    /// created now, because a context that is dropped cannot return an error.
+    pub(crate) fn resolve(self) -> Result<(Option<usize>, Option<Exporter>)> {
         let tasks = match self.tasks {
             None => tasks_from_environment()?,
             given => given,
@@ -80,8 +74,10 @@ impl Settings {
                 outputs.push(Output::create(format, &path, source)?);
             }
         }
-        let tasks = tasks.or((!outputs.is_empty()).then_some(DEFAULT_TASKS));
-        let journal = tasks.map(|tasks| Journal::new(tasks, workers));
-        Ok(Observer::new(journal, outputs))
+        if outputs.is_empty() {
+            return Ok((tasks, None));
+        }
+        let exporter: Exporter = Box::new(|log| write_files(outputs, log));
+        Ok((tasks.or(Some(DEFAULT_TASKS)), Some(exporter)))
     }
 }

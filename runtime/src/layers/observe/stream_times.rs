@@ -6,9 +6,7 @@
 
 use std::collections::HashMap;
 
-use taskweft_scheduler::Stamp;
-
-use crate::base::log::{History, Interval, Time};
+use crate::base::log::{History, Interval, OperationId, Time};
 
 /// The least length of an operation and of a gap, so that a viewer cannot confuse neighbours.
 pub(super) const GRAIN: Time = 4;
@@ -33,19 +31,22 @@ impl Timed {
 
 /// One for each recorded operation.
 pub(super) fn estimate_times(history: &History) -> Vec<Timed> {
-    let key = |stamp: Stamp| (stamp.stream, stamp.sequence);
     // A prefetch may end with an earlier task's launch, so the first task wins.
     let tasks = history.tasks.iter().enumerate().rev();
     let owners: HashMap<_, _> = tasks
-        .filter_map(|(index, task)| Some((key(task.stamp?), index)))
+        .filter_map(|(index, task)| Some((task.operation?, index)))
         .collect();
     let (mut indices, mut timed) = (HashMap::new(), Vec::new());
     for operation in &history.operations {
-        let (stream, sequence) = key(operation.sent.stamp);
-        let task = owners.get(&(stream, sequence)).copied();
+        let id = operation.id;
+        let task = owners.get(&id).copied();
         let body = task.and_then(|task| history.tasks[task].body);
-        let body = body.filter(|_| history.streams[&stream].is_thread);
-        let waits = operation.sent.waits.iter();
+        let body = body.filter(|_| history.streams[&id.stream].is_thread);
+        let waits = operation.waits.iter();
+        let before = OperationId {
+            number: id.number - 1,
+            ..id
+        };
         timed.push(Timed {
             time: body.unwrap_or(Interval {
                 start: operation.sent_at,
@@ -53,10 +54,10 @@ pub(super) fn estimate_times(history: &History) -> Vec<Timed> {
             }),
             measured: body.is_some(),
             task,
-            waits: (waits.filter_map(|wait| indices.get(&key(wait)).copied())).collect(),
-            previous: indices.get(&(stream, sequence - 1)).copied(),
+            waits: (waits.filter_map(|wait| indices.get(wait).copied())).collect(),
+            previous: indices.get(&before).copied(),
         });
-        indices.insert((stream, sequence), timed.len() - 1);
+        indices.insert(id, timed.len() - 1);
     }
     for later in (0..timed.len()).rev() {
         let Timed { time, measured, .. } = timed[later];

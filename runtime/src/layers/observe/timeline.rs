@@ -156,7 +156,7 @@ impl Timeline<'_> {
             }
             tracks.insert(stream, self.track(processes[&name.place], &name.role)?);
         }
-        let track_of = |index: usize| tracks[&history.operations[index].sent.stamp.stream];
+        let track_of = |index: usize| tracks[&history.operations[index].id.stream];
         let timed = estimate_times(history);
         let mut arrows = 0u64;
         for (index, operation) in history.operations.iter().enumerate() {
@@ -187,7 +187,6 @@ impl Timeline<'_> {
         record: &OperationRecord,
         timed: &Timed,
     ) -> io::Result<()> {
-        let sent = &record.sent;
         let args = timed.task.map(|task| self.task_args(task));
         let timing = match (timed.measured, record.seen_at) {
             (true, _) => "measured",
@@ -196,17 +195,17 @@ impl Timeline<'_> {
         };
         let mut args = args.unwrap_or_default().text("timing", timing);
         let title = timed.task.map(|task| self.history.tasks[task].title());
-        let label = match sent.kind {
+        let label = match record.kind {
             OperationKind::CopyIn => ("copy", "copy in"),
             OperationKind::CopyOut => ("copy", "copy out"),
             OperationKind::CopyPeer => ("copy", "copy from peer"),
             _ => {
-                let name = title.as_deref().or(sent.name.as_deref());
+                let name = title.as_deref().or(record.task_name.as_deref());
                 ("launch", name.unwrap_or("launch"))
             }
         };
-        if sent.kind != OperationKind::Launch {
-            args = args.value("bytes", sent.bytes);
+        if record.kind != OperationKind::Launch {
+            args = args.value("bytes", record.bytes);
         }
         self.slice(track, label, timed.time, args)
     }

@@ -5,6 +5,7 @@ use std::ops::Range;
 use crate::api::access::Reduce;
 use crate::api::data::Data;
 use crate::base::error::Result;
+use crate::base::throttle::Demand;
 use crate::core::access::{AccessMode, UntypedAccess};
 use crate::core::data::{DatumRef, Form, Rect};
 use crate::core::task::TaskState;
@@ -66,9 +67,11 @@ impl Cutter<'_> {
             for (_, buffers) in self.launches.iter_mut().skip(place).step_by(self.places) {
                 buffers.push(UntypedAccess(own.datum.clone(), AccessMode::WRITE));
             }
-            let (state, accesses) = (inner_state(self.state), (total.clone(), own.write()));
+            let (mut state, accesses) = (node_state(self.state), (total.clone(), own.write()));
+            // What the loop declared is for its launches.
+            state.options_mut().demand = Demand::default();
             self.combines.push(Box::new(move |graph| {
-                graph.add_body(state, accesses, move |(contribution, own)| {
+                graph.add_body(&state, accesses, move |(contribution, own)| {
                     swap(contribution, own);
                     Ok(())
                 });
@@ -77,14 +80,12 @@ impl Cutter<'_> {
     }
 }
 
-/// Records the step that adds one place's accumulator to the total.
+/// Records the node that adds one place's accumulator to the total.
 pub(super) type Combine = Box<dyn FnOnce(&mut GraphBuilder)>;
 
-/// That of a step of the loop: its name and priority, but not its group.
-pub(super) fn inner_state(outer: &TaskState) -> TaskState {
-    let label = outer.label();
-    let mut state = TaskState::new(outer.shared(), label.location);
-    state.extras_mut().name = label.name;
-    state.extras_mut().priority = outer.extras().map_or(0, |extras| extras.priority);
+/// That of one of the loop's nodes: the loop's options, but not its group.
+pub(super) fn node_state(outer: &TaskState) -> TaskState {
+    let mut state = TaskState::new(outer.shared());
+    *state.options_mut() = outer.copy_options();
     state
 }

@@ -6,20 +6,18 @@
 use std::marker::PhantomData;
 use std::ops::Range;
 use std::sync::Arc;
-use std::task::{Poll, ready};
+use std::task::Poll;
 use std::time::{Duration, Instant};
 
 use taskweft_scheduler::sync::{AtomicUsize, Mutex, Ordering};
-use taskweft_scheduler::{Job, Link, Run, discard};
+use taskweft_scheduler::{Link, Run, discard};
 
 use super::items::LoopAccess;
 use super::range::{Bounds, LoopRange};
 use crate::api::task::{Prepared, TaskBuilder};
 use crate::base::error::{Error, Result, catch};
-use crate::base::report::Outcome;
 use crate::core::access::Lender;
-use crate::core::group::Membership;
-use crate::core::task::{Task, TaskPermit, TaskSpec, TaskState, spawn_helper};
+use crate::core::task::{Body, BodyKind, Task, TaskPermit, TaskSpec, TaskState, spawn_helper};
 
 /// Chunks grow until they take about this long, which hides the cost of taking one.
 const CHUNK_TIME: Duration = Duration::from_micros(100);
@@ -62,7 +60,7 @@ impl<'a, 'body, A> TaskBuilder<'a, 'body, A> {
         A: LoopAccess<R>,
         F: for<'r> Fn(R::Index, A::Item<'r>) + Send + Sync + 'body,
     {
-        let permit = self.spec.permit();
+        let permit = self.spec.admit();
         // SAFETY: `'body` is `'static`, or that of a scope, which waits for the task's group.
         unsafe { submit::<R, A, F>(self.spec, permit, range.bounds(), body) }
     }
@@ -99,7 +97,7 @@ where
 {
     let count = (spec.accesses.fit(&bounds)).and_then(|()| bounds.count());
     let count = count.unwrap_or_else(|error| {
-        spec.state.extras_mut().refusal.get_or_insert(error);
+        spec.state.refuse(error);
         0
     });
     let work = Arc::new(Loop::<R, A, F> {
@@ -116,10 +114,9 @@ where
     });
     // SAFETY: the caller's promise.
     unsafe {
-        spec.submit(permit, |_, state| LoopJob {
+        spec.submit_unchecked(permit, |_| LoopBody {
             work: Some(work),
             helpers: None,
-            state,
         })
     }
 }
@@ -236,15 +233,14 @@ where
     }
 }
 
-struct LoopJob<R, A, F> {
+struct LoopBody<R, A, F> {
     /// The user's values, which are dropped before the task counts as finished.
     work: Option<Arc<Loop<R, A, F>>>,
     /// Those that still hold the work. `None` until the loop starts.
     helpers: Option<Arc<AtomicUsize>>,
-    state: TaskState,
 }
 
-impl<R, A, F> LoopJob<R, A, F>
+impl<R, A, F> LoopBody<R, A, F>
 where
     R: LoopRange,
     A: LoopAccess<R>,
@@ -259,20 +255,19 @@ where
     ) -> Arc<AtomicUsize> {
         let count = work.chunks.workers.saturating_sub(1);
         let helpers = Arc::new(AtomicUsize::new(count));
-        let priority = state.extras().map_or(0, |extras| extras.priority);
         for _ in 0..count {
             let (work, links, waker) = (work.clone(), run.links().to_vec(), run.waker());
-            let (helpers, membership) = (helpers.clone(), state.membership().cloned());
+            let (helpers, context) = (helpers.clone(), state.context());
             let share = move || {
                 // SAFETY: the job waits for the count below.
-                Membership::enter(membership.as_deref(), || unsafe { work.work(&links) });
-                drop((work, membership));
+                context.enter(|| unsafe { work.work(&links) });
+                drop((work, context));
                 if helpers.fetch_sub(1, Ordering::AcqRel) == 1 {
                     waker.wake();
                 }
             };
             // SAFETY: the body's borrows outlive the job, and so this use of them.
-            unsafe { spawn_helper(state.shared(), priority, state.trace(), share) };
+            unsafe { spawn_helper(state.shared(), state.priority(), share) };
         }
         // SAFETY: the caller's promise.
         state.enter(|| unsafe { work.work(run.links()) });
@@ -280,37 +275,43 @@ where
     }
 }
 
-impl<R, A, F> Job for LoopJob<R, A, F>
+impl<R, A, F> Body for LoopBody<R, A, F>
 where
     R: LoopRange,
     A: LoopAccess<R>,
     F: for<'r> Fn(R::Index, A::Item<'r>) + Send + Sync,
 {
-    type Output = Outcome<()>;
+    type Output = ();
 
-    fn poll(&mut self, run: &mut Run<'_>) -> Poll<Outcome<()>> {
+    const KIND: BodyKind = BodyKind::Host;
+
+    fn is_starting(&self) -> bool {
+        self.helpers.is_none()
+    }
+
+    fn skip(&mut self, _: &Error, state: &TaskState) {
+        state.enter(|| discard(self.work.take()));
+    }
+
+    unsafe fn poll(&mut self, state: &TaskState, run: &mut Run<'_>) -> Poll<Result<()>> {
         let work = (self.work.as_ref()).expect("a job is not polled after it ends");
-        let helpers = match &self.helpers {
-            Some(helpers) => helpers,
-            None => {
-                if let Err(error) = ready!(self.state.poll_start(run)) {
-                    self.state.enter(|| discard(self.work.take()));
-                    return Poll::Ready(self.state.fail(error, false, run));
-                }
-                // SAFETY: `poll_start` saw to V2, and the count is awaited below.
-                (self.helpers).insert(unsafe { Self::start(work, &self.state, run) })
-            }
-        };
-        if helpers.load(Ordering::Acquire) > 0 {
+        // SAFETY: the caller saw to V2, and the count is awaited below.
+        let start = || unsafe { Self::start(work, state, run) };
+        if self
+            .helpers
+            .get_or_insert_with(start)
+            .load(Ordering::Acquire)
+            > 0
+        {
             return Poll::Pending;
         }
         let failure = work.chunks.failure.lock().take();
-        let dropped: Result<()> = self.state.enter(|| {
+        let dropped = state.enter(|| {
             catch(|| {
                 self.work = None;
                 Ok(())
             })
         });
-        Poll::Ready(self.state.conclude(failure.map_or(dropped, Err), run))
+        Poll::Ready(failure.map_or(dropped, Err))
     }
 }

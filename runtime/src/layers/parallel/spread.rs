@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::cutter::{Cutter, inner_state};
+use super::cutter::{Cutter, node_state};
 use super::items::LoopAccess;
 use super::range::{Bounds, LoopRange};
 use crate::api::device::DeviceTaskBuilder;
@@ -106,14 +106,14 @@ impl<A: DeviceAccess> DeviceTaskBuilder<'_, A> {
         let (state, accesses) = (&spec.state, &spec.accesses);
         // Recording calls the identity of each reduction, which is the user's code.
         let graph = catch(|| record(state, accesses, &range.bounds(), spread, &launch));
-        let permit = spec.permit();
+        let permit = spec.admit();
         match graph {
             Ok(graph) => submit_replay(graph.into_definition(), spec.state, permit),
             Err(error) => {
                 // As a task with the loop's accesses, it poisons what the loop would have written.
-                spec.state.extras_mut().refusal = Some(error);
+                spec.state.refuse(error);
                 // SAFETY: the body borrows nothing.
-                unsafe { spec.submit_body(permit, |_| Ok(())) }
+                unsafe { spec.submit_closure(permit, |_| Ok(())) }
             }
         }
     }
@@ -126,7 +126,7 @@ fn record<R: LoopRange, A: LoopAccess<R>>(
     spread: Spread,
     launch: &RepeatLaunch,
 ) -> Result<Graph> {
-    (state.extras().and_then(|extras| extras.refusal.clone())).map_or(Ok(()), Err)?;
+    state.check_refusal()?;
     check_repeats(accesses)?;
     accesses.fit(bounds)?;
     let outermost = if bounds.count()? == 0 {
@@ -151,11 +151,7 @@ fn record<R: LoopRange, A: LoopAccess<R>>(
         }
         let scalars = axes().flat_map(|axis| [axis.start as u64, axis.len() as u64]);
         let launch = launch.narrowed(block % cutter.places, items, scalars);
-        let mut inner = inner_state(state);
-        if let Some(extras) = state.extras() {
-            inner.extras_mut().demand.clone_from(&extras.demand);
-        }
-        graph.add_launch(inner, buffers, launch);
+        graph.add_launch(&node_state(state), buffers, launch);
     }
     (cutter.combines.into_iter()).for_each(|combine| combine(&mut graph));
     graph.build()

@@ -8,7 +8,8 @@ use taskweft_scheduler::sync::Mutex;
 use taskweft_scheduler::{Stamp, Stamps, SyncMap};
 
 use super::{Engine, Stall, State, Step};
-use crate::base::error::{Error, ErrorKind, Label, Result};
+use crate::base::error::{Error, ErrorKind, Result};
+use crate::base::label::Label;
 use crate::core::device::watch::Timing;
 use crate::core::device::work::{Command, EventSlot, Op, Work};
 
@@ -54,9 +55,9 @@ impl Flight {
             inherited = inherited.and(source.outcome.get()?.clone());
         }
         // A failed copy has no task of its own, so it counts against the first task that needed it.
-        let inherited = inherited.map_err(|error| match error.first_cause().location() {
-            Some(_) => Error::skipped(&error),
-            None => error,
+        let inherited = inherited.map_err(|error| match error.originates_in_task() {
+            true => Error::skipped(&error),
+            false => error,
         });
         Some(
             inherited

@@ -12,7 +12,7 @@ use taskweft_scheduler::sync::Mutex;
 use super::replica::Replica;
 use super::{Errand, Stall, State, Step};
 use crate::base::error::{Error, ErrorKind};
-use crate::base::log::Counter;
+use crate::base::log::Event;
 use crate::core::device::port::Port;
 use crate::core::device::work::{Block, Command};
 
@@ -239,7 +239,7 @@ impl State {
         let member = &self.members[id];
         let bytes = member.on(site)?.block.bytes;
         if member.is_home() {
-            self.port(site).observer().count(Counter::Evictions, 1);
+            self.port(site).log.emit(Event::Evicted);
             self.invalidate(id, |replica| replica.site == site);
             return None;
         }

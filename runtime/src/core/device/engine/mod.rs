@@ -121,7 +121,7 @@ impl Errand {
             .iter()
             .filter_map(|op| op.failure())
             .filter(|error| error.kind() != ErrorKind::DeviceLost)
-            .find(|error| error.first_cause().location().is_none());
+            .find(|error| !error.originates_in_task());
         let failure = failure.cloned();
         self.copies.retain(|op| op.outcome.get().is_none());
         failure.map_or(Ok(()), Err)

@@ -13,8 +13,9 @@ use super::flight::{Plan, Sources};
 use super::memory::Grant;
 use super::replica::Replica;
 use super::{Engine, Errand, Stall, State, Step};
-use crate::base::error::{Error, ErrorKind, Label, Result};
-use crate::base::log::Counter;
+use crate::base::error::{Error, ErrorKind, Result};
+use crate::base::label::Label;
+use crate::base::log::Event;
 use crate::core::access::DataAccess;
 use crate::core::data::Datum;
 use crate::core::device::port::Port;
@@ -354,7 +355,7 @@ impl State {
             .map_or(streams.start, |(stream, _)| stream);
         let crossing = dependencies.iter().filter(|stamp| stamp.stream != stream);
         let saved = crossing.count() - map.waits(stream, &reduced).count();
-        request.port.observer().count(Counter::WaitsSaved, saved);
+        request.port.log.emit(Event::WaitsElided(saved));
         let op = self.issue(Plan {
             stream,
             dependencies: &reduced,

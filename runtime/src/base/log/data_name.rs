@@ -1,0 +1,45 @@
+//! What the log remembers of a datum.
+
+use std::fmt;
+use std::sync::Arc;
+
+use taskweft_scheduler::sync::Mutex;
+
+use crate::base::label::clipped;
+
+/// A datum's identity and name. It outlasts the datum, and holds none of the contents.
+pub(crate) struct DataName {
+    given: Mutex<Option<String>>,
+    default: DefaultName,
+}
+
+/// What a datum is called until it is given a name.
+pub(crate) enum DefaultName {
+    Whole(u64),
+    /// Its whole, and its index in its partition.
+    Part(Arc<DataName>, usize),
+}
+
+impl DataName {
+    pub fn new(default: DefaultName) -> Arc<Self> {
+        Arc::new(Self {
+            given: Mutex::default(),
+            default,
+        })
+    }
+
+    pub fn set(&self, name: &str) {
+        *self.given.lock() = Some(clipped(name).into_owned());
+    }
+}
+
+impl fmt::Display for DataName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let given = self.given.lock().clone();
+        match (given, &self.default) {
+            (Some(name), _) => f.write_str(&name),
+            (None, DefaultName::Part(whole, index)) => write!(f, "{whole}[{index}]"),
+            (None, DefaultName::Whole(number)) => write!(f, "data {number}"),
+        }
+    }
+}

@@ -1,0 +1,80 @@
+//! What differs between one kind of task and another.
+
+use std::task::{Poll, Waker};
+
+use taskweft_scheduler::Run;
+
+use super::state::TaskState;
+use crate::base::error::{Error, Result};
+use crate::base::label::TaskName;
+use crate::base::report::Outcome;
+
+/// Which of the job's steps a body needs.
+#[derive(Clone, Copy)]
+pub(crate) enum BodyKind {
+    /// It uses its data in the host's memory, and gets every step.
+    Host,
+    /// It takes its data to a place itself. Whichever thread makes it due polls it.
+    Device,
+    /// It only waits for other work, or starts some. A refusal stops it, but no group, poison or
+    /// throttle does, and its outcome does nothing to its data.
+    Control,
+    /// A control body that does part of another task's work, and is observed as that task.
+    Helper,
+}
+
+/// The part of a task that its job polls. The job calls these in the order in which they stand.
+pub(crate) trait Body: Send {
+    type Output: Send + 'static;
+
+    const KIND: BodyKind;
+
+    /// Whether `poll_inputs` has anything to do.
+    const HAS_INPUTS: bool = false;
+
+    /// The name of a task that was given none. Only a failure and a recording ask for it.
+    fn default_name(&self) -> Option<TaskName> {
+        None
+    }
+
+    /// Until this is false, each poll of the job goes through the steps before `poll` again. So a body
+    /// that still waits to start can be cancelled.
+    fn is_starting(&self) -> bool {
+        true
+    }
+
+    /// Waits for the tasks whose results it takes.
+    fn poll_inputs(&mut self, _waker: &Waker) -> Poll<Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+
+    /// Gets what it needs before it may hold its class and its memory.
+    fn poll_prepare(&mut self, _state: &TaskState, _run: &Run<'_>) -> Poll<Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+
+    /// One of the steps failed, so `poll` is not called any more. The user's values are dropped here.
+    fn skip(&mut self, _why: &Error, _state: &TaskState) {}
+
+    /// Does the work. [`TaskState::release`] ends the accesses before the task.
+    ///
+    /// # Safety
+    /// `state` and `run` are of the task that this body was made for, and the steps for its kind have
+    /// succeeded. For a host body that means V2, until it is ready.
+    unsafe fn poll(&mut self, state: &TaskState, run: &mut Run<'_>) -> Poll<Result<Self::Output>>;
+
+    /// After `poll` has failed: whether it may have changed its data.
+    fn has_started(&self) -> bool {
+        true
+    }
+
+    /// Sees the outcome last, however the task ended, once its data has been poisoned or made good.
+    #[inline]
+    fn finish(
+        &mut self,
+        outcome: Outcome<Self::Output>,
+        _state: &TaskState,
+    ) -> Outcome<Self::Output> {
+        outcome
+    }
+}
