@@ -17,8 +17,8 @@ mod wait_queue;
 mod models;
 
 pub use host::{
-    Admission, Draft, Handle, Job, Link, Mode, Options, Parent, Permit, Refusal, Run, Scheduler,
-    Slot, Ticketed, Tracked,
+    Admission, Draft, Handle, Job, JobContext, Mode, Options, Parent, Permit, RawAccess, Refusal,
+    Scheduler, Slot, Ticketed, Tracked,
 };
 pub use signal::Signal;
 pub use streams::{Board, Dispatcher, Order, Stamp, Stamps, SyncMap, Wire};

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll, Waker, ready};
 
 use sealed::SendFuture;
-use taskweft_scheduler::{Link, Run, discard};
+use taskweft_scheduler::{JobContext, RawAccess, discard};
 use tokio::runtime::Handle;
 use tokio::sync::oneshot;
 
@@ -116,8 +116,8 @@ impl<'a, A: Access> TaskBuilder<'a, 'static, A> {
                 .refuse(Error::new(ErrorKind::Unavailable, why));
         }
         // SAFETY: the body takes references of any lifetime, so it can keep none beyond its future.
-        let start: Start<A, R> = Box::new(move |kept, links| unsafe {
-            lend::<A, _, _>(kept, links, move |refs| {
+        let start: Start<A, R> = Box::new(move |kept, raw_accesses| unsafe {
+            lend::<A, _, _>(kept, raw_accesses, move |refs| {
                 let future = body(refs);
                 Box::pin(async move { judge(future.await) })
             })
@@ -139,28 +139,32 @@ fn wrap_error<R, E: Into<BoxError>>(result: Result<R, E>) -> Result<R> {
 
 type BodyFuture<R> = Pin<Box<dyn Future<Output = Result<R>> + Send>>;
 /// Makes the body, and runs no code of the user's.
-type Start<A, R> = Box<dyn FnOnce(<A as Declare>::Kept, Links) -> BodyFuture<R> + Send>;
+type Start<A, R> = Box<dyn FnOnce(<A as Declare>::Kept, RawAccesses) -> BodyFuture<R> + Send>;
 
-/// The links of a task that is ready, which its node keeps until the job ends.
-struct Links(*const [Link]);
+/// The accesses of a task that is ready, which its node keeps until the job ends.
+struct RawAccesses(*const [RawAccess]);
 
 // SAFETY: they no longer change, and the data behind them is `Send` and `Sync`.
-unsafe impl Send for Links {}
+unsafe impl Send for RawAccesses {}
 
 /// A future that lends the accesses to `body` when it is first polled.
 ///
 /// # Safety
 /// What `body` is lent does not outlive the future that it returns.
-unsafe fn lend<A: Access, R: 'static, F>(mut kept: A::Kept, links: Links, body: F) -> BodyFuture<R>
+unsafe fn lend<A: Access, R: 'static, F>(
+    mut kept: A::Kept,
+    raw_accesses: RawAccesses,
+    body: F,
+) -> BodyFuture<R>
 where
     F: FnOnce(A::Ref<'static>) -> BodyFuture<R> + Send + 'static,
 {
     Box::pin(async move {
         let running = {
-            let (kept, links) = (&raw mut kept, links);
+            let (kept, raw_accesses) = (&raw mut kept, raw_accesses);
             // SAFETY: the job saw to V2, and F1 keeps that true. `kept` is pinned in this future, which
             // drops `running` first and leaves `kept` alone until then.
-            body(unsafe { A::lend(&mut *kept, &mut Lender((*links.0).iter())) })
+            body(unsafe { A::lend(&mut *kept, &mut Lender((*raw_accesses.0).iter())) })
         };
         let value = running.await?;
         A::conclude(&mut kept)?;
@@ -201,7 +205,7 @@ impl<A: Access, R: Send + 'static> Body for AsyncBody<A, R> {
         state.enter(|| discard(self.work.take()));
     }
 
-    unsafe fn poll(&mut self, state: &TaskState, run: &mut Run<'_>) -> Poll<Result<R>> {
+    unsafe fn poll(&mut self, state: &TaskState, job: &mut JobContext<'_>) -> Poll<Result<R>> {
         if let Some((kept, start)) = self.work.take() {
             let (sender, receiver) = oneshot::channel();
             self.report = Some(receiver);
@@ -210,9 +214,9 @@ impl<A: Access, R: Send + 'static> Body for AsyncBody<A, R> {
                 "its tokio runtime shut down",
             ));
             let spawned = Spawned(Some(Running {
-                future: start(kept, Links(run.links())),
+                future: start(kept, RawAccesses(job.accesses())),
                 // SAFETY: F1.
-                context: unsafe { state.context().for_any_thread(run) },
+                context: unsafe { state.context().for_any_thread(job) },
                 report: Report {
                     started: false,
                     outcome,
@@ -223,7 +227,7 @@ impl<A: Access, R: Send + 'static> Body for AsyncBody<A, R> {
             runtime.spawn(spawned.drive(state.group().cloned()));
         }
         let report = self.report.as_mut().expect("the future is spawned");
-        let report = ready!(Pin::new(report).poll(&mut Context::from_waker(&run.waker())));
+        let report = ready!(Pin::new(report).poll(&mut Context::from_waker(&job.waker())));
         let report = report.expect("a spawned future always reports (F1)");
         self.started = report.started;
         Poll::Ready(report.outcome)

@@ -4,7 +4,7 @@ use ndarray::{
     Array, Array2, ArrayD, ArrayView, ArrayView2, ArrayViewD, ArrayViewMut, ArrayViewMut2,
     ArrayViewMutD, Dimension, Ix2, IxDyn, ShapeBuilder, StrideShape,
 };
-use taskweft_scheduler::Link;
+use taskweft_scheduler::RawAccess;
 
 use crate::api::access::{Read, Write};
 use crate::api::context::Context;
@@ -179,7 +179,7 @@ impl<A: Declare<Kept = ()>> Declare for AsArray<A> {
         self.access.count(side)
     }
 
-    fn declare(&self, sink: &mut Sink<impl FnMut(Link)>) {
+    fn declare(&self, sink: &mut Sink<impl FnMut(RawAccess)>) {
         self.access.declare(sink);
     }
 
@@ -195,7 +195,7 @@ impl<T: Send + Sync + 'static> Access for AsArray<Read<[T]>> {
         (kept, shape): &'a mut Self::Kept,
         lender: &mut Lender<'a>,
     ) -> Self::Ref<'a> {
-        // SAFETY: the caller's promise, as the links are the inner access's.
+        // SAFETY: the caller's promise, as the accesses are the inner access's.
         let elements = unsafe { Read::<[T]>::lend(kept, lender) };
         ArrayView::from_shape(shape.clone(), elements).expect(TOO_LARGE)
     }
@@ -208,7 +208,7 @@ impl<T: Send + Sync + 'static> Access for AsArray<Write<[T]>> {
         (kept, shape): &'a mut Self::Kept,
         lender: &mut Lender<'a>,
     ) -> Self::Ref<'a> {
-        // SAFETY: the caller's promise, as the links are the inner access's.
+        // SAFETY: the caller's promise, as the accesses are the inner access's.
         let elements = unsafe { Write::<[T]>::lend(kept, lender) };
         ArrayViewMut::from_shape(shape.clone(), elements).expect(TOO_LARGE)
     }

@@ -11,7 +11,7 @@ pub enum Mode {
     /// Its neighbours with the same key.
     Shared,
     /// None, but it may swap places with neighbours of this mode.
-    Turn,
+    Commute,
     /// Any: it is not ordered. Also a repeat, which the job's first access to that datum stands for.
     Untracked,
     /// It named a datum of another scheduler, and is void.
@@ -24,17 +24,17 @@ const NUMBER_SHIFT: u32 = MODE_BITS + TAG_BITS;
 
 /// A datum, a mode, a tag for the caller, and a number: first the key, then the ticket.
 #[derive(Clone, Copy, Debug)]
-pub struct Link {
+pub struct RawAccess {
     datum: NonNull<()>,
     word: u64,
 }
 
 // SAFETY: a tracked datum is `Sync`, and only unsafe methods follow the pointer.
-unsafe impl Send for Link {}
+unsafe impl Send for RawAccess {}
 // SAFETY: as for `Send`.
-unsafe impl Sync for Link {}
+unsafe impl Sync for RawAccess {}
 
-impl Link {
+impl RawAccess {
     #[inline]
     pub(super) fn new(datum: NonNull<()>, mode: Mode, key: u64, tag: u8) -> Self {
         debug_assert!(tag >> TAG_BITS == 0 && key >> (u64::BITS - NUMBER_SHIFT) == 0);
@@ -50,7 +50,7 @@ impl Link {
         match self.word & ((1 << MODE_BITS) - 1) {
             0 => Mode::Exclusive,
             1 => Mode::Shared,
-            2 => Mode::Turn,
+            2 => Mode::Commute,
             3 => Mode::Untracked,
             _ => Mode::Foreign,
         }

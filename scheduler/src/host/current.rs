@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::ptr::NonNull;
 
-use super::node::{Node, Run, WaitGroup};
+use super::node::{JobContext, Node, WaitGroup};
 use crate::sync::{MODELLED, local};
 use crate::wait::replace_inside_task;
 
@@ -74,7 +74,7 @@ impl Parent {
     }
 }
 
-impl Run<'_> {
+impl JobContext<'_> {
     /// Lets other threads submit children of this job.
     pub fn parent(&self) -> Parent {
         Parent::of(self.node)

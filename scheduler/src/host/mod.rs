@@ -15,10 +15,10 @@ mod submit;
 mod tracker;
 mod wait_group;
 
-pub use access::{Link, Mode};
+pub use access::{Mode, RawAccess};
 pub use admission::{Admission, Permit, Refusal};
 pub use current::Parent;
-pub use node::{Draft, Handle, Job, Options, Run};
+pub use node::{Draft, Handle, Job, JobContext, Options};
 pub use scheduler::Scheduler;
 pub use submit::Ticketed;
 pub use tracker::{Slot, Tracked};

@@ -2,7 +2,7 @@
 
 use std::mem::ManuallyDrop;
 
-use super::access::Link;
+use super::access::RawAccess;
 use super::admission::Permit;
 use super::node::{Draft, Handle, Job, Options};
 use super::scheduler::Scheduler;
@@ -44,7 +44,7 @@ impl<J: Job> Draft<J> {
 impl<J: Job> Ticketed<'_, J> {
     /// The accesses, with their tickets.
     #[inline]
-    pub fn links(&self) -> &[Link] {
+    pub fn accesses(&self) -> &[RawAccess] {
         self.draft.accesses()
     }
 

@@ -10,8 +10,8 @@ use crate::sync::explore::{race, spawn};
 fn producer(rig: &Rig) -> (Gate, Handle<Value>, Counter) {
     let (gate, value) = (Gate::default(), Value::default());
     let (inner, drops, mut value) = (gate.clone(), value.drops.clone(), Some(value));
-    let job = rig.job(&[], move |run| {
-        inner.poll(run).map(|()| {
+    let job = rig.job(&[], move |job| {
+        inner.poll(job).map(|()| {
             let value = value.take().unwrap();
             value.bump();
             value
@@ -53,8 +53,8 @@ fn suspending_against_a_wake() {
         let ((), job) = race(
             move || gate.open(),
             || {
-                rig.job(&[], move |run| {
-                    let opened = inner.poll(run);
+                rig.job(&[], move |job| {
+                    let opened = inner.poll(job);
                     // After the gate's lock, so only the state word orders it before the next poll.
                     let earlier = polls.bump();
                     opened.map(|()| earlier)
@@ -71,11 +71,11 @@ fn two_wakes_resume_a_job_once() {
         let (sender, wakers) = std::sync::mpsc::channel();
         let polls = Value::default();
         let drops = polls.drops.clone();
-        rig.job(&[], move |run| {
+        rig.job(&[], move |job| {
             if polls.bump() > 0 {
                 return Poll::Ready(());
             }
-            sender.send([run.waker(), run.waker()]).unwrap();
+            sender.send([job.waker(), job.waker()]).unwrap();
             Poll::Pending
         });
         let threads = wakers.recv().unwrap().map(|waker| spawn(|| waker.wake()));

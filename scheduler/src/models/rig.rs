@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::task::{Poll, Waker};
 
 use super::memory::LIVE_NODES;
-use crate::host::{Draft, Handle, Job, Mode, Options, Permit, Run, Scheduler, Tracked};
+use crate::host::{Draft, Handle, Job, JobContext, Mode, Options, Permit, Scheduler, Tracked};
 use crate::sync::explore::{STACK, explore, warm_up, wind_down};
 use crate::sync::{Cell, Mutex};
 use crate::wait::block_on;
@@ -74,23 +74,23 @@ impl Gate {
         waker.into_iter().for_each(Waker::wake);
     }
 
-    pub fn poll(&self, run: &Run<'_>) -> Poll<()> {
+    pub fn poll(&self, job: &JobContext<'_>) -> Poll<()> {
         let mut state = self.0.lock();
         if state.0 {
             return Poll::Ready(());
         }
-        state.1 = Some(run.waker());
+        state.1 = Some(job.waker());
         Poll::Pending
     }
 }
 
 struct Closure<F>(F);
 
-impl<T: Send, F: FnMut(&mut Run<'_>) -> Poll<T> + Send> Job for Closure<F> {
+impl<T: Send, F: FnMut(&mut JobContext<'_>) -> Poll<T> + Send> Job for Closure<F> {
     type Output = T;
 
-    fn poll(&mut self, run: &mut Run<'_>) -> Poll<T> {
-        self.0(run)
+    fn poll(&mut self, job: &mut JobContext<'_>) -> Poll<T> {
+        self.0(job)
     }
 }
 
@@ -135,7 +135,7 @@ impl Rig {
     /// Data in the order of their addresses, so that every run takes the locks alike.
     pub fn data<const N: usize>(&self) -> [Datum; N] {
         let mut data = std::array::from_fn(|_| Tracked::new(&self.scheduler, Value::default()));
-        data.sort_by_key(|datum: &Datum| datum.link(Mode::Untracked, 0, 0).address());
+        data.sort_by_key(|datum: &Datum| datum.access(Mode::Untracked, 0, 0).address());
         data
     }
 
@@ -143,11 +143,11 @@ impl Rig {
         &self,
         permit: Permit<'_>,
         accesses: Accesses<'_>,
-        poll: impl FnMut(&mut Run<'_>) -> Poll<T> + Send + 'static,
+        poll: impl FnMut(&mut JobContext<'_>) -> Poll<T> + Send + 'static,
     ) -> Handle<T> {
         let mut draft = Draft::new(accesses.len());
         for (datum, mode) in accesses {
-            draft.push(datum.link(*mode, 0, 0));
+            draft.push(datum.access(*mode, 0, 0));
         }
         LIVE_NODES.set(LIVE_NODES.get() + 1);
         // SAFETY: the permit is this scheduler's, the accesses hold their handles, and the job
@@ -162,21 +162,21 @@ impl Rig {
     pub fn job<T: Send + 'static>(
         &self,
         accesses: Accesses<'_>,
-        poll: impl FnMut(&mut Run<'_>) -> Poll<T> + Send + 'static,
+        poll: impl FnMut(&mut JobContext<'_>) -> Poll<T> + Send + 'static,
     ) -> Handle<T> {
         self.start(self.scheduler.admit(|| ()).unwrap(), accesses, poll)
     }
 
     /// A job that calls [`touch`].
     pub fn touch(&self, accesses: Accesses<'_>) -> Handle<Vec<u64>> {
-        self.job(accesses, |run| Poll::Ready(touch(run)))
+        self.job(accesses, |job| Poll::Ready(touch(job)))
     }
 
     /// A job that keeps its accesses until the gate opens, and then calls [`touch`].
     pub fn gated(&self, accesses: Accesses<'_>) -> (Gate, Handle<Vec<u64>>) {
         let gate = Gate::default();
         let inner = gate.clone();
-        let job = self.job(accesses, move |run| inner.poll(run).map(|()| touch(run)));
+        let job = self.job(accesses, move |job| inner.poll(job).map(|()| touch(job)));
         (gate, job)
     }
 
@@ -186,8 +186,8 @@ impl Rig {
 }
 
 /// Reads the job's shared data and bumps the rest. Returns the numbers that it found.
-pub fn touch(run: &Run<'_>) -> Vec<u64> {
-    let tracked = run.links().iter().filter(|access| access.is_tracked());
+pub fn touch(job: &JobContext<'_>) -> Vec<u64> {
+    let tracked = job.accesses().iter().filter(|access| access.is_tracked());
     tracked
         .map(|access| {
             // SAFETY: T3, and every datum of a model is a `Value`.

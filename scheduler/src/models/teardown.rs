@@ -17,7 +17,7 @@ fn a_submission_is_refused_or_runs_before_teardown() {
             move || {
                 let permit = other.scheduler.admit(|| ());
                 let start = |permit| {
-                    other.start(permit, &[(&same, Exclusive)], |run| Poll::Ready(touch(run)))
+                    other.start(permit, &[(&same, Exclusive)], |job| Poll::Ready(touch(job)))
                 };
                 permit.map(start).is_ok()
             },

@@ -1,7 +1,7 @@
 //! Tickets, the count of released accesses, commute locks, and the drop of a datum.
 
 use super::rig::{UNLIMITED, model, output, wait};
-use crate::host::Mode::{Exclusive, Shared, Turn};
+use crate::host::Mode::{Commute, Exclusive, Shared};
 use crate::sync::explore::race;
 
 #[test]
@@ -130,11 +130,11 @@ fn commuting_jobs_never_overlap() {
         let [x, y] = rig.data();
         let (other, low, high) = (rig.clone(), x.clone(), y.clone());
         race(
-            move || other.touch(&[(&high, Turn), (&low, Turn)]),
+            move || other.touch(&[(&high, Commute), (&low, Commute)]),
             || {
                 [
-                    rig.touch(&[(&x, Turn), (&y, Turn)]),
-                    rig.touch(&[(&y, Turn)]),
+                    rig.touch(&[(&x, Commute), (&y, Commute)]),
+                    rig.touch(&[(&y, Commute)]),
                 ]
             },
         );
@@ -147,10 +147,10 @@ fn commuting_jobs_never_overlap() {
 fn an_unused_commute_lock_is_passed_on() {
     model(0, UNLIMITED, 3, |rig| {
         let [x, y] = rig.data();
-        let (x_gate, _) = rig.gated(&[(&x, Turn)]);
-        let (y_gate, _) = rig.gated(&[(&y, Turn)]);
-        let both = rig.touch(&[(&x, Turn), (&y, Turn)]);
-        let ((), single) = race(move || x_gate.open(), || rig.touch(&[(&x, Turn)]));
+        let (x_gate, _) = rig.gated(&[(&x, Commute)]);
+        let (y_gate, _) = rig.gated(&[(&y, Commute)]);
+        let both = rig.touch(&[(&x, Commute), (&y, Commute)]);
+        let ((), single) = race(move || x_gate.open(), || rig.touch(&[(&x, Commute)]));
         assert_eq!(output(single), [1]);
         y_gate.open();
         assert_eq!(output(both), [2, 1]);

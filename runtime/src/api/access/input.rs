@@ -2,7 +2,7 @@
 
 use std::task::{Poll, Waker, ready};
 
-use taskweft_scheduler::Link;
+use taskweft_scheduler::RawAccess;
 
 use crate::base::error::{Error, Result};
 use crate::base::scalar::{Scalar, erase};
@@ -24,7 +24,7 @@ impl<R: Send + 'static> Declare for Task<R> {
         0
     }
 
-    fn declare(&self, _: &mut Sink<impl FnMut(Link)>) {}
+    fn declare(&self, _: &mut Sink<impl FnMut(RawAccess)>) {}
 
     fn keep(self) -> Input<R> {
         Input {

@@ -5,7 +5,7 @@ use std::ops::{Deref, DerefMut};
 use std::task::{Poll, Waker, ready};
 
 use smallvec::SmallVec;
-use taskweft_scheduler::Link;
+use taskweft_scheduler::RawAccess;
 
 use crate::base::error::Result;
 use crate::core::access::{Access, Declare, DeviceAccess, Lender, Scalars, Side, Sink};
@@ -115,7 +115,7 @@ macro_rules! sequence {
         }
 
         #[inline]
-        fn declare(&self, sink: &mut Sink<impl FnMut(Link)>) {
+        fn declare(&self, sink: &mut Sink<impl FnMut(RawAccess)>) {
             self.iter().for_each(|access| access.declare(sink));
         }
 
@@ -208,7 +208,7 @@ macro_rules! tuples {
             }
 
             #[inline]
-            fn declare(&self, sink: &mut Sink<impl FnMut(Link)>) {
+            fn declare(&self, sink: &mut Sink<impl FnMut(RawAccess)>) {
                 $(self.$index.declare(sink);)*
             }
 

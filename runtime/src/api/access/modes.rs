@@ -3,12 +3,12 @@
 use std::fmt;
 
 use bytemuck::Pod;
-use taskweft_scheduler::Link;
+use taskweft_scheduler::RawAccess;
 
 use super::reduce::Reduce;
 use crate::api::data::{Data, Frozen, Matrix};
 use crate::core::access::{
-    Access, AccessMode, Declare, DeviceAccess, Lender, Side, Sink, count_links,
+    Access, AccessMode, Declare, DeviceAccess, Lender, Side, Sink, count_raw_accesses,
 };
 
 /// Lends `&T`. See [`Data::read`].
@@ -87,11 +87,11 @@ impl<T: ?Sized + Send + Sync + 'static> Declare for Read<T> {
 
     #[inline]
     fn count(&self, _: Side) -> usize {
-        count_links(&self.0.datum)
+        count_raw_accesses(&self.0.datum)
     }
 
     #[inline]
-    fn declare(&self, sink: &mut Sink<impl FnMut(Link)>) {
+    fn declare(&self, sink: &mut Sink<impl FnMut(RawAccess)>) {
         AccessMode::READ.declare(&self.0.datum, 0, sink);
     }
 
@@ -114,11 +114,11 @@ impl<T: ?Sized + Send + Sync + 'static> Declare for Write<T> {
 
     #[inline]
     fn count(&self, _: Side) -> usize {
-        count_links(&self.data.datum)
+        count_raw_accesses(&self.data.datum)
     }
 
     #[inline]
-    fn declare(&self, sink: &mut Sink<impl FnMut(Link)>) {
+    fn declare(&self, sink: &mut Sink<impl FnMut(RawAccess)>) {
         self.how.declare(&self.data.datum, 0, sink);
     }
 
@@ -143,7 +143,7 @@ impl<T: ?Sized + Send + Sync + 'static> Declare for FrozenRead<T> {
         side.on_device.into()
     }
 
-    fn declare(&self, sink: &mut Sink<impl FnMut(Link)>) {
+    fn declare(&self, sink: &mut Sink<impl FnMut(RawAccess)>) {
         if sink.on_device {
             AccessMode::FROZEN.declare(&self.0.0.datum, 0, sink);
         }

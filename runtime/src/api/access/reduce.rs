@@ -10,12 +10,12 @@ use std::fmt;
 use std::ptr::NonNull;
 use std::sync::Arc;
 
-use taskweft_scheduler::Link;
+use taskweft_scheduler::RawAccess;
 
 use crate::api::data::Data;
 use crate::base::error::{Result, catch};
 use crate::base::scalar::Scalar;
-use crate::core::access::{Access, AccessMode, Declare, Lender, Side, Sink, count_links};
+use crate::core::access::{Access, AccessMode, Declare, Lender, Side, Sink, count_raw_accesses};
 use crate::core::data::{Datum, new_key};
 
 /// How contributions combine. The operation must be associative and commutative.
@@ -251,12 +251,12 @@ impl<T: ?Sized + Send + Sync + 'static> Declare for Reduce<T> {
     const ACTIVE: bool = true;
 
     fn count(&self, _: Side) -> usize {
-        count_links(&self.data.datum)
+        count_raw_accesses(&self.data.datum)
     }
 
-    fn declare(&self, sink: &mut Sink<impl FnMut(Link)>) {
+    fn declare(&self, sink: &mut Sink<impl FnMut(RawAccess)>) {
         let how = if sink.on_device {
-            self.how.as_turn()
+            self.how.commuting()
         } else {
             self.how
         };

@@ -11,8 +11,8 @@ use crate::core::task::{Task, TaskSpec};
 #[track_caller]
 fn keep<T: ?Sized>(data: &Data<T>, place: &Place, name: &'static str, intent: Intent) -> Task<()> {
     let how = if matches!(intent, Intent::Unpin) {
-        // A turn, because as a reader it could overtake the pin before it.
-        AccessMode::LOOK.as_turn()
+        // It commutes, because as a reader it could overtake the pin before it.
+        AccessMode::LOOK.commuting()
     } else {
         AccessMode::READ
     };

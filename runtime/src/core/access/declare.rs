@@ -2,14 +2,14 @@
 
 use std::task::{Poll, Waker};
 
-use taskweft_scheduler::Link;
+use taskweft_scheduler::RawAccess;
 
 use crate::base::error::Result;
 
-/// A task's links, in the order of its accesses.
-pub struct Lender<'a>(pub(crate) std::slice::Iter<'a, Link>);
+/// A task's raw accesses, in the order of its typed ones.
+pub struct Lender<'a>(pub(crate) std::slice::Iter<'a, RawAccess>);
 
-/// Receives a task's links.
+/// Receives a task's accesses.
 pub struct Sink<F> {
     pub(crate) push: F,
     pub(crate) on_device: bool,
@@ -20,27 +20,27 @@ pub struct Sink<F> {
 #[derive(Default)]
 pub struct Scalars(pub(crate) smallvec::SmallVec<[taskweft_places::Scalar; 4]>);
 
-/// Tells the host's links from a device's.
+/// Tells the host's accesses from a device's.
 #[derive(Clone, Copy)]
 pub struct Side {
     pub(crate) on_device: bool,
 }
 
 pub trait Declare: Send + Sized + 'static {
-    /// What the task holds on to after it is linked. The handles are not among it.
+    /// What the task holds on to after it has its tickets. The handles are not among it.
     type Kept: Send + 'static;
 
     /// Whether `poll_inputs` or `conclude` has anything to do.
     const ACTIVE: bool = false;
 
-    /// Whether a task is among the accesses. Whoever waits for one must hold no commute turn,
-    /// because the input may need that turn first.
+    /// Whether a task is among the accesses. Whoever waits for one must hold no commute lock,
+    /// because the input may need that lock first.
     const INPUTS: bool = false;
 
-    /// The number of links that `declare` gives.
+    /// The number of raw accesses that `declare` gives.
     fn count(&self, side: Side) -> usize;
 
-    fn declare(&self, sink: &mut Sink<impl FnMut(Link)>);
+    fn declare(&self, sink: &mut Sink<impl FnMut(RawAccess)>);
 
     fn keep(self) -> Self::Kept;
 
@@ -61,7 +61,7 @@ pub trait Access: Declare {
     type Ref<'a>;
 
     /// # Safety
-    /// The lender stands at this access's links, whose task may now use them for `'a` (V2). This is the
+    /// The lender stands at this one's raw accesses, whose task may now use them for `'a` (V2). This is the
     /// only call for `kept`.
     #[doc(hidden)]
     unsafe fn lend<'a>(kept: &'a mut Self::Kept, lender: &mut Lender<'a>) -> Self::Ref<'a>;

@@ -7,6 +7,7 @@ mod untyped;
 pub use declare::{Access, DeviceAccess};
 pub(crate) use declare::{Declare, Lender, Scalars, Side, Sink};
 pub(crate) use mode::{
-    AccessMode, DataAccess, access_records, count_links, data_accesses, refusal, repeats_a_writer,
+    AccessMode, DataAccess, access_records, count_raw_accesses, data_accesses, refusal,
+    repeats_a_writer,
 };
 pub(crate) use untyped::UntypedAccess;

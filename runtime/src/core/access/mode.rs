@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use taskweft_scheduler::{Link, Mode};
+use taskweft_scheduler::{Mode, RawAccess};
 
 use super::declare::{Lender, Sink};
 use crate::base::error::Error;
@@ -14,7 +14,7 @@ const NEEDS: u8 = 1;
 const WRITES: u8 = 1 << 1;
 /// A task that never started poisons nothing.
 const INTACT: u8 = 1 << 2;
-/// The link only orders a part against its whole. The part's own link follows.
+/// The access only orders a part against its whole. The part's own access follows.
 const VIA: u8 = 1 << 3;
 /// The internal task runs even if the contents cannot be fetched to the host.
 const FORCED: u8 = 1 << 4;
@@ -42,7 +42,7 @@ impl AccessMode {
         tag: WRITES,
     };
     pub const COMMUTE: Self = Self {
-        mode: Mode::Turn,
+        mode: Mode::Commute,
         tag: NEEDS | WRITES,
     };
     pub const REDUCE: Self = Self {
@@ -81,28 +81,28 @@ impl AccessMode {
         }
     }
 
-    pub fn as_turn(self) -> Self {
+    pub fn commuting(self) -> Self {
         Self {
-            mode: Mode::Turn,
+            mode: Mode::Commute,
             ..self
         }
     }
 
     #[inline]
-    pub fn declare(self, datum: &DatumRef, key: u64, sink: &mut Sink<impl FnMut(Link)>) {
+    pub fn declare(self, datum: &DatumRef, key: u64, sink: &mut Sink<impl FnMut(RawAccess)>) {
         if let Some(part) = &datum.part {
-            (sink.push)(part.whole.link(Mode::Shared, part.partition, VIA));
+            (sink.push)(part.whole.access(Mode::Shared, part.partition, VIA));
         }
         let mode = match self.mode {
-            Mode::Turn if sink.in_order => Mode::Exclusive,
+            Mode::Commute if sink.in_order => Mode::Exclusive,
             mode => mode,
         };
-        (sink.push)(datum.link(mode, key, self.tag));
+        (sink.push)(datum.access(mode, key, self.tag));
     }
 }
 
 #[inline]
-pub(crate) fn count_links(datum: &Datum) -> usize {
+pub(crate) fn count_raw_accesses(datum: &Datum) -> usize {
     1 + usize::from(datum.part.is_some())
 }
 
@@ -148,39 +148,42 @@ impl DataAccess<'_> {
 }
 
 /// # Safety
-/// The links are those of a task of this crate whose accesses last for `'a`.
+/// The accesses are those of a task of this crate, and last for `'a`.
 pub(crate) unsafe fn data_accesses<'a>(
-    links: &'a [Link],
+    raw_accesses: &'a [RawAccess],
 ) -> impl Iterator<Item = DataAccess<'a>> + Clone {
-    let own = links
+    let own = raw_accesses
         .iter()
-        .filter(|link| link.tag() & VIA == 0 && link.mode() != Mode::Foreign);
-    own.map(|link| DataAccess {
+        .filter(|access| access.tag() & VIA == 0 && access.mode() != Mode::Foreign);
+    own.map(|access| DataAccess {
         // SAFETY: T3, by the caller's promise.
-        datum: unsafe { link.slot::<Datum>() },
-        tag: link.tag(),
+        datum: unsafe { access.slot::<Datum>() },
+        tag: access.tag(),
     })
 }
 
 /// Reducers may overlap, so the tracker sees nothing wrong in a task that reduces one datum twice.
-pub(crate) fn repeats_a_writer(links: &[Link]) -> bool {
-    links
+pub(crate) fn repeats_a_writer(raw_accesses: &[RawAccess]) -> bool {
+    raw_accesses
         .iter()
-        .any(|link| link.mode() == Mode::Untracked && link.tag() & WRITES != 0)
+        .any(|access| access.mode() == Mode::Untracked && access.tag() & WRITES != 0)
 }
 
-/// Why a task whose links the tracker found irregular cannot run, if it cannot.
+/// Why a task whose accesses the tracker found irregular cannot run, if it cannot.
 ///
 /// # Safety
 /// As for [`data_accesses`].
 #[cold]
-pub(crate) unsafe fn refusal(links: &[Link]) -> Option<Error> {
-    if links.iter().any(|link| link.mode() == Mode::Foreign) {
+pub(crate) unsafe fn refusal(raw_accesses: &[RawAccess]) -> Option<Error> {
+    if raw_accesses
+        .iter()
+        .any(|access| access.mode() == Mode::Foreign)
+    {
         return Some(Error::invalid("it names data of another context"));
     }
     // SAFETY: the caller's promise.
     let mut accesses: Vec<(usize, DataAccess<'_>)> =
-        unsafe { data_accesses(links) }.enumerate().collect();
+        unsafe { data_accesses(raw_accesses) }.enumerate().collect();
     let whole = |access: &DataAccess<'_>| std::ptr::from_ref(access.datum.whole()).addr();
     accesses.sort_by_key(|(_, access)| whole(access));
     for same_whole in accesses.chunk_by(|(_, a), (_, b)| whole(a) == whole(b)) {
@@ -209,37 +212,37 @@ impl<'a> Lender<'a> {
     pub(crate) unsafe fn next(&mut self) -> &'a Datum {
         // SAFETY: the caller's promise, and T3.
         unsafe {
-            let mut link = self.0.next().unwrap_unchecked();
-            if link.tag() & VIA != 0 {
-                link = self.0.next().unwrap_unchecked();
+            let mut access = self.0.next().unwrap_unchecked();
+            if access.tag() & VIA != 0 {
+                access = self.0.next().unwrap_unchecked();
             }
-            link.slot::<Datum>()
+            access.slot::<Datum>()
         }
     }
 }
 
-/// The tracked links, as the log keeps them.
+/// The tracked accesses, as the log keeps them.
 ///
 /// # Safety
-/// As for [`data_accesses`], and the links have their tickets.
-pub(crate) unsafe fn access_records(links: &[Link]) -> Arc<[AccessRecord]> {
-    let tracked = |link: &&Link| !matches!(link.mode(), Mode::Untracked | Mode::Foreign);
-    let record = |link: &Link| {
-        let verb = match (link.mode(), link.tag()) {
+/// As for [`data_accesses`], and the accesses have their tickets.
+pub(crate) unsafe fn access_records(raw_accesses: &[RawAccess]) -> Arc<[AccessRecord]> {
+    let tracked = |access: &&RawAccess| !matches!(access.mode(), Mode::Untracked | Mode::Foreign);
+    let record = |access: &RawAccess| {
+        let verb = match (access.mode(), access.tag()) {
             (_, tag) if tag & VIA != 0 => "uses part of",
             (_, tag) if tag & WRITES == 0 => "reads",
-            (Mode::Turn, _) => "commutes on",
+            (Mode::Commute, _) => "commutes on",
             (Mode::Shared, _) => "reduces into",
             (_, tag) if tag & NEEDS != 0 => "writes",
             _ => "overwrites",
         };
         AccessRecord {
             // SAFETY: T3, by the caller's promise.
-            datum: unsafe { link.slot::<Datum>() }.name(),
-            ticket: link.number(),
-            exclusive_in_epoch: link.mode() == Mode::Turn,
+            datum: unsafe { access.slot::<Datum>() }.name(),
+            ticket: access.number(),
+            exclusive_in_epoch: access.mode() == Mode::Commute,
             verb,
         }
     };
-    links.iter().filter(tracked).map(record).collect()
+    raw_accesses.iter().filter(tracked).map(record).collect()
 }

@@ -1,9 +1,9 @@
 //! An access to a datum of any type.
 
-use taskweft_scheduler::Link;
+use taskweft_scheduler::RawAccess;
 
 use super::declare::{Access, Declare, DeviceAccess, Lender, Side, Sink};
-use super::mode::{AccessMode, count_links};
+use super::mode::{AccessMode, count_raw_accesses};
 use crate::core::data::{Datum, DatumRef};
 
 /// An access that lends the datum itself.
@@ -13,10 +13,10 @@ impl Declare for UntypedAccess {
     type Kept = ();
 
     fn count(&self, _: Side) -> usize {
-        count_links(&self.0)
+        count_raw_accesses(&self.0)
     }
 
-    fn declare(&self, sink: &mut Sink<impl FnMut(Link)>) {
+    fn declare(&self, sink: &mut Sink<impl FnMut(RawAccess)>) {
         self.1.declare(&self.0, 0, sink);
     }
 

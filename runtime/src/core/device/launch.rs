@@ -7,7 +7,7 @@ use std::task::{Context, Poll, Waker, ready};
 
 use smallvec::SmallVec;
 use taskweft_places::{Argument, Dimensions, Element};
-use taskweft_scheduler::{Run, discard};
+use taskweft_scheduler::{JobContext, discard};
 
 use super::engine::{Errand, Intent, Request};
 use super::load::Loading;
@@ -60,9 +60,9 @@ struct DeviceTask {
 
 type Accesses<'a> = SmallVec<[DataAccess<'a>; 8]>;
 
-fn accesses_of<'a>(run: &Run<'a>) -> Accesses<'a> {
-    // SAFETY: the links of a task that is being polled are due.
-    unsafe { data_accesses(run.links()) }.collect()
+fn accesses_of<'a>(job: &JobContext<'a>) -> Accesses<'a> {
+    // SAFETY: the accesses of a task that is being polled are granted.
+    unsafe { data_accesses(job.accesses()) }.collect()
 }
 
 impl<A: DeviceAccess> DeviceBody<A> {
@@ -99,14 +99,14 @@ impl<A: DeviceAccess> Body for DeviceBody<A> {
     }
 
     /// The kernel comes before the throttle, since its compile may need the same memory.
-    fn poll_prepare(&mut self, state: &TaskState, run: &Run<'_>) -> Poll<Result<()>> {
+    fn poll_prepare(&mut self, state: &TaskState, job: &JobContext<'_>) -> Poll<Result<()>> {
         self.task
-            .poll_bound(&|scalars| A::scalars(&self.kept, scalars), state, run)
+            .poll_bound(&|scalars| A::scalars(&self.kept, scalars), state, job)
     }
 
-    unsafe fn poll(&mut self, state: &TaskState, run: &mut Run<'_>) -> Poll<Result<()>> {
+    unsafe fn poll(&mut self, state: &TaskState, job: &mut JobContext<'_>) -> Poll<Result<()>> {
         match self.task.sent {
-            None => self.task.poll_sent(state, run),
+            None => self.task.poll_sent(state, job),
             Some(_) => self.task.poll_retired(),
         }
     }
@@ -138,12 +138,12 @@ impl DeviceTask {
         &mut self,
         inputs: &dyn Fn(&mut Scalars),
         state: &TaskState,
-        run: &Run<'_>,
+        job: &JobContext<'_>,
     ) -> Poll<Result<()>> {
         if self.planning.is_some() {
             return Poll::Ready(Ok(()));
         }
-        let accesses = accesses_of(run);
+        let accesses = accesses_of(job);
         if self.spec.ports.len() > 1 {
             let body = &self.spec.action;
             let able = self.spec.ports.iter().filter(|port| match body {
@@ -160,16 +160,16 @@ impl DeviceTask {
                 .clone();
             self.spec.ports = smallvec::smallvec![chosen];
         }
-        let loaded = ready!(self.poll_kernel(state, run))?;
-        let intent = self.intent(loaded, &accesses, inputs, state, run)?;
+        let loaded = ready!(self.poll_kernel(state, job))?;
+        let intent = self.intent(loaded, &accesses, inputs, state, job)?;
         self.planning = Some((intent, Arc::new(state.label_or(|| self.default_name()))));
         Poll::Ready(Ok(()))
     }
 
-    fn poll_sent(&mut self, state: &TaskState, run: &mut Run<'_>) -> Poll<Result<()>> {
+    fn poll_sent(&mut self, state: &TaskState, job: &mut JobContext<'_>) -> Poll<Result<()>> {
         let engine = &state.shared().engine;
         let (intent, label) = self.planning.as_mut().expect("the task is prepared");
-        let accesses = accesses_of(run);
+        let accesses = accesses_of(job);
         let request = Request {
             port: &self.spec.ports[0],
             claims: &accesses,
@@ -179,14 +179,14 @@ impl DeviceTask {
             priority: state.priority(),
             label,
         };
-        let planned = engine.plan(&request, intent, &mut self.errand, run);
+        let planned = engine.plan(&request, intent, &mut self.errand, job);
         // The data may be gone once the accesses are released.
         drop(accesses);
         if let Poll::Ready(Ok(op)) = &planned {
             if let Some(op) = op {
                 state.reach(|| Stage::Planned(operation_id(op.stamp)));
             }
-            state.release(run);
+            state.release(job);
         }
         engine.send();
         self.sent = ready!(planned)?;
@@ -218,7 +218,11 @@ impl DeviceTask {
         Poll::Ready(outcome)
     }
 
-    fn poll_kernel(&mut self, state: &TaskState, run: &Run<'_>) -> Poll<Result<Option<Loaded>>> {
+    fn poll_kernel(
+        &mut self,
+        state: &TaskState,
+        job: &JobContext<'_>,
+    ) -> Poll<Result<Option<Loaded>>> {
         let Some(Action::Kernel(kernel, unchecked)) = &self.spec.action else {
             return Poll::Ready(Ok(None));
         };
@@ -231,7 +235,7 @@ impl DeviceTask {
         };
         loading
             .as_mut()
-            .poll(&mut Context::from_waker(&run.waker()))
+            .poll(&mut Context::from_waker(&job.waker()))
             .map_ok(Some)
     }
 
@@ -241,7 +245,7 @@ impl DeviceTask {
         accesses: &[DataAccess<'_>],
         inputs: &dyn Fn(&mut Scalars),
         state: &TaskState,
-        run: &Run<'_>,
+        job: &JobContext<'_>,
     ) -> Result<Intent> {
         let mut bound = self.bind(accesses, inputs);
         let no_items = self.spec.items.is_some_and(|items| items.contains(&0));
@@ -253,10 +257,10 @@ impl DeviceTask {
         ) {
             (_, Some(Action::Keep(intent))) => return Ok(intent),
             (_, Some(Action::Lead(follower))) => (Code::Nothing, Some(follower)),
-            (_, Some(Action::Raw(body))) => (as_part_of_task(body, state, run), None),
+            (_, Some(Action::Raw(body))) => (as_part_of_task(body, state, job), None),
             (Some(Loaded::Rust(body)), _) if !no_items => {
                 let body = Box::new(move |_: *mut c_void, bound: &Bound| Call::run(&*body, bound));
-                (as_part_of_task(body, state, run), None)
+                (as_part_of_task(body, state, job), None)
             }
             (Some(Loaded::Unchecked(program)), _) => (Code::Program(program), None),
             (Some(Loaded::Mlir(program)), _) => {
@@ -332,9 +336,9 @@ fn add_scratch(bound: &mut Bound, bytes: usize) {
 }
 
 /// Wraps user code that another thread runs, so that what it submits counts with this task.
-fn as_part_of_task(body: RawBody, state: &TaskState, run: &Run<'_>) -> Code {
+fn as_part_of_task(body: RawBody, state: &TaskState, job: &JobContext<'_>) -> Code {
     // SAFETY: the task ends only after its operation has retired.
-    let context = unsafe { state.context().for_any_thread(run) };
+    let context = unsafe { state.context().for_any_thread(job) };
     Code::Raw(Box::new(move |stream, bound| {
         context.enter(|| catch(|| body(stream, bound)))
     }))

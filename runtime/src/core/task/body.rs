@@ -2,7 +2,7 @@
 
 use std::task::{Poll, Waker};
 
-use taskweft_scheduler::Run;
+use taskweft_scheduler::JobContext;
 
 use super::state::TaskState;
 use crate::base::error::{Error, Result};
@@ -49,7 +49,7 @@ pub(crate) trait Body: Send {
     }
 
     /// Gets what it needs before it may hold its class and its memory.
-    fn poll_prepare(&mut self, _state: &TaskState, _run: &Run<'_>) -> Poll<Result<()>> {
+    fn poll_prepare(&mut self, _state: &TaskState, _job: &JobContext<'_>) -> Poll<Result<()>> {
         Poll::Ready(Ok(()))
     }
 
@@ -61,7 +61,11 @@ pub(crate) trait Body: Send {
     /// # Safety
     /// `state` and `run` are of the task that this body was made for, and the steps for its kind have
     /// succeeded. For a host body that means V2, until it is ready.
-    unsafe fn poll(&mut self, state: &TaskState, run: &mut Run<'_>) -> Poll<Result<Self::Output>>;
+    unsafe fn poll(
+        &mut self,
+        state: &TaskState,
+        job: &mut JobContext<'_>,
+    ) -> Poll<Result<Self::Output>>;
 
     /// After `poll` has failed: whether it may have changed its data.
     fn has_started(&self) -> bool {

@@ -2,7 +2,7 @@
 
 use std::task::{Poll, Waker};
 
-use taskweft_scheduler::{Run, discard};
+use taskweft_scheduler::{JobContext, discard};
 
 use super::body::{Body, BodyKind};
 use super::handle::Task;
@@ -34,13 +34,14 @@ where
     }
 
     #[inline]
-    unsafe fn poll(&mut self, state: &TaskState, run: &mut Run<'_>) -> Poll<Result<R>> {
+    unsafe fn poll(&mut self, state: &TaskState, job: &mut JobContext<'_>) -> Poll<Result<R>> {
         let work = self.0.take();
         Poll::Ready(state.enter(|| {
             catch(|| {
                 let (mut kept, code) = work.expect("a job is not polled after it ends");
-                // SAFETY: the links are this task's, in order, and the caller saw to V2.
-                let value = code(unsafe { A::lend(&mut kept, &mut Lender(run.links().iter())) })?;
+                // SAFETY: the accesses are this task's, in order, and the caller saw to V2.
+                let value =
+                    code(unsafe { A::lend(&mut kept, &mut Lender(job.accesses().iter())) })?;
                 if A::ACTIVE {
                     A::conclude(&mut kept)?;
                 }

@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use taskweft_scheduler::{Parent, Run};
+use taskweft_scheduler::{JobContext, Parent};
 
 use crate::base::log::TraceContext;
 use crate::core::group::Membership;
@@ -33,9 +33,9 @@ impl TaskContext {
     ///
     /// # Safety
     /// The task that is being polled does not end while this is entered, nor before it is entered.
-    pub unsafe fn for_any_thread(self, run: &Run<'_>) -> Self {
+    pub unsafe fn for_any_thread(self, job: &JobContext<'_>) -> Self {
         Self {
-            parent: Some(run.parent()),
+            parent: Some(job.parent()),
             ..self
         }
     }

@@ -2,7 +2,7 @@
 
 use std::task::Poll;
 
-use taskweft_scheduler::{Admission, Run};
+use taskweft_scheduler::{Admission, JobContext};
 
 use super::body::{Body, BodyKind};
 use super::permit::TaskPermit;
@@ -18,7 +18,7 @@ impl<F: FnOnce() + Send> Body for Helper<F> {
 
     const KIND: BodyKind = BodyKind::Helper;
 
-    unsafe fn poll(&mut self, _: &TaskState, _: &mut Run<'_>) -> Poll<Result<()>> {
+    unsafe fn poll(&mut self, _: &TaskState, _: &mut JobContext<'_>) -> Poll<Result<()>> {
         self.0.take().into_iter().for_each(|work| work());
         Poll::Ready(Ok(()))
     }

@@ -3,7 +3,7 @@
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
-use taskweft_scheduler::{Admission, Run, discard};
+use taskweft_scheduler::{Admission, JobContext, discard};
 
 use super::body::{Body, BodyKind};
 use super::handle::Task;
@@ -39,10 +39,10 @@ impl<R: Send + 'static> Body for InternalFuture<R> {
 
     const KIND: BodyKind = BodyKind::Control;
 
-    unsafe fn poll(&mut self, state: &TaskState, run: &mut Run<'_>) -> Poll<Result<R>> {
+    unsafe fn poll(&mut self, state: &TaskState, job: &mut JobContext<'_>) -> Poll<Result<R>> {
         let _awaiting = state.awaiting();
         let future = self.0.as_mut().expect("a job is not polled after it ends");
-        let outcome = ready!(future.as_mut().poll(&mut Context::from_waker(&run.waker())));
+        let outcome = ready!(future.as_mut().poll(&mut Context::from_waker(&job.waker())));
         discard(self.0.take());
         Poll::Ready(outcome)
     }

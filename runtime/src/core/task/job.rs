@@ -2,7 +2,7 @@
 
 use std::task::{Poll, ready};
 
-use taskweft_scheduler::{Job, Run};
+use taskweft_scheduler::{Job, JobContext};
 
 use super::body::{Body, BodyKind};
 use super::poison::{clear_poison, poison_written};
@@ -22,29 +22,29 @@ impl<B: Body> Job for TaskJob<B> {
     type Output = Outcome<B::Output>;
 
     #[inline]
-    fn poll(&mut self, run: &mut Run<'_>) -> Poll<Self::Output> {
+    fn poll(&mut self, job: &mut JobContext<'_>) -> Poll<Self::Output> {
         let is_starting = self.body.is_starting();
         let is_plain = matches!(B::KIND, BodyKind::Host)
             && !B::HAS_INPUTS
             && is_starting
-            // SAFETY: a job is polled only when its links are due.
-            && unsafe { self.state.is_plain(run.links()) };
+            // SAFETY: a job is polled only when its accesses are granted.
+            && unsafe { self.state.is_plain(job.accesses()) };
         if is_starting
             && !is_plain
-            && let Err(error) = ready!(self.poll_start(run))
+            && let Err(error) = ready!(self.poll_start(job))
         {
             self.body.skip(&error, &self.state);
-            return Poll::Ready(self.fail(error, false, run));
+            return Poll::Ready(self.fail(error, false, job));
         }
         // SAFETY: the steps succeeded in this poll or an earlier one, or a plain task needs none.
-        Poll::Ready(match ready!(unsafe { self.body.poll(&self.state, run) }) {
+        Poll::Ready(match ready!(unsafe { self.body.poll(&self.state, job) }) {
             Ok(value) => {
                 if Self::USES_DATA && !is_plain {
-                    clear_poison(run);
+                    clear_poison(job);
                 }
                 self.body.finish(Ok(value), &self.state)
             }
-            Err(error) => self.fail(error, self.body.has_started(), run),
+            Err(error) => self.fail(error, self.body.has_started(), job),
         })
     }
 }
@@ -53,26 +53,26 @@ impl<B: Body> TaskJob<B> {
     const USES_DATA: bool = matches!(B::KIND, BodyKind::Host | BodyKind::Device);
 
     /// All that comes before the body. Each step may be taken again.
-    fn poll_start(&mut self, run: &Run<'_>) -> Poll<Result<()>> {
+    fn poll_start(&mut self, job: &JobContext<'_>) -> Poll<Result<()>> {
         if !Self::USES_DATA {
             return Poll::Ready(self.state.check_refusal());
         }
-        let inputs = ready!(self.poll_inputs(run));
-        self.state.check(run).and(inputs)?;
+        let inputs = ready!(self.poll_inputs(job));
+        self.state.check(job).and(inputs)?;
         match B::KIND {
-            BodyKind::Host => ready!(self.state.poll_host_valid(run))?,
+            BodyKind::Host => ready!(self.state.poll_host_valid(job))?,
             _ => self.state.reach(|| Stage::Planning),
         }
-        ready!(self.body.poll_prepare(&self.state, run))?;
-        self.state.poll_throttle(run)
+        ready!(self.body.poll_prepare(&self.state, job))?;
+        self.state.poll_throttle(job)
     }
 
-    fn poll_inputs(&mut self, run: &Run<'_>) -> Poll<Result<()>> {
+    fn poll_inputs(&mut self, job: &JobContext<'_>) -> Poll<Result<()>> {
         if !B::HAS_INPUTS {
             return Poll::Ready(Ok(()));
         }
         let _awaiting = self.state.awaiting();
-        let inputs = self.body.poll_inputs(&run.waker());
+        let inputs = self.body.poll_inputs(&job.waker());
         if inputs.is_pending() {
             self.state.reach(|| Stage::Inputs);
         }
@@ -80,10 +80,10 @@ impl<B: Body> TaskJob<B> {
     }
 
     #[cold]
-    fn fail(&mut self, error: Error, started: bool, run: &Run<'_>) -> Outcome<B::Output> {
+    fn fail(&mut self, error: Error, started: bool, job: &JobContext<'_>) -> Outcome<B::Output> {
         let failure = self.state.blame(error, || self.body.default_name());
         if Self::USES_DATA {
-            poison_written(failure.error().first_cause(), started, run);
+            poison_written(failure.error().first_cause(), started, job);
         }
         self.body.finish(Err(failure), &self.state)
     }

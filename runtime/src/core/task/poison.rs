@@ -1,22 +1,23 @@
 //! What a task's outcome does to the data that it still has access to.
 
-use taskweft_scheduler::Run;
+use taskweft_scheduler::JobContext;
 
 use crate::base::error::Error;
 use crate::core::access::data_accesses;
 use crate::core::data::{Poison, flag};
 
 /// Makes the overwritten data good.
-pub(super) fn clear_poison(run: &Run<'_>) {
-    // SAFETY: the links of a task that is being polled are due.
-    for access in unsafe { data_accesses(run.links()) }.filter(|access| access.clears_poison()) {
+pub(super) fn clear_poison(job: &JobContext<'_>) {
+    // SAFETY: the accesses of a task that is being polled are granted.
+    for access in unsafe { data_accesses(job.accesses()) }.filter(|access| access.clears_poison()) {
         access.datum.set_poison(None);
     }
 }
 
-pub(super) fn poison_written(cause: &Error, started: bool, run: &Run<'_>) {
-    // SAFETY: the links of a task that is being polled are due.
-    for access in unsafe { data_accesses(run.links()) }.filter(|access| access.poisons(started)) {
+pub(super) fn poison_written(cause: &Error, started: bool, job: &JobContext<'_>) {
+    // SAFETY: the accesses of a task that is being polled are granted.
+    for access in unsafe { data_accesses(job.accesses()) }.filter(|access| access.poisons(started))
+    {
         let datum = access.datum;
         if datum.whole().flags() & (flag::FROZEN | flag::GONE) == 0 {
             // Contents that had failed already keep their first cause.

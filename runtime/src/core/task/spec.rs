@@ -17,7 +17,7 @@ use crate::core::shared::Shared;
 
 /// A task's accesses and options. With a [`Body`], which is its implementation, it is a whole task.
 ///
-/// Nothing here knows a datum's type: `A` only declares links. A `Vec<UntypedAccess>` can stand for any
+/// Nothing here knows a datum's type: `A` only declares accesses. A `Vec<UntypedAccess>` can stand for any
 /// list, and a typed tuple spares the `Vec`.
 pub(crate) struct TaskSpec<'a, A> {
     pub shared: &'a Shared,
@@ -92,23 +92,23 @@ impl<'a, A: Declare> TaskSpec<'a, A> {
         let on_device = matches!(B::KIND, BodyKind::Device);
         let mut draft = Draft::<TaskJob<B>>::new(accesses.count(Side { on_device }));
         accesses.declare(&mut Sink {
-            push: |link| draft.push(link),
+            push: |access| draft.push(access),
             on_device,
             in_order: A::INPUTS,
         });
-        // SAFETY: the accesses hold the handles until `keep`, which keeps those of untracked links.
+        // SAFETY: the accesses hold the handles until `keep`, which keeps those of untracked accesses.
         let ticketed = unsafe { draft.ticket(&shared.scheduler, admitted) };
-        if ticketed.is_irregular() || (A::ACTIVE && repeats_a_writer(ticketed.links())) {
+        if ticketed.is_irregular() || (A::ACTIVE && repeats_a_writer(ticketed.accesses())) {
             // SAFETY: the accesses still hold the handles.
-            unsafe { state.check_irregular(ticketed.links()) };
+            unsafe { state.check_irregular(ticketed.accesses()) };
         }
         let body = make(accesses.keep());
         let id = if TraceContext::is_wanted(shared.records) && !matches!(B::KIND, BodyKind::Helper)
         {
-            // SAFETY: the links have their tickets, and the task has not started.
+            // SAFETY: the accesses have their tickets, and the task has not started.
             unsafe {
                 state.observe(
-                    ticketed.links(),
+                    ticketed.accesses(),
                     body.default_name(),
                     on_device,
                     inline && !on_device,

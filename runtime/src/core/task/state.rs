@@ -6,7 +6,7 @@ use std::ptr::NonNull;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
-use taskweft_scheduler::{Link, Mode, Run, Slot};
+use taskweft_scheduler::{JobContext, Mode, RawAccess, Slot};
 
 use super::current::{TaskContext, enter_task};
 use super::options::TaskOptions;
@@ -150,20 +150,22 @@ impl TaskState {
         self.cold_mut().keep_alive = Some(self.shared().share());
     }
 
-    /// Refuses the task if its links, which the tracker found irregular, cannot go together.
+    /// Refuses the task if its accesses, which the tracker found irregular, cannot go together.
     ///
     /// # Safety
-    /// The links are this task's, and the caller holds a handle to each datum.
+    /// The accesses are this task's, and the caller holds a handle to each datum.
     #[cold]
-    pub(super) unsafe fn check_irregular(&mut self, links: &[Link]) {
+    pub(super) unsafe fn check_irregular(&mut self, raw_accesses: &[RawAccess]) {
         // SAFETY: the caller's promise.
-        if let Some(why) = unsafe { refusal(links) } {
+        if let Some(why) = unsafe { refusal(raw_accesses) } {
             self.refuse(why);
         }
         // Dropping a foreign handle may run a user's `Drop`, which must not stall the order.
-        let foreign = links.iter().filter(|link| link.mode() == Mode::Foreign);
+        let foreign = raw_accesses
+            .iter()
+            .filter(|access| access.mode() == Mode::Foreign);
         // SAFETY: the caller's promise.
-        self.cold_mut().foreign = foreign.map(|link| unsafe { link.share() }).collect();
+        self.cold_mut().foreign = foreign.map(|access| unsafe { access.share() }).collect();
     }
 }
 
@@ -172,11 +174,11 @@ impl TaskState {
     /// Takes the submitter's span, and tells the log. Returns the task's number there, or zero.
     ///
     /// # Safety
-    /// The links are this task's, with their tickets, and have not ended.
+    /// The accesses are this task's, with their tickets, and have not ended.
     #[cold]
     pub(super) unsafe fn observe(
         &mut self,
-        links: &[Link],
+        raw_accesses: &[RawAccess],
         default_name: Option<TaskName>,
         on_device: bool,
         internal: bool,
@@ -184,7 +186,7 @@ impl TaskState {
         let task = || SubmittedTask {
             label: self.label_or(|| default_name),
             // SAFETY: the caller's promise.
-            accesses: unsafe { access_records(links) },
+            accesses: unsafe { access_records(raw_accesses) },
             on_device,
             internal,
         };
@@ -233,14 +235,14 @@ impl TaskState {
     /// Whether a host task can go straight to its body (V2).
     ///
     /// # Safety
-    /// The links are this task's, and are due.
+    /// The accesses are this task's, and are granted.
     #[inline]
-    pub(super) unsafe fn is_plain(&self, links: &[Link]) -> bool {
-        // SAFETY: T3. A task with a foreign link has a refusal, and so has a cold part.
+    pub(super) unsafe fn is_plain(&self, raw_accesses: &[RawAccess]) -> bool {
+        // SAFETY: T3. A task with a foreign access has a refusal, and so has a cold part.
         self.cold.is_none()
-            && links
+            && raw_accesses
                 .iter()
-                .all(|link| unsafe { link.slot::<Datum>() }.flags() == 0)
+                .all(|access| unsafe { access.slot::<Datum>() }.flags() == 0)
     }
 
     pub fn check_refusal(&self) -> Result<()> {
@@ -251,18 +253,18 @@ impl TaskState {
     }
 
     /// Whether the task may still start, as far as its group and its data's poison go.
-    pub(super) fn check(&self, run: &Run<'_>) -> Result<()> {
+    pub(super) fn check(&self, job: &JobContext<'_>) -> Result<()> {
         self.check_refusal()?;
         self.group().map_or(Ok(()), |group| group.check())?;
-        // SAFETY: the links of a task that is being polled are due.
-        unsafe { data_accesses(run.links()) }
+        // SAFETY: the accesses of a task that is being polled are granted.
+        unsafe { data_accesses(job.accesses()) }
             .try_for_each(|access| access.datum.check(access.needs(), access.writes()))
     }
 
     /// Makes the host's memory hold what the task needs, with no device still using it (V2).
-    pub(super) fn poll_host_valid(&mut self, run: &Run<'_>) -> Poll<Result<()>> {
-        // SAFETY: the links of a task that is being polled are due.
-        let mut accesses = unsafe { data_accesses(run.links()) };
+    pub(super) fn poll_host_valid(&mut self, job: &JobContext<'_>) -> Poll<Result<()>> {
+        // SAFETY: the accesses of a task that is being polled are granted.
+        let mut accesses = unsafe { data_accesses(job.accesses()) };
         if accesses
             .clone()
             .any(|access| access.datum.whole().flags() & flag::ON_DEVICE != 0)
@@ -271,16 +273,16 @@ impl TaskState {
             ready!(self.shared().engine.bring_home(
                 accesses.clone(),
                 &mut self.cold_mut().fetch,
-                run
+                job
             ))?;
         }
         // Failures on a device come to light only now, also where another reader fetched the data.
-        self.check(run)?;
+        self.check(job)?;
         Poll::Ready(accesses.try_for_each(|access| access.datum.bind()))
     }
 
     /// Waits for the task's class and its declared memory.
-    pub(super) fn poll_throttle(&mut self, run: &Run<'_>) -> Poll<Result<()>> {
+    pub(super) fn poll_throttle(&mut self, job: &JobContext<'_>) -> Poll<Result<()>> {
         let Some(cold) = self
             .cold
             .as_ref()
@@ -302,7 +304,7 @@ impl TaskState {
         if let Throttled::Waiting(permits) = throttled {
             let Poll::Ready(permits) = permits
                 .as_mut()
-                .poll(&mut Context::from_waker(&run.waker()))
+                .poll(&mut Context::from_waker(&job.waker()))
             else {
                 if let Some(TraceOwner(trace)) = trace.as_deref() {
                     trace.emit(|| TaskEvent::Reached(Stage::Throttled(options.demand.clone())));
@@ -330,9 +332,9 @@ impl TaskState {
     }
 
     /// Ends the accesses as a success, though the task goes on. A later failure poisons nothing.
-    pub fn release(&self, run: &mut Run<'_>) {
-        clear_poison(run);
-        run.release();
+    pub fn release(&self, job: &mut JobContext<'_>) {
+        clear_poison(job);
+        job.release();
     }
 
     /// Makes an error this task's failure, which is reported unless its handle takes it.

@@ -5,7 +5,7 @@ use std::pin::Pin;
 use std::sync::mpsc::Sender;
 use std::task::{Context, Poll, ready};
 
-use taskweft_scheduler::Run;
+use taskweft_scheduler::JobContext;
 
 use super::lane::Lane;
 use super::progress::{Command, Route, TransferEnd};
@@ -35,7 +35,7 @@ impl Transfer {
     fn poll(
         &mut self,
         command: fn(Route, TransferEnd) -> Command,
-        run: &Run<'_>,
+        job: &JobContext<'_>,
     ) -> Poll<Result<()>> {
         if let Some(datum) = self.datum.take() {
             let promise = Promise::new();
@@ -47,7 +47,7 @@ impl Transfer {
                 .send(command(self.route, TransferEnd { datum, done }));
         }
         let ended = self.ended.as_mut().expect("the datum was handed over");
-        ended.as_mut().poll(&mut Context::from_waker(&run.waker()))
+        ended.as_mut().poll(&mut Context::from_waker(&job.waker()))
     }
 }
 
@@ -70,8 +70,8 @@ impl Body for Outgoing {
             .send(Command::SendFailure(self.0.route, why.clone()));
     }
 
-    unsafe fn poll(&mut self, _: &TaskState, run: &mut Run<'_>) -> Poll<Result<()>> {
-        self.0.poll(Command::Send, run)
+    unsafe fn poll(&mut self, _: &TaskState, job: &mut JobContext<'_>) -> Poll<Result<()>> {
+        self.0.poll(Command::Send, job)
     }
 
     /// The receiver or the broken cluster tells of a failure, so it is not reported here too.
@@ -89,11 +89,11 @@ impl Body for Incoming {
 
     const KIND: BodyKind = BodyKind::Control;
 
-    unsafe fn poll(&mut self, _: &TaskState, run: &mut Run<'_>) -> Poll<Result<()>> {
-        let outcome = ready!(self.0.poll(Command::Receive, run));
+    unsafe fn poll(&mut self, _: &TaskState, job: &mut JobContext<'_>) -> Poll<Result<()>> {
+        let outcome = ready!(self.0.poll(Command::Receive, job));
         let cause = outcome.as_ref().err().map(Error::first_cause);
-        // SAFETY: the links of a task that is being polled are due.
-        for access in unsafe { data_accesses(run.links()) } {
+        // SAFETY: the accesses of a task that is being polled are granted.
+        for access in unsafe { data_accesses(job.accesses()) } {
             access.datum.set_poison(cause.cloned().map(Poison::Failed));
         }
         Poll::Ready(Ok(()))

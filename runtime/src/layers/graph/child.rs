@@ -1,11 +1,11 @@
 //! A node that a runner cannot simply call: it runs on a device, has to wait, or fails.
 //!
-//! It is submitted as an ordinary task, with untracked links (G2).
+//! It is submitted as an ordinary task, with untracked accesses (G2).
 
 use std::sync::Arc;
 use std::task::Poll;
 
-use taskweft_scheduler::{Admission, Run};
+use taskweft_scheduler::{Admission, JobContext};
 
 use super::node::{GraphDefinition, Work};
 use crate::base::error::{Error, Result};
@@ -48,7 +48,7 @@ pub(super) fn start_child<O: NodeOwner>(owner: &Arc<O>, index: usize, failure: O
 
 fn submit<O: NodeOwner>(owner: &Arc<O>, index: usize, inner: impl Body<Output = ()> + 'static) {
     let node = &owner.definition().nodes[index];
-    let mut spec = TaskSpec::new(owner.shared(), node.links.clone());
+    let mut spec = TaskSpec::new(owner.shared(), node.raw_accesses.clone());
     spec.state.options_mut().clone_from(&node.options);
     if let Some(membership) = owner.membership() {
         spec.state.set_membership(membership.clone());
@@ -66,7 +66,7 @@ fn submit<O: NodeOwner>(owner: &Arc<O>, index: usize, inner: impl Body<Output = 
 /// Another body, which takes no input tasks, and whose progress goes to the owner.
 struct Child<O, B> {
     inner: B,
-    /// It keeps the data of the links alive.
+    /// It keeps the data of the accesses alive.
     owner: Arc<O>,
     index: usize,
     released: bool,
@@ -89,19 +89,19 @@ impl<O: NodeOwner, B: Body<Output = ()>> Body for Child<O, B> {
         self.inner.is_starting()
     }
 
-    fn poll_prepare(&mut self, state: &TaskState, run: &Run<'_>) -> Poll<Result<()>> {
-        self.inner.poll_prepare(state, run)
+    fn poll_prepare(&mut self, state: &TaskState, job: &JobContext<'_>) -> Poll<Result<()>> {
+        self.inner.poll_prepare(state, job)
     }
 
     fn skip(&mut self, why: &Error, state: &TaskState) {
         self.inner.skip(why, state);
     }
 
-    unsafe fn poll(&mut self, state: &TaskState, run: &mut Run<'_>) -> Poll<Result<()>> {
+    unsafe fn poll(&mut self, state: &TaskState, job: &mut JobContext<'_>) -> Poll<Result<()>> {
         // SAFETY: the caller's promise, since both are of one kind.
-        let poll = unsafe { self.inner.poll(state, run) };
-        // A launch gives up its links once it is planned.
-        if poll.is_pending() && run.links().is_empty() {
+        let poll = unsafe { self.inner.poll(state, job) };
+        // A launch gives up its accesses once it is planned.
+        if poll.is_pending() && job.accesses().is_empty() {
             self.release_once();
         }
         poll
@@ -135,11 +135,11 @@ impl<O: NodeOwner> Body for HostNode<O> {
         self.failure.is_none()
     }
 
-    unsafe fn poll(&mut self, state: &TaskState, run: &mut Run<'_>) -> Poll<Result<()>> {
+    unsafe fn poll(&mut self, state: &TaskState, job: &mut JobContext<'_>) -> Poll<Result<()>> {
         self.failure.take().map_or(Ok(()), Err)?;
         Poll::Ready(match &self.owner.definition().nodes[self.index].work {
             // SAFETY: G2, since the node was ready, and the caller saw to V2.
-            Work::Host(body) => state.enter(|| unsafe { body.call(run.links()) }),
+            Work::Host(body) => state.enter(|| unsafe { body.call(job.accesses()) }),
             _ => Ok(()),
         })
     }

@@ -1,8 +1,8 @@
-//! Infers the order of recorded nodes from their links, by the tracker's rules.
+//! Infers the order of recorded nodes from their accesses, by the tracker's rules.
 
 use std::collections::{BTreeMap, HashMap};
 
-use taskweft_scheduler::{Link, Mode};
+use taskweft_scheduler::{Mode, RawAccess};
 
 /// A longer epoch gets a join node before a shared one, or each of one would precede each of the other.
 const LONGEST_UNJOINED: usize = 4;
@@ -12,20 +12,26 @@ const WIDEST_SEARCHED: usize = 64;
 /// One access that covers several to one datum.
 #[derive(Clone, Copy)]
 pub(super) struct Cover {
-    pub link: Link,
+    pub access: RawAccess,
     pub mode: Mode,
 }
 
-/// The covers of some links, by address.
+/// The covers of some accesses, by address.
 #[derive(Default)]
 pub(super) struct Covers(pub BTreeMap<usize, Cover>);
 
 impl Covers {
-    pub fn add(&mut self, links: &[Link]) {
-        for &link in links.iter().filter(|link| link.mode() != Mode::Untracked) {
-            let mode = link.mode();
-            let cover = self.0.entry(link.address()).or_insert(Cover { link, mode });
-            if cover.mode != mode || cover.link.number() != link.number() {
+    pub fn add(&mut self, raw_accesses: &[RawAccess]) {
+        for &access in raw_accesses
+            .iter()
+            .filter(|access| access.mode() != Mode::Untracked)
+        {
+            let mode = access.mode();
+            let cover = self
+                .0
+                .entry(access.address())
+                .or_insert(Cover { access, mode });
+            if cover.mode != mode || cover.access.number() != access.number() {
                 cover.mode = Mode::Exclusive;
             }
         }
@@ -50,13 +56,13 @@ pub(super) struct Edges {
 
 impl Edges {
     /// Adds a node, after any join nodes that it needs: nodes that do nothing. Returns its index.
-    pub fn add(&mut self, links: &[Link]) -> usize {
+    pub fn add(&mut self, raw_accesses: &[RawAccess]) -> usize {
         let mut covers = Covers::default();
-        covers.add(links);
+        covers.add(raw_accesses);
         let mut before = Vec::new();
         for (&address, cover) in &covers.0 {
             let epochs = self.epochs.entry(address).or_default();
-            let key = (cover.mode == Mode::Shared).then(|| cover.link.number());
+            let key = (cover.mode == Mode::Shared).then(|| cover.access.number());
             if key.is_none() || key != epochs.key {
                 (epochs.key, epochs.previous) = (key, std::mem::take(&mut epochs.current));
                 if key.is_some() && epochs.previous.len() > LONGEST_UNJOINED {

@@ -3,11 +3,11 @@
 //! - **G1.** A replay holds, on every datum, an access that covers those of all its nodes, until each
 //!   has finished or, on a device, is planned.
 //! - **G2.** Within a replay a node starts only after its predecessors, which are the earlier nodes
-//!   that it conflicts with. With G1 its untracked links are then as good as due.
+//!   that it conflicts with. With G1 its untracked accesses are then as good as granted.
 
 use std::sync::Arc;
 
-use taskweft_scheduler::{Link, discard};
+use taskweft_scheduler::{RawAccess, discard};
 
 use super::repeat::{HeldData, RepeatAccess};
 use crate::base::error::{Result, catch};
@@ -20,12 +20,12 @@ pub(crate) struct GraphDefinition {
     /// In the recorded order, which every edge follows.
     pub(super) nodes: Box<[GraphNode]>,
     /// The replay's own accesses (G1). They have no tag, so they never poison anything.
-    pub(super) links: Links,
+    pub(super) raw_accesses: RawAccesses,
     /// Runners can run every node themselves, as long as its data is good and on the host.
     pub(super) is_light: bool,
     /// No two nodes can run at once.
     pub(super) is_chain: bool,
-    /// Keeps the data of all the links alive.
+    /// Keeps the data of all the accesses alive.
     pub(super) handles: HeldData,
 }
 
@@ -40,7 +40,7 @@ impl Drop for GraphDefinition {
 
 pub(super) struct GraphNode {
     pub work: Work,
-    pub links: Links,
+    pub raw_accesses: RawAccesses,
     pub successors: Vec<usize>,
     /// It needs a job of its own, for a device, a priority or a throttle.
     pub is_separate: bool,
@@ -58,8 +58,8 @@ pub(super) trait RepeatBody: Send + Sync {
     /// Runs the user's code, and catches its panic.
     ///
     /// # Safety
-    /// The links are the node's, and the caller has seen to G2 and V2.
-    unsafe fn call(&self, links: &[Link]) -> Result<()>;
+    /// The accesses are the node's, and the caller has seen to G2 and V2.
+    unsafe fn call(&self, raw_accesses: &[RawAccess]) -> Result<()>;
 }
 
 pub(super) struct Typed<A, F>(pub A, pub F);
@@ -68,11 +68,11 @@ impl<A: RepeatAccess, F> RepeatBody for Typed<A, F>
 where
     F: for<'r> Fn(A::Ref<'r>) -> Result<()> + Send + Sync,
 {
-    unsafe fn call(&self, links: &[Link]) -> Result<()> {
+    unsafe fn call(&self, raw_accesses: &[RawAccess]) -> Result<()> {
         catch(|| {
             let mut kept = self.0.again();
             // SAFETY: the caller's promise.
-            self.1(unsafe { A::lend(&mut kept, &mut Lender(links.iter())) })?;
+            self.1(unsafe { A::lend(&mut kept, &mut Lender(raw_accesses.iter())) })?;
             if A::ACTIVE {
                 A::conclude(&mut kept)?;
             }
@@ -85,24 +85,24 @@ impl GraphNode {
     /// Whether no flag stands between the body and its data (V2).
     #[inline]
     pub fn is_plain(&self) -> bool {
-        // SAFETY: T3, by the recording's handles.
-        let flags = |link: &Link| unsafe { link.slot::<Datum>() }.flags();
-        self.links.0.iter().all(|link| flags(link) == 0)
+        // SAFETY: T3, by the graph's handles.
+        let flags = |access: &RawAccess| unsafe { access.slot::<Datum>() }.flags();
+        self.raw_accesses.0.iter().all(|access| flags(access) == 0)
     }
 }
 
-/// Ready-made links, for a task whose body holds the graph, and with it their data.
+/// Ready-made accesses, for a task whose body holds the graph, and with it their data.
 #[derive(Clone, Default)]
-pub(super) struct Links(pub Arc<[Link]>);
+pub(super) struct RawAccesses(pub Arc<[RawAccess]>);
 
-impl Declare for Links {
+impl Declare for RawAccesses {
     type Kept = ();
 
     fn count(&self, _: Side) -> usize {
         self.0.len()
     }
 
-    fn declare(&self, sink: &mut Sink<impl FnMut(Link)>) {
+    fn declare(&self, sink: &mut Sink<impl FnMut(RawAccess)>) {
         self.0.iter().copied().for_each(&mut sink.push);
     }
 

@@ -3,11 +3,11 @@
 use std::fmt;
 use std::sync::Arc;
 
-use taskweft_scheduler::{Link, Mode};
+use taskweft_scheduler::{Mode, RawAccess};
 
 use super::edges::{Covers, Edges};
 use super::handle::Graph;
-use super::node::{GraphDefinition, GraphNode, Links, Typed, Work};
+use super::node::{GraphDefinition, GraphNode, RawAccesses, Typed, Work};
 use super::repeat::{HeldData, RepeatAccess};
 use crate::api::context::Context;
 use crate::api::device::DeviceTaskBuilder;
@@ -61,12 +61,12 @@ impl GraphBuilder {
             }
         }
         let covers = self.covers.0.values();
-        let links = covers.map(|cover| {
-            let datum = self.handles.of(cover.link);
-            datum.link(cover.mode, cover.link.number(), 0)
+        let raw_accesses = covers.map(|cover| {
+            let datum = self.handles.of(cover.access);
+            datum.access(cover.mode, cover.access.number(), 0)
         });
         let definition = GraphDefinition {
-            links: Links(links.collect()),
+            raw_accesses: RawAccesses(raw_accesses.collect()),
             is_light: self.nodes.iter().all(|node| !node.is_separate),
             is_chain,
             nodes: self.nodes.into(),
@@ -84,8 +84,12 @@ impl GraphBuilder {
         accesses: A,
         body: impl for<'r> Fn(A::Ref<'r>) -> Result<()> + Send + Sync + 'static,
     ) {
-        let links = self.links_of(&accesses, false);
-        self.add(state, &links, Work::Host(Box::new(Typed(accesses, body))));
+        let raw_accesses = self.declare(&accesses, false);
+        self.add(
+            state,
+            &raw_accesses,
+            Work::Host(Box::new(Typed(accesses, body))),
+        );
     }
 
     pub(crate) fn add_launch(
@@ -94,22 +98,22 @@ impl GraphBuilder {
         accesses: &impl RepeatAccess,
         launch: RepeatLaunch,
     ) {
-        let links = self.links_of(accesses, true);
-        self.add(state, &links, Work::Device(Box::new(launch)));
+        let raw_accesses = self.declare(accesses, true);
+        self.add(state, &raw_accesses, Work::Device(Box::new(launch)));
     }
 
-    fn links_of(&mut self, accesses: &impl RepeatAccess, on_device: bool) -> Vec<Link> {
+    fn declare(&mut self, accesses: &impl RepeatAccess, on_device: bool) -> Vec<RawAccess> {
         accesses.hold(&mut self.handles);
-        let mut links = Vec::new();
+        let mut raw_accesses = Vec::new();
         accesses.declare(&mut Sink {
-            push: |link| links.push(link),
+            push: |access| raw_accesses.push(access),
             on_device,
             in_order: false,
         });
-        links
+        raw_accesses
     }
 
-    fn check(&self, state: &TaskState, links: &[Link]) -> Result<()> {
+    fn check(&self, state: &TaskState, raw_accesses: &[RawAccess]) -> Result<()> {
         let is_own = |shared: &Shared| shared.id() == self.shared.id();
         state.check_refusal()?;
         if state.own_group().is_some() {
@@ -118,30 +122,34 @@ impl GraphBuilder {
             ))
         } else if !is_own(state.shared()) {
             Err(Error::invalid("its graph belongs to another context"))
-        } else if !(links.iter()).all(|&link| is_own(&self.handles.of(link).shared)) {
+        } else if !(raw_accesses.iter()).all(|&access| is_own(&self.handles.of(access).shared)) {
             Err(Error::invalid("it names data of another context"))
         } else {
             // SAFETY: T3, by the handles.
-            unsafe { refusal(links) }.map_or(Ok(()), Err)
+            unsafe { refusal(raw_accesses) }.map_or(Ok(()), Err)
         }
     }
 
-    fn add(&mut self, state: &TaskState, links: &[Link], work: Work) {
-        if let Err(error) = self.check(state, links) {
+    fn add(&mut self, state: &TaskState, raw_accesses: &[RawAccess], work: Work) {
+        if let Err(error) = self.check(state, raw_accesses) {
             self.mistake.get_or_insert(error.of(&state.label()));
             return;
         }
-        self.covers.add(links);
-        let index = self.edges.add(links);
+        self.covers.add(raw_accesses);
+        let index = self.edges.add(raw_accesses);
         self.nodes.resize_with(index, join_node);
         let options = state.copy_options();
-        let untracked = |&link: &Link| self.handles.of(link).link(Mode::Untracked, 0, link.tag());
+        let untracked = |&access: &RawAccess| {
+            self.handles
+                .of(access)
+                .access(Mode::Untracked, 0, access.tag())
+        };
         self.nodes.push(GraphNode {
             is_separate: matches!(work, Work::Device(_))
                 || options.priority != 0
                 || !options.demand.is_light(),
             work,
-            links: Links(links.iter().map(untracked).collect()),
+            raw_accesses: RawAccesses(raw_accesses.iter().map(untracked).collect()),
             successors: Vec::new(),
             options: Box::new(options),
         });
@@ -151,7 +159,7 @@ impl GraphBuilder {
 fn join_node() -> GraphNode {
     GraphNode {
         work: Work::Join,
-        links: Links::default(),
+        raw_accesses: RawAccesses::default(),
         successors: Vec::new(),
         is_separate: false,
         options: Box::default(),

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use taskweft_scheduler::{Link, Mode};
+use taskweft_scheduler::{Mode, RawAccess};
 
 use crate::api::access::{FrozenRead, Read, Reduce, Write};
 use crate::core::access::{Access, Declare, UntypedAccess};
@@ -14,12 +14,12 @@ pub trait RepeatAccess: Access + Sync {
     #[doc(hidden)]
     fn again(&self) -> Self::Kept;
 
-    /// Adds every datum that the access may link.
+    /// Adds every datum that the access may name.
     #[doc(hidden)]
     fn hold(&self, handles: &mut HeldData);
 }
 
-/// Data by the address in its links.
+/// Data by the address in its raw accesses.
 #[derive(Default)]
 pub struct HeldData(HashMap<usize, DatumRef>);
 
@@ -27,14 +27,14 @@ impl HeldData {
     fn add(&mut self, datum: &DatumRef) {
         let whole = datum.part.as_ref().map(|part| &part.whole);
         for handle in whole.into_iter().chain([datum]) {
-            let address = handle.link(Mode::Untracked, 0, 0).address();
+            let address = handle.access(Mode::Untracked, 0, 0).address();
             self.0.entry(address).or_insert_with(|| handle.clone());
         }
     }
 
-    /// The datum of a link whose access is held.
-    pub(crate) fn of(&self, link: Link) -> &DatumRef {
-        &self.0[&link.address()]
+    /// The datum of a raw access whose typed one is held.
+    pub(crate) fn of(&self, access: RawAccess) -> &DatumRef {
+        &self.0[&access.address()]
     }
 }
 

@@ -18,7 +18,7 @@ use std::time::{Duration, Instant};
 
 use smallvec::SmallVec;
 use taskweft_scheduler::sync::{AtomicUsize, Mutex, Ordering, thread};
-use taskweft_scheduler::{Run, discard};
+use taskweft_scheduler::{JobContext, discard};
 
 use super::child::{NodeOwner, start_child};
 use super::node::{GraphDefinition, Work};
@@ -46,7 +46,7 @@ pub(crate) fn submit_replay(
 ) -> Task<()> {
     let spec = TaskSpec {
         shared: state.shared(),
-        accesses: definition.links.clone(),
+        accesses: definition.raw_accesses.clone(),
         state,
         // Without a leader the task only starts others, so device nodes need not wait for a worker.
         inline: !definition.is_light,
@@ -68,15 +68,15 @@ impl Body for ReplayBody {
 
     const KIND: BodyKind = BodyKind::Control;
 
-    unsafe fn poll(&mut self, state: &TaskState, run: &mut Run<'_>) -> Poll<Result<()>> {
+    unsafe fn poll(&mut self, state: &TaskState, job: &mut JobContext<'_>) -> Poll<Result<()>> {
         let replay = self
             .replay
-            .get_or_insert_with(|| Replay::start(self.definition.clone(), state, run));
+            .get_or_insert_with(|| Replay::start(self.definition.clone(), state, job));
         if replay.unreleased.load(Ordering::Acquire) > 0 {
             return Poll::Pending;
         }
         if replay.children.load(Ordering::Acquire) > 0 {
-            run.release();
+            job.release();
             return Poll::Pending;
         }
         let failures = std::mem::take(&mut *replay.failures.lock());
@@ -126,14 +126,18 @@ struct Failures {
 type NodeList = SmallVec<[usize; 16]>;
 
 impl Replay {
-    fn start(definition: Arc<GraphDefinition>, state: &TaskState, run: &Run<'_>) -> Arc<Self> {
+    fn start(
+        definition: Arc<GraphDefinition>,
+        state: &TaskState,
+        job: &JobContext<'_>,
+    ) -> Arc<Self> {
         let (shared, serial) = (state.shared(), definition.is_light);
         let monitored = serial && !definition.is_chain && shared.workers > 1;
         let replay = Arc::new(Self {
             shared: shared.share(),
             context: state.context(),
             priority: state.priority(),
-            waker: run.waker(),
+            waker: job.waker(),
             position: AtomicUsize::new(0),
             counters: OnceLock::new(),
             queue: Mutex::new(ReadyQueue {
@@ -174,7 +178,7 @@ impl Replay {
         let group = self.context.membership().and_then(|own| own.group());
         let failure = if node.is_plain() && group.is_none_or(|group| group.check().is_ok()) {
             // SAFETY: G2, since the node was ready, and V2, since it is plain.
-            match unsafe { body.call(&node.links.0) } {
+            match unsafe { body.call(&node.raw_accesses.0) } {
                 Ok(()) => return true,
                 Err(error) => Some(error),
             }

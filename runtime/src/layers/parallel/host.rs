@@ -10,7 +10,7 @@ use std::task::Poll;
 use std::time::{Duration, Instant};
 
 use taskweft_scheduler::sync::{AtomicUsize, Mutex, Ordering};
-use taskweft_scheduler::{Link, Run, discard};
+use taskweft_scheduler::{JobContext, RawAccess, discard};
 
 use super::items::LoopAccess;
 use super::range::{Bounds, LoopRange};
@@ -179,8 +179,8 @@ where
     /// Runs chunks until none is left.
     ///
     /// # Safety
-    /// The links are the task's, which has started (V2) and does not end before this returns.
-    unsafe fn work(&self, links: &[Link]) {
+    /// The accesses are the task's, which has started (V2) and does not end before this returns.
+    unsafe fn work(&self, raw_accesses: &[RawAccess]) {
         let mut chunk_size = ChunkSize {
             indices: 0,
             since: Instant::now(),
@@ -191,7 +191,7 @@ where
         let outcome = catch(|| {
             let mut kept = self.accesses.again();
             // SAFETY: the caller's promise.
-            unsafe { self.sweep(&self.body, &mut kept, links, first, &mut chunk_size) };
+            unsafe { self.sweep(&self.body, &mut kept, raw_accesses, first, &mut chunk_size) };
             A::conclude(&mut kept)
         });
         outcome.unwrap_or_else(|error| self.chunks.fail(error));
@@ -206,12 +206,12 @@ where
         &self,
         body: &F,
         kept: &mut A::Kept,
-        links: &[Link],
+        raw_accesses: &[RawAccess],
         mut chunk: Range<usize>,
         chunk_size: &mut ChunkSize,
     ) {
         // SAFETY: the caller's promise.
-        let mut cursor = unsafe { self.accesses.open(kept, &mut Lender(links.iter())) };
+        let mut cursor = unsafe { self.accesses.open(kept, &mut Lender(raw_accesses.iter())) };
         loop {
             let ([i, j, first], length) = self.chunks.bounds.stretch(chunk.start, chunk.end);
             for k in first..first + length {
@@ -251,16 +251,16 @@ where
     unsafe fn start(
         work: &Arc<Loop<R, A, F>>,
         state: &TaskState,
-        run: &Run<'_>,
+        job: &JobContext<'_>,
     ) -> Arc<AtomicUsize> {
         let count = work.chunks.workers.saturating_sub(1);
         let helpers = Arc::new(AtomicUsize::new(count));
         for _ in 0..count {
-            let (work, links, waker) = (work.clone(), run.links().to_vec(), run.waker());
+            let (work, raw_accesses, waker) = (work.clone(), job.accesses().to_vec(), job.waker());
             let (helpers, context) = (helpers.clone(), state.context());
             let share = move || {
                 // SAFETY: the job waits for the count below.
-                context.enter(|| unsafe { work.work(&links) });
+                context.enter(|| unsafe { work.work(&raw_accesses) });
                 drop((work, context));
                 if helpers.fetch_sub(1, Ordering::AcqRel) == 1 {
                     waker.wake();
@@ -270,7 +270,7 @@ where
             unsafe { spawn_helper(state.shared(), state.priority(), share) };
         }
         // SAFETY: the caller's promise.
-        state.enter(|| unsafe { work.work(run.links()) });
+        state.enter(|| unsafe { work.work(job.accesses()) });
         helpers
     }
 }
@@ -293,10 +293,10 @@ where
         state.enter(|| discard(self.work.take()));
     }
 
-    unsafe fn poll(&mut self, state: &TaskState, run: &mut Run<'_>) -> Poll<Result<()>> {
+    unsafe fn poll(&mut self, state: &TaskState, job: &mut JobContext<'_>) -> Poll<Result<()>> {
         let work = (self.work.as_ref()).expect("a job is not polled after it ends");
         // SAFETY: the caller saw to V2, and the count is awaited below.
-        let start = || unsafe { Self::start(work, state, run) };
+        let start = || unsafe { Self::start(work, state, job) };
         if self
             .helpers
             .get_or_insert_with(start)

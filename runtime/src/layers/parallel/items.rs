@@ -155,11 +155,11 @@ unsafe fn lend<A: Access, P>(
     lender: &mut Lender<'_>,
     pointer: impl for<'r> FnOnce(A::Ref<'r>) -> P,
 ) -> P {
-    let links = lender.0.as_slice();
-    let mut shorter = Lender(links.iter());
+    let raw_accesses = lender.0.as_slice();
+    let mut shorter = Lender(raw_accesses.iter());
     // SAFETY: the caller's promise.
     let pointer = pointer(unsafe { A::lend(kept, &mut shorter) });
-    lender.0 = links[links.len() - shorter.0.len()..].iter();
+    lender.0 = raw_accesses[raw_accesses.len() - shorter.0.len()..].iter();
     pointer
 }
 

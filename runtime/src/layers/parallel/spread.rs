@@ -159,12 +159,12 @@ fn record<R: LoopRange, A: LoopAccess<R>>(
 
 /// The launches cannot show every repeat: they get accumulators for reductions, and there may be none.
 fn check_repeats(accesses: &impl Access) -> Result<()> {
-    let mut links = Vec::new();
+    let mut raw_accesses = Vec::new();
     accesses.declare(&mut Sink {
-        push: |link| links.push(link),
+        push: |access| raw_accesses.push(access),
         on_device: true,
         in_order: false,
     });
     // SAFETY: T3, by the accesses' handles.
-    unsafe { refusal(&links) }.map_or(Ok(()), Err)
+    unsafe { refusal(&raw_accesses) }.map_or(Ok(()), Err)
 }

@@ -9,7 +9,7 @@ use super::join_waker::JoinWaker;
 use super::raw::{Header, Node, NodeRef, READY, WaitGroup};
 use super::recycle;
 use super::state::State;
-use crate::host::access::Link;
+use crate::host::access::RawAccess;
 use crate::sync::Cell;
 
 /// How one job is run.
@@ -42,14 +42,14 @@ impl<J: Job> Draft<J> {
     }
 
     #[inline]
-    fn first_access(&self) -> *mut Link {
+    fn first_access(&self) -> *mut RawAccess {
         // SAFETY: the accesses follow the front within the allocation.
         unsafe { self.memory.add(1).cast().as_ptr() }
     }
 
     /// Adds the next access.
     #[inline]
-    pub fn push(&mut self, access: Link) {
+    pub fn push(&mut self, access: RawAccess) {
         assert!(
             self.filled < self.capacity,
             "more accesses than were counted"
@@ -65,13 +65,13 @@ impl<J: Job> Draft<J> {
     }
 
     #[inline]
-    pub(crate) fn accesses(&self) -> &[Link] {
+    pub(crate) fn accesses(&self) -> &[RawAccess] {
         // SAFETY: this many are written.
         unsafe { std::slice::from_raw_parts(self.first_access(), self.filled as usize) }
     }
 
     #[inline]
-    pub(crate) fn accesses_mut(&mut self) -> &mut [Link] {
+    pub(crate) fn accesses_mut(&mut self) -> &mut [RawAccess] {
         // SAFETY: this many are written, and nobody else knows this memory yet.
         unsafe { std::slice::from_raw_parts_mut(self.first_access(), self.filled as usize) }
     }

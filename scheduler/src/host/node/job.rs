@@ -5,7 +5,7 @@ use std::mem::MaybeUninit;
 use std::task::Poll;
 
 use super::raw::{Header, Node, Schedule, VTable};
-use crate::host::access::Link;
+use crate::host::access::RawAccess;
 use crate::unwind::{contain, discard};
 
 /// Work that starts when its accesses are granted.
@@ -13,23 +13,23 @@ pub trait Job: Send {
     /// What the handle receives.
     type Output: Send;
 
-    /// Does the work, or arranges for [`Run::waker`] to be woken. It must not unwind.
+    /// Does the work, or arranges for [`JobContext::waker`] to be woken. It must not unwind.
     ///
     /// The job is dropped after its accesses are released and before it counts as finished. It never
     /// moves.
-    fn poll(&mut self, run: &mut Run<'_>) -> Poll<Self::Output>;
+    fn poll(&mut self, job: &mut JobContext<'_>) -> Poll<Self::Output>;
 }
 
 /// What a job may do while it is polled.
-pub struct Run<'a> {
+pub struct JobContext<'a> {
     scheduler: &'a dyn Schedule,
     pub(crate) node: &'a Node,
 }
 
-impl<'a> Run<'a> {
-    /// The job's accesses in the order given, or none after [`Run::release`].
+impl<'a> JobContext<'a> {
+    /// The job's accesses in the order given, or none after [`JobContext::release`].
     #[inline]
-    pub fn links(&self) -> &'a [Link] {
+    pub fn accesses(&self) -> &'a [RawAccess] {
         self.node.accesses()
     }
 
@@ -66,7 +66,7 @@ impl<J: Job> Front<J> {
         let front = node.as_raw().cast::<Self>().as_ptr();
         // SAFETY: N1.
         let job = unsafe { &mut (*front).job };
-        let Poll::Ready(output) = job.poll(&mut Run { scheduler, node }) else {
+        let Poll::Ready(output) = job.poll(&mut JobContext { scheduler, node }) else {
             return false;
         };
         let state = &node.header().state;

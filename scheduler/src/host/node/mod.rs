@@ -22,7 +22,7 @@ mod waker;
 
 pub use draft::{Draft, Options};
 pub use handle::Handle;
-pub use job::{Job, Run};
+pub use job::{Job, JobContext};
 #[cfg(all(test, loom))]
 pub(crate) use raw::Header;
 pub(crate) use raw::{Node, Nodes, Polled, Schedule, WaitGroup};

@@ -11,7 +11,7 @@ use smallvec::SmallVec;
 use super::join_waker::JoinWaker;
 use super::recycle;
 use super::state::State;
-use crate::host::access::Link;
+use crate::host::access::RawAccess;
 use crate::host::wait_group;
 use crate::sync::{Cell, MODELLED};
 use crate::unwind::contain;
@@ -44,7 +44,7 @@ impl VTable {
     /// The whole allocation.
     #[inline]
     pub fn layout(&self, accesses: u32) -> Layout {
-        let size = self.front.size() + accesses as usize * size_of::<Link>();
+        let size = self.front.size() + accesses as usize * size_of::<RawAccess>();
         Layout::from_size_align(size, self.front.align())
             .expect("the accesses fit in memory once already")
     }
@@ -195,7 +195,7 @@ impl Node {
 
     /// The accesses in the order given, or none once they are released.
     #[inline]
-    pub fn accesses(&self) -> &[Link] {
+    pub fn accesses(&self) -> &[RawAccess] {
         match self.header().cursor.get() {
             RELEASED => &[],
             _ => self.all_accesses(),
@@ -203,7 +203,7 @@ impl Node {
     }
 
     #[inline]
-    fn all_accesses(&self) -> &[Link] {
+    fn all_accesses(&self) -> &[RawAccess] {
         let header = self.header();
         // SAFETY: the draft wrote this many accesses behind the front, which is aligned for them.
         unsafe {
@@ -214,7 +214,7 @@ impl Node {
 
     /// The next access that `blocks`, if any. The search never meets an access twice.
     #[inline]
-    pub fn next_blocking(&self, blocks: impl Fn(Link) -> bool) -> Option<Link> {
+    pub fn next_blocking(&self, blocks: impl Fn(RawAccess) -> bool) -> Option<RawAccess> {
         let cursor = &self.header().cursor;
         let start = cursor.get();
         let unchecked = self.all_accesses().get(start as usize..)?;
@@ -239,7 +239,7 @@ impl Node {
 
     /// The granted accesses of a ready job, for the caller to release. It gives them only once.
     #[inline]
-    pub fn take_accesses(&self) -> &[Link] {
+    pub fn take_accesses(&self) -> &[RawAccess] {
         match self.header().cursor.replace(RELEASED) {
             READY => self.all_accesses(),
             RELEASED => &[],

@@ -4,7 +4,7 @@ use std::mem::ManuallyDrop;
 use std::ptr::NonNull;
 use std::task::{RawWaker, RawWakerVTable, Waker};
 
-use super::job::Run;
+use super::job::JobContext;
 use super::raw::NodeRef;
 
 static VTABLE: RawWakerVTable = RawWakerVTable::new(clone, wake, wake_by_ref, drop_waker);
@@ -47,7 +47,7 @@ unsafe fn drop_waker(pointer: *const ()) {
     drop(ManuallyDrop::into_inner(unsafe { borrow(pointer) }));
 }
 
-impl Run<'_> {
+impl JobContext<'_> {
     /// Has the job polled again.
     pub fn waker(&self) -> Waker {
         // SAFETY: the owner holds a reference (N3), and the functions above keep `RawWaker`'s contract.

@@ -8,14 +8,14 @@ use smallvec::SmallVec;
 
 use super::completions::Waiters;
 use super::state::DependencyState;
-use crate::host::access::{Link, Mode};
+use crate::host::access::{Mode, RawAccess};
 use crate::host::node::{Node, Nodes};
 
-fn commuting(accesses: &[Link]) -> impl Iterator<Item = Link> {
+fn commuting(accesses: &[RawAccess]) -> impl Iterator<Item = RawAccess> {
     accesses
         .iter()
         .copied()
-        .filter(|access| access.mode() == Mode::Turn)
+        .filter(|access| access.mode() == Mode::Commute)
 }
 
 fn pass_on(waiters: &mut Waiters, unblocked: &mut Nodes) {
@@ -24,7 +24,7 @@ fn pass_on(waiters: &mut Waiters, unblocked: &mut Nodes) {
 
 /// Returns the node if its job now holds its commute locks. Otherwise it waits for a busy one.
 pub(super) fn lock_all(node: Node, unblocked: &mut Nodes) -> Option<Node> {
-    let mut accesses: SmallVec<[Link; 4]> = commuting(node.accesses()).collect();
+    let mut accesses: SmallVec<[RawAccess; 4]> = commuting(node.accesses()).collect();
     accesses.sort_unstable_by_key(|access| access.address());
     let mut guards: SmallVec<[_; 4]> = accesses
         .iter()
@@ -52,7 +52,7 @@ pub(super) fn lock_all(node: Node, unblocked: &mut Nodes) -> Option<Node> {
 
 /// # Safety
 /// The accesses are unreleased, and their job holds its commute locks.
-pub(super) unsafe fn unlock_all(accesses: &[Link], unblocked: &mut Nodes) {
+pub(super) unsafe fn unlock_all(accesses: &[RawAccess], unblocked: &mut Nodes) {
     for access in commuting(accesses) {
         // SAFETY: T3.
         let mut guard = unsafe { DependencyState::of(access) }

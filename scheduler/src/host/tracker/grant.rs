@@ -2,7 +2,7 @@
 
 use super::commute;
 use super::state::DependencyState;
-use crate::host::access::Link;
+use crate::host::access::RawAccess;
 use crate::host::node::{Node, Nodes};
 use crate::unwind::contain;
 
@@ -15,8 +15,9 @@ pub(crate) fn acquire(mut node: Node, unblocked: &mut Nodes) -> Option<Node> {
     }
     // SAFETY: T3, since a job that is not ready has released nothing.
     let completions = |access| unsafe { &DependencyState::of(access).completions };
-    let blocks =
-        |access: Link| access.is_tracked() && !completions(access).has_reached(access.number());
+    let blocks = |access: RawAccess| {
+        access.is_tracked() && !completions(access).has_reached(access.number())
+    };
     while let Some(access) = node.next_blocking(blocks) {
         node = completions(access).wait(access.number(), node).err()?;
     }

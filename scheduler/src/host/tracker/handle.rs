@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use super::completions::Waiter;
 use super::state::DependencyState;
-use crate::host::access::{Link, Mode};
+use crate::host::access::{Mode, RawAccess};
 use crate::sync::{Ordering, fence};
 
 /// A datum with its dependency state. The front of the payload shares the cache line that workers write.
@@ -57,8 +57,8 @@ impl<P: Send + Sync + 'static> Tracked<P> {
 impl<P> Tracked<P> {
     /// Names this datum in a job. The key matters to [`Mode::Shared`] alone and has 55 bits.
     #[inline]
-    pub fn link(&self, mode: Mode, key: u64, tag: u8) -> Link {
-        Link::new(self.slot.cast(), mode, key, tag)
+    pub fn access(&self, mode: Mode, key: u64, tag: u8) -> RawAccess {
+        RawAccess::new(self.slot.cast(), mode, key, tag)
     }
 
     #[inline]
@@ -124,7 +124,7 @@ unsafe fn destroy_when_unused(slot: NonNull<DependencyState>) {
     }
 }
 
-impl Link {
+impl RawAccess {
     /// The datum.
     ///
     /// # Safety
@@ -138,7 +138,7 @@ impl Link {
     /// A share in the datum's memory, which delays its drop but is no handle.
     ///
     /// # Safety
-    /// As for [`Link::slot`].
+    /// As for [`RawAccess::slot`].
     pub unsafe fn share<P>(self) -> Arc<Slot<P>> {
         let slot = self.datum().cast::<Slot<P>>().as_ptr().cast_const();
         // SAFETY: the pointer came from `Arc::into_raw`, and by T3 that count is still held.

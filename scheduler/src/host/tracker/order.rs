@@ -3,7 +3,7 @@
 use smallvec::SmallVec;
 
 use super::state::{DependencyState, EXCLUSIVE_KEY};
-use crate::host::access::{Link, Mode};
+use crate::host::access::{Mode, RawAccess};
 use crate::sync::{Ordering, relax};
 
 const COMMUTE_KEY: u64 = EXCLUSIVE_KEY - 1;
@@ -24,7 +24,7 @@ pub(crate) struct Findings {
 /// # Safety
 /// The caller holds a handle to every datum.
 #[inline]
-pub(crate) unsafe fn take_tickets(scheduler_id: u64, accesses: &mut [Link]) -> Findings {
+pub(crate) unsafe fn take_tickets(scheduler_id: u64, accesses: &mut [RawAccess]) -> Findings {
     let mut findings = Findings::default();
     // Locking in the order given needs no sorting, and cannot deadlock because it never waits.
     for index in 0..accesses.len() {
@@ -41,7 +41,7 @@ pub(crate) unsafe fn take_tickets(scheduler_id: u64, accesses: &mut [Link]) -> F
         let submissions = &state.submissions;
         let key = match access.mode() {
             Mode::Shared => access.number(),
-            Mode::Turn => COMMUTE_KEY,
+            Mode::Commute => COMMUTE_KEY,
             _ => EXCLUSIVE_KEY,
         };
         findings.commutes |= key == COMMUTE_KEY;
@@ -66,7 +66,7 @@ pub(crate) unsafe fn take_tickets(scheduler_id: u64, accesses: &mut [Link]) -> F
 #[inline]
 unsafe fn try_lock(
     scheduler_id: u64,
-    accesses: &mut [Link],
+    accesses: &mut [RawAccess],
     index: usize,
     findings: &mut Findings,
 ) -> bool {
@@ -108,7 +108,7 @@ unsafe fn try_lock(
 #[cold]
 unsafe fn lock_in_order(
     scheduler_id: u64,
-    accesses: &mut [Link],
+    accesses: &mut [RawAccess],
     locked: usize,
     findings: &mut Findings,
 ) {

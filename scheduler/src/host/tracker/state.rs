@@ -3,7 +3,7 @@
 use std::ptr::NonNull;
 
 use super::completions::Completions;
-use crate::host::access::Link;
+use crate::host::access::RawAccess;
 use crate::sync::{AtomicU64, AtomicUsize, Cell, MODELLED};
 
 /// The epoch key of an exclusive access, which nothing joins.
@@ -63,7 +63,7 @@ impl DependencyState {
     /// # Safety
     /// T3 holds for `'a`.
     #[inline]
-    pub unsafe fn of<'a>(access: Link) -> &'a Self {
+    pub unsafe fn of<'a>(access: RawAccess) -> &'a Self {
         // SAFETY: the state is the first field of the datum's slot, and the caller promises the rest.
         unsafe { access.datum().cast().as_ref() }
     }

@@ -26,7 +26,7 @@ use slab::Slab;
 use smallvec::SmallVec;
 use taskweft_places::Kind;
 use taskweft_scheduler::sync::{Mutex, MutexGuard, Ordering};
-use taskweft_scheduler::{Board, Dispatcher, Run, Stamp, block_on, contain};
+use taskweft_scheduler::{Board, Dispatcher, JobContext, Stamp, block_on, contain};
 
 use self::flight::Flight;
 use self::memory::Pool;
@@ -241,11 +241,11 @@ impl Engine {
         &self,
         claims: impl Iterator<Item = DataAccess<'a>>,
         errand: &mut Errand,
-        run: &Run<'_>,
+        job: &JobContext<'_>,
     ) -> Poll<Result<()>> {
         self.update(|state| {
             let step = state.bring_home(claims, errand);
-            state.conclude(step, run)
+            state.conclude(step, job)
         })
     }
 
@@ -320,13 +320,13 @@ impl State {
     }
 
     /// Turns a step into a poll. A task that stalled in a queue has left its waker there.
-    fn conclude<T>(&mut self, step: Step<T>, run: &Run<'_>) -> Poll<Result<T>> {
+    fn conclude<T>(&mut self, step: Step<T>, job: &JobContext<'_>) -> Poll<Result<T>> {
         match step {
             Ok(value) => Poll::Ready(Ok(value)),
             Err(Stall::Fail(error)) => Poll::Ready(Err(error)),
             Err(Stall::Queue) => Poll::Pending,
             Err(Stall::On(stamp)) => {
-                self.wake_after(stamp, run.waker());
+                self.wake_after(stamp, job.waker());
                 Poll::Pending
             }
         }

@@ -6,7 +6,7 @@ use std::task::Poll;
 use smallvec::SmallVec;
 use taskweft_places::Buffer;
 use taskweft_scheduler::sync::Mutex;
-use taskweft_scheduler::{Run, Stamps};
+use taskweft_scheduler::{JobContext, Stamps};
 
 use super::coherence::BYTES_PER_SECOND;
 use super::flight::{Plan, Sources};
@@ -50,7 +50,7 @@ impl Engine {
         request: &Request<'_>,
         intent: &mut Intent,
         errand: &mut Errand,
-        run: &Run<'_>,
+        job: &JobContext<'_>,
     ) -> Poll<Result<Option<Arc<Op>>>> {
         let mut state = self.state.lock();
         let step = state.plan(request, intent, errand);
@@ -61,14 +61,14 @@ impl Engine {
                     .queued
                     .get_or_insert((site, (-i64::from(request.priority), state.tick)))
                     .1;
-                state.sites[site].queue.insert(key, run.waker());
+                state.sites[site].queue.insert(key, job.waker());
             }
             _ => state.leave_queue(errand),
         }
         if let Ok(Some(op)) = &step {
-            state.wake_after(op.stamp, run.waker());
+            state.wake_after(op.stamp, job.waker());
         }
-        let poll = state.conclude(step, run);
+        let poll = state.conclude(step, job);
         Self::unlock(state);
         poll
     }
