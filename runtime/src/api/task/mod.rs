@@ -1,0 +1,7 @@
+//! Describes and submits tasks.
+
+mod builder;
+mod prepared;
+
+pub use builder::TaskBuilder;
+pub use prepared::Prepared;

@@ -1,0 +1,67 @@
+//! The runtime's own tasks. They are exempt from the limit and run on whichever thread makes them due.
+
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use taskweft_scheduler::{Admission, JobContext, discard};
+
+use super::body::{Body, BodyKind};
+use super::handle::Task;
+use super::permit::TaskPermit;
+use super::spec::TaskSpec;
+use super::state::TaskState;
+use crate::base::error::Result;
+use crate::base::label::TaskName;
+use crate::core::access::{AccessMode, UntypedAccess};
+use crate::core::data::{Datum, DatumRef};
+use crate::core::group::Membership;
+use crate::core::shared::Shared;
+
+/// Runs short code on one datum's host memory, in order, even if the context is closed.
+#[track_caller]
+pub(crate) fn submit_internal<R: Send + 'static>(
+    name: &'static str,
+    datum: &DatumRef,
+    how: AccessMode,
+    code: impl FnOnce(&Datum) -> Result<R> + Send + 'static,
+) -> Task<R> {
+    let shared = &datum.shared;
+    let mut spec = TaskSpec::internal(shared, UntypedAccess(datum.clone(), how), name);
+    spec.state.keep_context_alive();
+    // SAFETY: the code borrows nothing.
+    unsafe { spec.submit_closure(TaskPermit::exempt(shared, Admission::Always), code) }
+}
+
+struct InternalFuture<R>(Option<Pin<Box<dyn Future<Output = Result<R>> + Send>>>);
+
+impl<R: Send + 'static> Body for InternalFuture<R> {
+    type Output = R;
+
+    const KIND: BodyKind = BodyKind::Control;
+
+    unsafe fn poll(&mut self, state: &TaskState, job: &mut JobContext<'_>) -> Poll<Result<R>> {
+        let _awaiting = state.awaiting();
+        let future = self.0.as_mut().expect("a job is not polled after it ends");
+        let outcome = ready!(future.as_mut().poll(&mut Context::from_waker(&job.waker())));
+        discard(self.0.take());
+        Poll::Ready(outcome)
+    }
+}
+
+/// Drives one of the runtime's futures, which never blocks or panics. Closing waits for it, and so do
+/// the groups of the task that starts it.
+#[track_caller]
+pub(crate) fn spawn_future<R: Send + 'static>(
+    shared: &Shared,
+    name: impl Into<TaskName>,
+    future: impl Future<Output = Result<R>> + Send + 'static,
+) -> Task<R> {
+    let mut spec = TaskSpec::internal(shared, (), name);
+    if Membership::is_inherited()
+        && let Some(membership) = Membership::join(shared.id(), None, false)
+    {
+        spec.state.set_membership(membership.into());
+    }
+    let permit = TaskPermit::exempt(shared, Admission::Unlimited);
+    spec.submit(permit, |()| InternalFuture(Some(Box::pin(future))))
+}

@@ -1,0 +1,354 @@
+//! What the runtime keeps for one task, whatever its body.
+
+use std::panic::Location;
+use std::pin::Pin;
+use std::ptr::NonNull;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+
+use taskweft_scheduler::{JobContext, Mode, RawAccess, Slot};
+
+use super::current::{TaskContext, enter_task};
+use super::options::TaskOptions;
+use super::poison::clear_poison;
+use crate::base::error::{Error, Result};
+use crate::base::label::{Label, TaskName};
+use crate::base::log::{
+    Awaiting, Stage, SubmittedTask, TaskEvent, TaskId, TraceContext, TraceOwner,
+};
+use crate::base::report::UnobservedError;
+use crate::base::throttle::ThrottlePermits;
+use crate::core::access::{access_records, data_accesses, refusal};
+use crate::core::data::{Datum, flag};
+use crate::core::device::Errand;
+use crate::core::group::{GroupState, Membership, unless_cancelled};
+use crate::core::shared::Shared;
+
+/// An ordinary task has no cold part, and costs three words.
+pub(crate) struct TaskState {
+    /// Closing waits for every task while it holds the context, and an internal task holds it itself.
+    shared: NonNull<Shared>,
+    caller: &'static Location<'static>,
+    cold: Option<Box<Cold>>,
+}
+
+// SAFETY: `Shared` is `Sync`, and the cold part is `Send`.
+unsafe impl Send for TaskState {}
+
+#[derive(Default)]
+struct Cold {
+    options: TaskOptions,
+    /// The group that the task was submitted through.
+    group: Option<Arc<GroupState>>,
+    /// Found at submission, and given as the outcome once the predecessors have finished.
+    refusal: Option<Error>,
+    /// Data of another context, kept so that its drop runs where a panic is caught.
+    foreign: Vec<Arc<Slot<Datum>>>,
+    keep_alive: Option<Arc<Shared>>,
+    fetch: Errand,
+    throttled: Throttled,
+    trace: Option<Box<TraceOwner>>,
+    /// Last, so that a group empties only after everything else is let go.
+    membership: Option<Arc<Membership>>,
+}
+
+#[derive(Default)]
+enum Throttled {
+    #[default]
+    Unasked,
+    Waiting(Pin<Box<dyn Future<Output = Result<ThrottlePermits>> + Send>>),
+    Admitted {
+        _permits: ThrottlePermits,
+    },
+}
+
+/// Describing the task.
+impl TaskState {
+    #[inline]
+    #[track_caller]
+    pub fn new(shared: &Shared) -> Self {
+        Self {
+            shared: shared.into(),
+            caller: Location::caller(),
+            cold: None,
+        }
+    }
+
+    #[inline]
+    pub fn shared<'a>(&self) -> &'a Shared {
+        // SAFETY: a builder borrows the context, and it outlives every unfinished task.
+        unsafe { self.shared.as_ref() }
+    }
+
+    fn cold_mut(&mut self) -> &mut Cold {
+        self.cold.get_or_insert_default()
+    }
+
+    /// It allocates the cold part, which takes a host task off its fast path.
+    pub fn options_mut(&mut self) -> &mut TaskOptions {
+        &mut self.cold_mut().options
+    }
+
+    /// A copy of the options that has the task's location, to make other tasks from.
+    pub fn copy_options(&self) -> TaskOptions {
+        let mut options = self
+            .cold
+            .as_ref()
+            .map(|cold| cold.options.clone())
+            .unwrap_or_default();
+        options.location.get_or_insert(self.caller.into());
+        options
+    }
+
+    #[inline]
+    pub fn priority(&self) -> i32 {
+        self.cold.as_ref().map_or(0, |cold| cold.options.priority)
+    }
+
+    /// The name that it was given.
+    #[inline]
+    pub fn name(&self) -> Option<&TaskName> {
+        self.cold.as_ref()?.options.name.as_ref()
+    }
+
+    pub fn label(&self) -> Label {
+        self.label_or(|| None)
+    }
+
+    pub fn label_or(&self, default_name: impl FnOnce() -> Option<TaskName>) -> Label {
+        let given = self
+            .cold
+            .as_ref()
+            .and_then(|cold| cold.options.location.clone());
+        Label {
+            name: self.name().cloned().or_else(default_name),
+            location: given.unwrap_or_else(|| self.caller.into()),
+        }
+    }
+
+    /// Fails the task in its place in the order. The first reason stays.
+    pub fn refuse(&mut self, why: Error) {
+        self.cold_mut().refusal.get_or_insert(why);
+    }
+
+    pub fn set_own_group(&mut self, group: &Arc<GroupState>) {
+        self.cold_mut().group = Some(group.clone());
+    }
+
+    /// The group that the task is submitted through.
+    #[inline]
+    pub fn own_group(&self) -> Option<&Arc<GroupState>> {
+        self.cold.as_ref()?.group.as_ref()
+    }
+
+    pub fn set_membership(&mut self, membership: Arc<Membership>) {
+        self.cold_mut().membership = Some(membership);
+    }
+
+    /// For a task that may run after the context has closed, when nothing else is sure to hold it.
+    pub(super) fn keep_context_alive(&mut self) {
+        self.cold_mut().keep_alive = Some(self.shared().share());
+    }
+
+    /// Refuses the task if its accesses, which the tracker found irregular, cannot go together.
+    ///
+    /// # Safety
+    /// The accesses are this task's, and the caller holds a handle to each datum.
+    #[cold]
+    pub(super) unsafe fn check_irregular(&mut self, raw_accesses: &[RawAccess]) {
+        // SAFETY: the caller's promise.
+        if let Some(why) = unsafe { refusal(raw_accesses) } {
+            self.refuse(why);
+        }
+        // Dropping a foreign handle may run a user's `Drop`, which must not stall the order.
+        let foreign = raw_accesses
+            .iter()
+            .filter(|access| access.mode() == Mode::Foreign);
+        // SAFETY: the caller's promise.
+        self.cold_mut().foreign = foreign.map(|access| unsafe { access.share() }).collect();
+    }
+}
+
+/// Observing it.
+impl TaskState {
+    /// Takes the submitter's span, and tells the log. Returns the task's number there, or zero.
+    ///
+    /// # Safety
+    /// The accesses are this task's, with their tickets, and have not ended.
+    #[cold]
+    pub(super) unsafe fn observe(
+        &mut self,
+        raw_accesses: &[RawAccess],
+        default_name: Option<TaskName>,
+        on_device: bool,
+        internal: bool,
+    ) -> TaskId {
+        let task = || SubmittedTask {
+            label: self.label_or(|| default_name),
+            // SAFETY: the caller's promise.
+            accesses: unsafe { access_records(raw_accesses) },
+            on_device,
+            internal,
+        };
+        let shared = self.shared();
+        let Some(trace) = TraceContext::begin(&shared.log, shared.id(), task) else {
+            return 0;
+        };
+        let id = trace.id();
+        self.cold_mut().trace = Some(Box::new(TraceOwner(trace)));
+        id
+    }
+
+    /// `None` unless the context records or the submitter was in a span.
+    #[inline]
+    fn trace(&self) -> Option<&TraceContext> {
+        Some(&self.cold.as_ref()?.trace.as_ref()?.0)
+    }
+
+    #[inline]
+    pub fn reach(&self, stage: impl FnOnce() -> Stage) {
+        if let Some(trace) = self.trace() {
+            trace.emit(|| TaskEvent::Reached(stage()));
+        }
+    }
+
+    /// While the guard lives, the tasks that this thread polls count as this task's inputs.
+    pub(super) fn awaiting(&self) -> Option<Awaiting<'_>> {
+        self.trace()?.awaiting()
+    }
+}
+
+/// Running it.
+impl TaskState {
+    #[inline]
+    fn membership(&self) -> Option<&Arc<Membership>> {
+        self.cold.as_ref()?.membership.as_ref()
+    }
+
+    /// The group that cancels the task and takes its failure.
+    pub fn group(&self) -> Option<&Arc<GroupState>> {
+        self.membership()
+            .and_then(|membership| membership.group())
+            .or(self.own_group())
+    }
+
+    /// Whether a host task can go straight to its body (V2).
+    ///
+    /// # Safety
+    /// The accesses are this task's, and are granted.
+    #[inline]
+    pub(super) unsafe fn is_plain(&self, raw_accesses: &[RawAccess]) -> bool {
+        // SAFETY: T3. A task with a foreign access has a refusal, and so has a cold part.
+        self.cold.is_none()
+            && raw_accesses
+                .iter()
+                .all(|access| unsafe { access.slot::<Datum>() }.flags() == 0)
+    }
+
+    pub fn check_refusal(&self) -> Result<()> {
+        self.cold
+            .as_ref()
+            .and_then(|cold| cold.refusal.clone())
+            .map_or(Ok(()), Err)
+    }
+
+    /// Whether the task may still start, as far as its group and its data's poison go.
+    pub(super) fn check(&self, job: &JobContext<'_>) -> Result<()> {
+        self.check_refusal()?;
+        self.group().map_or(Ok(()), |group| group.check())?;
+        // SAFETY: the accesses of a task that is being polled are granted.
+        unsafe { data_accesses(job.accesses()) }
+            .try_for_each(|access| access.datum.check(access.needs(), access.writes()))
+    }
+
+    /// Makes the host's memory hold what the task needs, with no device still using it (V2).
+    pub(super) fn poll_host_valid(&mut self, job: &JobContext<'_>) -> Poll<Result<()>> {
+        // SAFETY: the accesses of a task that is being polled are granted.
+        let mut accesses = unsafe { data_accesses(job.accesses()) };
+        if accesses
+            .clone()
+            .any(|access| access.datum.whole().flags() & flag::ON_DEVICE != 0)
+        {
+            self.reach(|| Stage::Fetching);
+            ready!(self.shared().engine.bring_home(
+                accesses.clone(),
+                &mut self.cold_mut().fetch,
+                job
+            ))?;
+        }
+        // Failures on a device come to light only now, also where another reader fetched the data.
+        self.check(job)?;
+        Poll::Ready(accesses.try_for_each(|access| access.datum.bind()))
+    }
+
+    /// Waits for the task's class and its declared memory.
+    pub(super) fn poll_throttle(&mut self, job: &JobContext<'_>) -> Poll<Result<()>> {
+        let Some(cold) = self
+            .cold
+            .as_ref()
+            .filter(|cold| !cold.options.demand.is_light())
+        else {
+            return Poll::Ready(Ok(()));
+        };
+        if let Throttled::Unasked = cold.throttled {
+            let permits = self.shared().throttle.admit(&cold.options.demand)?;
+            let permits = unless_cancelled(self.group().cloned(), permits);
+            self.cold_mut().throttled = Throttled::Waiting(Box::pin(permits));
+        }
+        let Cold {
+            throttled,
+            options,
+            trace,
+            ..
+        } = self.cold_mut();
+        if let Throttled::Waiting(permits) = throttled {
+            let Poll::Ready(permits) = permits
+                .as_mut()
+                .poll(&mut Context::from_waker(&job.waker()))
+            else {
+                if let Some(TraceOwner(trace)) = trace.as_deref() {
+                    trace.emit(|| TaskEvent::Reached(Stage::Throttled(options.demand.clone())));
+                }
+                return Poll::Pending;
+            };
+            // A future that has ended is not polled again, even if it failed.
+            *throttled = Throttled::Unasked;
+            *throttled = Throttled::Admitted { _permits: permits? };
+        }
+        Poll::Ready(Ok(()))
+    }
+
+    /// Runs the task's own code from within its job.
+    #[inline]
+    pub fn enter<T>(&self, code: impl FnOnce() -> T) -> T {
+        let membership = self.membership().map(Arc::as_ref);
+        // SAFETY: no parent is given.
+        unsafe { enter_task(None, membership, self.trace(), code) }
+    }
+
+    /// For running the task's own code elsewhere. It does not allocate.
+    pub fn context(&self) -> TaskContext {
+        TaskContext::new(self.membership(), self.trace())
+    }
+
+    /// Ends the accesses as a success, though the task goes on. A later failure poisons nothing.
+    pub fn release(&self, job: &mut JobContext<'_>) {
+        clear_poison(job);
+        job.release();
+    }
+
+    /// Makes an error this task's failure, which is reported unless its handle takes it.
+    pub(super) fn blame(
+        &self,
+        error: Error,
+        default_name: impl FnOnce() -> Option<TaskName>,
+    ) -> UnobservedError {
+        if let Some(trace) = self.trace() {
+            trace.emit(|| TaskEvent::Failed(error.kind()));
+        }
+        let reports = self
+            .group()
+            .map_or(&self.shared().reports, |group| &group.reports);
+        UnobservedError::new(error.of(&self.label_or(default_name)), reports.clone())
+    }
+}

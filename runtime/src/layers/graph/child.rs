@@ -1,0 +1,146 @@
+//! A node that a runner cannot simply call: it runs on a device, has to wait, or fails.
+//!
+//! It is submitted as an ordinary task, with untracked accesses (G2).
+
+use std::sync::Arc;
+use std::task::Poll;
+
+use taskweft_scheduler::{Admission, JobContext};
+
+use super::node::{GraphDefinition, Work};
+use crate::base::error::{Error, Result};
+use crate::base::report::{Outcome, UnobservedError};
+use crate::core::group::Membership;
+use crate::core::shared::Shared;
+use crate::core::task::{Body, BodyKind, TaskPermit, TaskSpec, TaskState};
+
+/// A replay, as its nodes' tasks see it. It is told what the tracker and a handle would be.
+pub(super) trait NodeOwner: Send + Sync + 'static {
+    fn shared(&self) -> &Shared;
+
+    fn definition(&self) -> &GraphDefinition;
+
+    /// That of the replay's own task, which stands for all its nodes in their groups.
+    fn membership(&self) -> Option<&Arc<Membership>>;
+
+    /// The node has finished with its data, or is planned.
+    fn release(self: &Arc<Self>, index: usize);
+
+    /// The node's task has ended.
+    fn end_child(&self, index: usize, failure: Option<Error>);
+}
+
+/// Submits the node. With a failure, its code has run already and only its data is left to poison.
+pub(super) fn start_child<O: NodeOwner>(owner: &Arc<O>, index: usize, failure: Option<Error>) {
+    match &owner.definition().nodes[index].work {
+        Work::Device(launch) => submit(owner, index, launch.body()),
+        _ => submit(
+            owner,
+            index,
+            HostNode {
+                owner: owner.clone(),
+                index,
+                failure,
+            },
+        ),
+    }
+}
+
+fn submit<O: NodeOwner>(owner: &Arc<O>, index: usize, inner: impl Body<Output = ()> + 'static) {
+    let node = &owner.definition().nodes[index];
+    let mut spec = TaskSpec::new(owner.shared(), node.raw_accesses.clone());
+    spec.state.options_mut().clone_from(&node.options);
+    if let Some(membership) = owner.membership() {
+        spec.state.set_membership(membership.clone());
+    }
+    // The caller is a job of the replay, so its child is always admitted.
+    let permit = TaskPermit::exempt(spec.shared, Admission::Unlimited);
+    spec.submit(permit, |()| Child {
+        inner,
+        owner: owner.clone(),
+        index,
+        released: false,
+    });
+}
+
+/// Another body, which takes no input tasks, and whose progress goes to the owner.
+struct Child<O, B> {
+    inner: B,
+    /// It keeps the data of the accesses alive.
+    owner: Arc<O>,
+    index: usize,
+    released: bool,
+}
+
+impl<O: NodeOwner, B> Child<O, B> {
+    fn release_once(&mut self) {
+        if !std::mem::replace(&mut self.released, true) {
+            self.owner.release(self.index);
+        }
+    }
+}
+
+impl<O: NodeOwner, B: Body<Output = ()>> Body for Child<O, B> {
+    type Output = ();
+
+    const KIND: BodyKind = B::KIND;
+
+    fn is_starting(&self) -> bool {
+        self.inner.is_starting()
+    }
+
+    fn poll_prepare(&mut self, state: &TaskState, job: &JobContext<'_>) -> Poll<Result<()>> {
+        self.inner.poll_prepare(state, job)
+    }
+
+    fn skip(&mut self, why: &Error, state: &TaskState) {
+        self.inner.skip(why, state);
+    }
+
+    unsafe fn poll(&mut self, state: &TaskState, job: &mut JobContext<'_>) -> Poll<Result<()>> {
+        // SAFETY: the caller's promise, since both are of one kind.
+        let poll = unsafe { self.inner.poll(state, job) };
+        // A launch gives up its accesses once it is planned.
+        if poll.is_pending() && job.accesses().is_empty() {
+            self.release_once();
+        }
+        poll
+    }
+
+    fn has_started(&self) -> bool {
+        self.inner.has_started()
+    }
+
+    fn finish(&mut self, outcome: Outcome<()>, state: &TaskState) -> Outcome<()> {
+        let failure = self.inner.finish(outcome, state).err();
+        self.release_once();
+        self.owner
+            .end_child(self.index, failure.map(UnobservedError::take));
+        Ok(())
+    }
+}
+
+struct HostNode<O> {
+    owner: Arc<O>,
+    index: usize,
+    failure: Option<Error>,
+}
+
+impl<O: NodeOwner> Body for HostNode<O> {
+    type Output = ();
+
+    const KIND: BodyKind = BodyKind::Host;
+
+    fn is_starting(&self) -> bool {
+        self.failure.is_none()
+    }
+
+    unsafe fn poll(&mut self, state: &TaskState, job: &mut JobContext<'_>) -> Poll<Result<()>> {
+        self.failure.take().map_or(Ok(()), Err)?;
+        Poll::Ready(match &self.owner.definition().nodes[self.index].work {
+            // SAFETY: G2, since the node was ready, and the caller saw to V2.
+            Work::Host(body) => state.enter(|| unsafe { body.call(job.accesses()) }),
+            _ => Ok(()),
+        })
+    }
+}

@@ -1,0 +1,217 @@
+//! Records tasks, described as usual, into a graph.
+
+use std::fmt;
+use std::sync::Arc;
+
+use taskweft_scheduler::{Mode, RawAccess};
+
+use super::edges::{Covers, Edges};
+use super::handle::Graph;
+use super::node::{GraphDefinition, GraphNode, RawAccesses, Typed, Work};
+use super::repeat::{HeldData, RepeatAccess};
+use crate::api::context::Context;
+use crate::api::device::DeviceTaskBuilder;
+use crate::api::task::TaskBuilder;
+use crate::base::error::{BoxError, Error, Result, ok};
+use crate::core::access::{DeviceAccess, Sink, refusal};
+use crate::core::device::RepeatLaunch;
+use crate::core::kernel::Kernel;
+use crate::core::shared::Shared;
+use crate::core::task::{TaskSpec, TaskState};
+
+/// A [`Graph`] being recorded. [`TaskBuilder::record`] and [`DeviceTaskBuilder::record`] add to it.
+#[must_use = "recorded tasks do nothing until the graph is built and replayed"]
+pub struct GraphBuilder {
+    shared: Arc<Shared>,
+    nodes: Vec<GraphNode>,
+    edges: Edges,
+    covers: Covers,
+    handles: HeldData,
+    mistake: Option<Error>,
+}
+
+impl Context {
+    /// Starts to record a [`Graph`].
+    pub fn graph_builder(&self) -> GraphBuilder {
+        GraphBuilder::new(self.shared())
+    }
+}
+
+impl GraphBuilder {
+    pub(crate) fn new(shared: &Shared) -> Self {
+        Self {
+            shared: shared.share(),
+            nodes: Vec::new(),
+            edges: Edges::default(),
+            covers: Covers::default(),
+            handles: HeldData::default(),
+            mistake: None,
+        }
+    }
+
+    /// Ends the recording. It fails, naming the task, if one was described through a group or a scope,
+    /// names the same data twice, or names data or a place of another context.
+    pub fn build(mut self) -> Result<Graph> {
+        self.mistake.map_or(Ok(()), Err)?;
+        let mut is_chain = true;
+        for (index, before) in self.edges.predecessors.iter().enumerate() {
+            is_chain &= before.last().copied() == index.checked_sub(1);
+            for &earlier in before {
+                self.nodes[earlier].successors.push(index);
+            }
+        }
+        let covers = self.covers.0.values();
+        let raw_accesses = covers.map(|cover| {
+            let datum = self.handles.of(cover.access);
+            datum.access(cover.mode, cover.access.number(), 0)
+        });
+        let definition = GraphDefinition {
+            raw_accesses: RawAccesses(raw_accesses.collect()),
+            is_light: self.nodes.iter().all(|node| !node.is_separate),
+            is_chain,
+            nodes: self.nodes.into(),
+            handles: self.handles,
+        };
+        Ok(Graph {
+            shared: self.shared,
+            definition: Arc::new(definition),
+        })
+    }
+
+    pub(crate) fn add_body<A: RepeatAccess>(
+        &mut self,
+        state: &TaskState,
+        accesses: A,
+        body: impl for<'r> Fn(A::Ref<'r>) -> Result<()> + Send + Sync + 'static,
+    ) {
+        let raw_accesses = self.declare(&accesses, false);
+        self.add(
+            state,
+            &raw_accesses,
+            Work::Host(Box::new(Typed(accesses, body))),
+        );
+    }
+
+    pub(crate) fn add_launch(
+        &mut self,
+        state: &TaskState,
+        accesses: &impl RepeatAccess,
+        launch: RepeatLaunch,
+    ) {
+        let raw_accesses = self.declare(accesses, true);
+        self.add(state, &raw_accesses, Work::Device(Box::new(launch)));
+    }
+
+    fn declare(&mut self, accesses: &impl RepeatAccess, on_device: bool) -> Vec<RawAccess> {
+        accesses.hold(&mut self.handles);
+        let mut raw_accesses = Vec::new();
+        accesses.declare(&mut Sink {
+            push: |access| raw_accesses.push(access),
+            on_device,
+            in_order: false,
+        });
+        raw_accesses
+    }
+
+    fn check(&self, state: &TaskState, raw_accesses: &[RawAccess]) -> Result<()> {
+        let is_own = |shared: &Shared| shared.id() == self.shared.id();
+        state.check_refusal()?;
+        if state.own_group().is_some() {
+            Err(Error::invalid(
+                "a task of a group or a scope cannot be recorded; replay the graph in a group instead",
+            ))
+        } else if !is_own(state.shared()) {
+            Err(Error::invalid("its graph belongs to another context"))
+        } else if !(raw_accesses.iter()).all(|&access| is_own(&self.handles.of(access).shared)) {
+            Err(Error::invalid("it names data of another context"))
+        } else {
+            // SAFETY: T3, by the handles.
+            unsafe { refusal(raw_accesses) }.map_or(Ok(()), Err)
+        }
+    }
+
+    fn add(&mut self, state: &TaskState, raw_accesses: &[RawAccess], work: Work) {
+        if let Err(error) = self.check(state, raw_accesses) {
+            self.mistake.get_or_insert(error.of(&state.label()));
+            return;
+        }
+        self.covers.add(raw_accesses);
+        let index = self.edges.add(raw_accesses);
+        self.nodes.resize_with(index, join_node);
+        let options = state.copy_options();
+        let untracked = |&access: &RawAccess| {
+            self.handles
+                .of(access)
+                .access(Mode::Untracked, 0, access.tag())
+        };
+        self.nodes.push(GraphNode {
+            is_separate: matches!(work, Work::Device(_))
+                || options.priority != 0
+                || !options.demand.is_light(),
+            work,
+            raw_accesses: RawAccesses(raw_accesses.iter().map(untracked).collect()),
+            successors: Vec::new(),
+            options: Box::new(options),
+        });
+    }
+}
+
+fn join_node() -> GraphNode {
+    GraphNode {
+        work: Work::Join,
+        raw_accesses: RawAccesses::default(),
+        successors: Vec::new(),
+        is_separate: false,
+        options: Box::default(),
+    }
+}
+
+impl<A: RepeatAccess> TaskBuilder<'_, '_, A> {
+    /// Adds the task to a [`Graph`] instead of submitting it. Each replay calls the body once.
+    pub fn record<F>(self, graph: &mut GraphBuilder, body: F)
+    where
+        F: for<'r> Fn(A::Ref<'r>) + Send + Sync + 'static,
+    {
+        self.try_record(graph, move |refs| {
+            body(refs);
+            ok(())
+        });
+    }
+
+    /// Like [`record`](Self::record), for a body that can fail.
+    pub fn try_record<E, F>(self, graph: &mut GraphBuilder, body: F)
+    where
+        F: for<'r> Fn(A::Ref<'r>) -> Result<(), E> + Send + Sync + 'static,
+        E: Into<BoxError>,
+    {
+        let TaskSpec {
+            accesses, state, ..
+        } = self.spec;
+        graph.add_body(&state, accesses, move |refs| {
+            body(refs).map_err(|error| Error::failed(error.into()))
+        });
+    }
+}
+
+impl<A: DeviceAccess + RepeatAccess> DeviceTaskBuilder<'_, A> {
+    /// Adds the [launch](Self::launch), with its arguments, to a [`Graph`] instead of submitting it.
+    pub fn record(self, graph: &mut GraphBuilder, kernel: &Kernel) {
+        let (spec, launch) = self.into_repeatable(kernel, false);
+        graph.add_launch(&spec.state, &spec.accesses, launch);
+    }
+
+    /// Like [`record`](Self::record), with any implementation of the kernel.
+    ///
+    /// # Safety
+    /// As for [`launch_unchecked`](Self::launch_unchecked), in every replay.
+    pub unsafe fn record_unchecked(self, graph: &mut GraphBuilder, kernel: &Kernel) {
+        let (spec, launch) = self.into_repeatable(kernel, true);
+        graph.add_launch(&spec.state, &spec.accesses, launch);
+    }
+}
+
+impl fmt::Debug for GraphBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("GraphBuilder").finish_non_exhaustive()
+    }
+}
