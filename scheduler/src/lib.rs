@@ -1,13 +1,13 @@
-//! Orders opaque jobs: the dependency tracker, the worker pool, the limits and the sync map.
+//! Orders opaque jobs: the dependency tracker, the worker pool, the limits and the device engine.
 //!
-//! This crate is internal to `taskweft` and has no stable API. It knows no driver.
+//! This crate is internal to `taskweft` and has no stable API. It knows places only by their trait.
 //!
 //! A job is admitted, takes a ticket on each datum that it names, and is polled once all its accesses
-//! are granted. Device jobs then plan their work on a [`Dispatcher`].
+//! are granted. Device jobs then plan their work on the [`device::Engine`].
 
+pub mod device;
 mod host;
 mod signal;
-mod streams;
 pub mod sync;
 mod unwind;
 mod wait;
@@ -21,7 +21,6 @@ pub use host::{
     Scheduler, Slot, Ticketed, Tracked,
 };
 pub use signal::Signal;
-pub use streams::{Board, Dispatcher, Order, Stamp, Stamps, SyncMap, Wire};
 pub use unwind::{contain, discard};
 pub use wait::{Unfinished, WaitHook, block_on, inside_task, mark_runtime_thread};
 pub use wait_queue::WaitQueue;

@@ -8,6 +8,5 @@ mod memory;
 mod node;
 mod pool;
 mod rig;
-mod streams;
 mod teardown;
 mod tracker;
