@@ -18,6 +18,7 @@ mod launch;
 mod left_out;
 #[cfg(feature = "drivers")]
 mod opencl;
+mod panics;
 mod registry;
 pub mod testing;
 

@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use crate::{Device, DeviceInfo, Kind, Result, Simulation, cpu};
+use crate::cpu::{self, Simulation};
+use crate::device::{Device, DeviceInfo, Kind};
+use crate::error::Result;
 #[cfg(feature = "drivers")]
 use crate::{gpu, opencl};
 
@@ -21,7 +23,11 @@ pub fn open(kind: Kind, index: usize, stack_bytes: Option<usize>) -> Result<Arc<
 }
 
 /// Opens `cpu:index` with a memory size, delays and faults of the caller's choice.
-pub fn open_simulated(index: usize, simulation: Simulation, stack_bytes: Option<usize>) -> Result<Arc<dyn Device>> {
+pub fn open_simulated(
+    index: usize,
+    simulation: Simulation,
+    stack_bytes: Option<usize>,
+) -> Result<Arc<dyn Device>> {
     cpu::open(index, simulation, stack_bytes)
 }
 

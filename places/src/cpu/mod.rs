@@ -1,32 +1,36 @@
 //! The `cpu:N` device: its streams are threads, and its memory is its own.
 
-mod command;
-mod event;
+mod executor;
 mod memory;
-mod panics;
-mod program;
+#[cfg(all(test, shuttle))]
+mod models;
+mod queue;
 mod simulation;
 mod stream;
 mod sync;
+mod timeline;
+mod worker;
 
 use std::ffi::c_void;
 use std::ptr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+use std::task::Waker;
+use std::time::Instant;
 
-use command::{Command, Work};
-use event::Completion;
-use memory::Block;
-use program::HostProgram;
-use simulation::Health;
+use smallvec::SmallVec;
+
+use executor::HostProgram;
 pub use simulation::{Call, FaultHook, Simulation};
-use stream::ThreadStream;
+use simulation::{Health, Verdict};
+use stream::CpuStream;
 
+use crate::command::{Operation, Program};
+use crate::device::{Device, DeviceInfo, Kind, Progress, Report};
+use crate::error::{Fault, FaultKind, Result};
+use crate::handle::{Buffer, Event, Stream};
 use crate::host_memory::total_memory;
-use crate::{
-    Buffer, Code, Device, DeviceInfo, Event, Fault, FaultKind, HostRegion, Kind, Program, Result,
-    Stream,
-};
+use crate::launch::Code;
 
 const DEVICE_COUNT: usize = 64;
 
@@ -35,15 +39,21 @@ pub(crate) fn list() -> Vec<DeviceInfo> {
     vec![describe(0, &Simulation::default())]
 }
 
-pub(crate) fn open(index: usize, simulation: Simulation) -> Result<Arc<dyn Device>> {
+pub(crate) fn open(
+    index: usize,
+    simulation: Simulation,
+    stack_bytes: Option<usize>,
+) -> Result<Arc<dyn Device>> {
     if index >= DEVICE_COUNT {
         let last = DEVICE_COUNT - 1;
         let message = format!("there is no cpu:{index}, only cpu:0 to cpu:{last}");
         return Err(Fault::new(FaultKind::Missing, message));
     }
-    Ok(Arc::new(CpuDevice(Arc::new(Shared {
+    Ok(Arc::new(CpuDevice(Arc::new(DeviceState {
         info: describe(index, &simulation),
         health: Health::new(format!("cpu:{index}"), simulation),
+        stack_bytes,
+        opened: Instant::now(),
         used_bytes: AtomicUsize::new(0),
         streams_made: AtomicU64::new(0),
     }))))
@@ -57,47 +67,54 @@ fn describe(index: usize, simulation: &Simulation) -> DeviceInfo {
         memory: simulation.memory.unwrap_or_else(total_memory),
         target: "cpu".to_owned(),
         domain: if simulation.own_domain { index + 1 } else { 0 },
+        stages_copies: false,
     }
 }
 
-/// What a device's streams, buffers and programs know of it.
+/// What a device's streams and buffers know of it.
 #[derive(Debug)]
-struct Shared {
+struct DeviceState {
     info: DeviceInfo,
     health: Health,
+    stack_bytes: Option<usize>,
+    /// The zero of its clock.
+    opened: Instant,
     used_bytes: AtomicUsize,
     streams_made: AtomicU64,
 }
 
-impl Shared {
-    /// The stream, if the call may go ahead on it.
-    fn admit<'a>(&self, call: Call, stream: &'a Stream) -> Result<&'a ThreadStream> {
-        self.health.admit(call)?;
-        self.own_stream(stream)
-    }
-
-    fn own_stream<'a>(&self, stream: &'a Stream) -> Result<&'a ThreadStream> {
-        let stream: &ThreadStream = stream.get()?;
-        if !ptr::eq(&*stream.device, self) {
-            return Err(self.invalid("a stream of another device"));
-        }
-        Ok(stream)
-    }
-
-    fn check_buffer(&self, buffer: &Buffer, bytes: usize) -> Result<()> {
-        if !ptr::eq(&*Block::holding(buffer, bytes)?.device, self) {
-            return Err(self.invalid("a buffer of another device"));
-        }
-        Ok(())
-    }
-
+impl DeviceState {
     fn invalid(&self, cause: &str) -> Fault {
         Fault::new(FaultKind::Invalid, format!("{}: {cause}", self.health.name))
     }
 }
 
 #[derive(Debug)]
-struct CpuDevice(Arc<Shared>);
+struct CpuDevice(Arc<DeviceState>);
+
+impl CpuDevice {
+    fn own<'a>(&self, stream: &'a Stream) -> Result<&'a CpuStream> {
+        let stream: &CpuStream = stream.get()?;
+        if !Arc::ptr_eq(&stream.device, &self.0) {
+            return Err(self.0.invalid("a stream of another device"));
+        }
+        Ok(stream)
+    }
+
+    /// Asks the hook about a whole batch. It may block, so no lock is held.
+    #[cold]
+    fn simulate(&self, batch: &[Operation<'_>], streams: &[&CpuStream]) -> Vec<Verdict> {
+        let health = &self.0.health;
+        let admit = |operation| health.admit_operation(operation);
+        let mut verdicts: Vec<_> = batch.iter().map(admit).collect();
+        for (index, &stream) in streams.iter().enumerate() {
+            if !(streams[index + 1..].iter()).any(|&later| ptr::eq(later, stream)) {
+                verdicts[index].add(health.admit(Call::Flush));
+            }
+        }
+        verdicts
+    }
+}
 
 impl Device for CpuDevice {
     fn info(&self) -> &DeviceInfo {
@@ -107,13 +124,14 @@ impl Device for CpuDevice {
     fn create_stream(&self) -> Result<Stream> {
         self.0.health.admit(Call::CreateStream)?;
         let ordinal = self.0.streams_made.fetch_add(1, Ordering::Relaxed);
-        let stream = ThreadStream::new(self.0.clone(), ordinal);
+        let stream = CpuStream::new(self.0.clone(), ordinal);
         Ok(Stream::new(Arc::new(stream)))
     }
 
-    fn allocate(&self, stream: &Stream, bytes: usize) -> Result<Buffer> {
-        self.0.admit(Call::Allocate, stream)?;
-        Ok(Buffer::new(Arc::new(Block::allocate(&self.0, bytes)?)))
+    fn allocate(&self, stream: &Stream, bytes: usize, align: usize) -> Result<Buffer> {
+        self.0.health.admit(Call::Allocate)?;
+        self.own(stream)?;
+        memory::allocate(&self.0, bytes, align)
     }
 
     fn free(&self, buffer: Buffer) -> Result<()> {
@@ -122,94 +140,61 @@ impl Device for CpuDevice {
         outcome
     }
 
-    unsafe fn copy_in(&self, stream: &Stream, from: HostRegion, to: &Buffer) -> Result<()> {
-        let stream = self.0.admit(Call::CopyIn, stream)?;
-        self.0.check_buffer(to, from.bytes())?;
-        stream.push(Command::Work(Work::CopyIn(from, to.clone())))
-    }
-
-    unsafe fn copy_out(&self, stream: &Stream, from: &Buffer, to: HostRegion) -> Result<()> {
-        let stream = self.0.admit(Call::CopyOut, stream)?;
-        self.0.check_buffer(from, to.bytes())?;
-        stream.push(Command::Work(Work::CopyOut(from.clone(), to)))
-    }
-
-    unsafe fn copy_peer(
-        &self,
-        stream: &Stream,
-        from: &Buffer,
-        to: &Buffer,
-        bytes: usize,
-    ) -> Result<()> {
-        let stream = self.0.admit(Call::CopyPeer, stream)?;
-        self.0.check_buffer(to, bytes)?;
-        if Block::holding(from, bytes)?.device.info.domain != self.0.info.domain {
-            return Err(self.0.invalid("a buffer of another domain"));
-        }
-        let (from, to) = (from.clone(), to.clone());
-        stream.push(Command::Work(Work::CopyPeer { from, to, bytes }))
-    }
-
     fn load(&self, code: Code<'_>) -> Result<Arc<dyn Program>> {
         self.0.health.admit(Call::Load)?;
         let Code::Host(kernel) = code else {
             return Err(self.0.invalid("it loads only host kernels"));
         };
-        let device = self.0.clone();
-        Ok(Arc::new(HostProgram { device, kernel }))
+        Ok(Arc::new(HostProgram(kernel)))
     }
 
-    fn enqueue_raw(
-        &self,
-        stream: &Stream,
-        enqueue: Box<dyn FnOnce(*mut c_void) -> Result<()> + Send>,
-    ) -> Result<()> {
-        let stream = self.0.admit(Call::Launch, stream)?;
-        stream.push(Command::Work(Work::Raw(enqueue)))
-    }
-
-    fn raw_buffer(&self, buffer: &Buffer) -> Result<*mut c_void> {
-        Ok(buffer.get::<Block>()?.address.cast())
-    }
-
-    fn wait(&self, stream: &Stream, event: &Event) -> Result<()> {
-        // A lost stream still keeps its order, because other devices may be ordered through it.
-        let admitted = match self.0.health.admit(Call::Wait) {
-            Err(fault) if fault.kind != FaultKind::Lost => return Err(fault),
-            admitted => admitted,
+    unsafe fn submit(&self, batch: &[Operation<'_>]) -> Result<()> {
+        let mut streams = SmallVec::<[&CpuStream; 32]>::new();
+        for operation in batch {
+            streams.push(self.own(operation.stream)?);
+        }
+        let streams = streams.as_slice();
+        let verdicts = match self.0.health.simulation.faults {
+            Some(_) => self.simulate(batch, streams),
+            None => Vec::new(),
         };
-        let stream = self.0.own_stream(stream)?;
-        let completion: &Completion = event.get()?;
-        if completion.domain != self.0.info.domain {
-            return Err(self.0.invalid("an event of another domain"));
+        let mut threadless = Vec::new();
+        for (first, &stream) in streams.iter().enumerate() {
+            if (streams[..first].iter().rev()).any(|&earlier| ptr::eq(earlier, stream)) {
+                continue;
+            }
+            let indices = (first..batch.len()).filter(|&index| ptr::eq(streams[index], stream));
+            let operations = (indices.clone()).map(|index| (&batch[index], verdicts.get(index)));
+            // SAFETY: the same contract.
+            if let Err(fault) = unsafe { stream.enqueue(operations) } {
+                threadless.extend(indices.map(|index| (index, fault.clone())));
+            }
         }
-        if !completion.is_complete() {
-            stream.push(Command::Wait(event.clone()))?;
+        // In the batch's order, each of these waits only for what is under way (D2).
+        threadless.sort_unstable_by_key(|(index, _)| *index);
+        for (index, fault) in threadless {
+            streams[index].fail_without_thread(&batch[index], fault);
         }
-        admitted
+        self.0.health.check()
     }
 
-    fn record(&self, stream: &Stream) -> Result<Event> {
-        Ok(Event::new(self.0.admit(Call::Record, stream)?.record()))
+    fn completed(&self, stream: &Stream, reports: &mut Vec<(u64, Report)>) -> Progress {
+        let stream = stream.get::<CpuStream>();
+        Progress {
+            completed: stream.map_or(0, |stream| stream.completed(reports)),
+            must_land: false,
+        }
     }
 
-    fn flush(&self, stream: &Stream) -> Result<()> {
-        self.0.admit(Call::Flush, stream).map(drop)
+    fn wait(&self, stream: &Stream, number: u64) {
+        if let Ok(stream) = stream.get::<CpuStream>() {
+            stream.timeline.wait(number);
+        }
     }
 
-    fn is_complete(&self, event: &Event) -> bool {
-        event.get().map_or(true, Completion::is_complete)
-    }
-
-    fn finish(&self, event: &Event) -> Result<()> {
-        let injected = self.0.health.admit(Call::Finish);
-        let outcome = event.get::<Completion>()?.wait().clone();
-        injected.and_then(|()| self.0.health.check()).and(outcome)
-    }
-
-    fn synchronize(&self, stream: &Stream) -> Result<()> {
-        let outcome = self.0.own_stream(stream)?.record().wait().clone();
-        self.0.health.check().and(outcome)
+    fn notify(&self, stream: &Stream, number: u64, waker: &Waker) -> bool {
+        let stream = stream.get::<CpuStream>();
+        (stream.map(|stream| stream.timeline.notify(number, waker))).is_ok()
     }
 
     fn raw_context(&self) -> *mut c_void {
@@ -224,12 +209,19 @@ impl Device for CpuDevice {
         Err(self.0.invalid("it has no raw events to adopt"))
     }
 
-    unsafe fn adopt_buffer(&self, raw: *mut c_void, bytes: usize) -> Result<Buffer> {
+    unsafe fn adopt_buffer(&self, raw: *mut c_void, _bytes: usize) -> Result<Buffer> {
         self.0.health.check()?;
         if raw.is_null() {
             return Err(self.0.invalid("cannot adopt a null buffer"));
         }
-        let block = Block::adopt(&self.0, raw.cast(), bytes);
-        Ok(Buffer::new(Arc::new(block)))
+        Ok(memory::adopt(&self.0, raw))
+    }
+
+    fn record(&self, _adopted: &Stream) -> Result<Event> {
+        Err(self.0.invalid("it has no raw streams to record"))
+    }
+
+    fn make_wait(&self, _adopted: &Stream, _stream: &Stream, _number: u64) -> Result<()> {
+        Err(self.0.invalid("it has no raw streams to order"))
     }
 }

@@ -4,8 +4,9 @@ use std::fmt;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use super::panics::contain;
-use crate::{Fault, FaultKind, Result};
+use crate::command::{Command, Operation};
+use crate::error::{Fault, FaultKind, Result};
+use crate::panics::contain;
 
 /// Decides whether a call fails. It may block, to pause the caller.
 pub type FaultHook = Arc<dyn Fn(Call) -> Option<FaultKind> + Send + Sync>;
@@ -19,10 +20,10 @@ pub struct Simulation {
     pub jitter: Duration,
     /// Seeds the delays.
     pub seed: u64,
-    /// Behave like another driver: refuse the events and buffers of other devices.
+    /// Behave like another driver: refuse the streams and buffers of other devices.
     pub own_domain: bool,
-    /// Asked before each call. The call then does nothing but return the fault, except that `Finish`
-    /// still waits for its operation and `Free` still frees.
+    /// Asked before each call. The call then does nothing but return the fault, except that `Free`
+    /// still frees, and that after a failed `Record`, `Flush` or `Finish` the command has still run.
     pub faults: Option<FaultHook>,
 }
 
@@ -39,7 +40,7 @@ impl fmt::Debug for Simulation {
     }
 }
 
-/// A driver call that a [`Simulation`] can fail. A raw enqueue counts as a `Launch`.
+/// A driver call that a [`Simulation`] can fail. A raw enqueue or a fill counts as a `Launch`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[allow(missing_docs)]
 pub enum Call {
@@ -55,6 +56,20 @@ pub enum Call {
     Record,
     Flush,
     Finish,
+}
+
+/// What the hook made of an operation's calls.
+#[derive(Default)]
+pub(super) struct Verdict {
+    /// The first fault.
+    pub fault: Option<Fault>,
+    pub skips_command: bool,
+}
+
+impl Verdict {
+    pub fn add(&mut self, outcome: Result<()>) {
+        self.fault = self.fault.take().or(outcome.err());
+    }
 }
 
 /// Whether a device works, and whether its next call does.
@@ -91,7 +106,31 @@ impl Health {
         }
     }
 
+    /// Makes the calls that a driver would get for one operation.
+    pub fn admit_operation(&self, operation: &Operation<'_>) -> Verdict {
+        let command = match operation.command {
+            Command::Nothing => None,
+            Command::Launch(..) | Command::Fill { .. } => Some(Call::Launch),
+            Command::Upload { .. } => Some(Call::CopyIn),
+            Command::Download { .. } => Some(Call::CopyOut),
+            Command::Copy { .. } => Some(Call::CopyPeer),
+        };
+        let mut verdict = Verdict::default();
+        for call in operation.waits.iter().map(|_| Call::Wait).chain(command) {
+            verdict.add(self.admit(call));
+        }
+        verdict.skips_command = verdict.fault.is_some();
+        verdict.add(self.admit(Call::Record));
+        verdict
+    }
+
+    /// Whether [`admit`](Self::admit) can fail.
+    pub fn may_refuse(&self) -> bool {
+        self.simulation.faults.is_some() || self.loss.get().is_some()
+    }
+
     /// Fails if the device is lost.
+    #[inline]
     pub fn check(&self) -> Result<()> {
         if let Some(cause) = self.loss.get() {
             let message = format!("{} is lost: {cause}", self.name);

@@ -1,149 +1,181 @@
-//! A `cpu` stream: a queue of commands and the thread that empties it.
+//! A `cpu` stream: its queue, its timeline, and the thread that joins the two.
 
 use std::cell::Cell;
 use std::mem;
-use std::sync::{Arc, PoisonError};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 
-use super::Shared;
-use super::command::{Batch, Command, Executor};
-use super::event::{Completion, YIELDS_BEFORE_SLEEP};
-use super::sync::{Condvar, Mutex, MutexGuard, thread, thread_local};
-use crate::{Fault, FaultKind, Result};
+use super::DeviceState;
+use super::queue::Queue;
+use super::simulation::{Call, Verdict};
+use super::sync::{Padded, thread, thread_local};
+use super::timeline::Timeline;
+use super::worker::{Step, Worker};
+use crate::command::{Command, Operation, Wait};
+use crate::device::Report;
+use crate::error::{Fault, FaultKind, Result};
 
 thread_local! {
     static IS_STREAM_THREAD: Cell<bool> = const { Cell::new(false) };
 }
 
-/// What a [`Stream`](crate::Stream) of a `cpu` device holds.
-pub(super) struct ThreadStream {
-    pub device: Arc<Shared>,
+/// What a `Stream` of a `cpu` device holds.
+pub(super) struct CpuStream {
+    pub device: Arc<DeviceState>,
+    pub timeline: Arc<Timeline>,
     ordinal: u64,
-    queue: Arc<Queue>,
+    queue: Arc<Padded<Queue<Step>>>,
+    thread: OnceLock<thread::JoinHandle<()>>,
+    /// The last answer of `completed`. One thread at a time uses it (D1).
+    passed: Padded<AtomicU64>,
 }
 
-#[derive(Default)]
-struct Queue {
-    state: Mutex<State>,
-    wake: Condvar,
-}
-
-#[derive(Default)]
-struct State {
-    batch: Batch,
-    thread: Option<thread::JoinHandle<()>>,
-    /// Set by the thread before it sleeps, and cleared by whoever then owes it a wake-up.
-    asleep: bool,
-    closed: bool,
-}
-
-impl ThreadStream {
-    pub fn new(device: Arc<Shared>, ordinal: u64) -> Self {
+impl CpuStream {
+    pub fn new(device: Arc<DeviceState>, ordinal: u64) -> Self {
         Self {
             device,
+            timeline: Arc::new(Timeline::new()),
             ordinal,
-            queue: Arc::default(),
+            queue: Arc::new(Padded(Queue::new())),
+            thread: OnceLock::new(),
+            passed: Padded::default(),
         }
     }
 
-    /// Adds a command to the current operation.
-    pub fn push(&self, command: Command) -> Result<()> {
-        self.started()?.batch.commands.push_back(command);
+    /// Hands operations to the thread. It fails, and takes none, if the thread cannot start.
+    ///
+    /// # Safety
+    /// As for `Device::submit`.
+    pub unsafe fn enqueue<'a>(
+        &self,
+        operations: impl Iterator<Item = (&'a Operation<'a>, Option<&'a Verdict>)>,
+    ) -> Result<()> {
+        if self.thread.get().is_none() {
+            self.start()?;
+        }
+        self.queue.0.append(|steps| {
+            for (operation, verdict) in operations {
+                let mut command = operation.command;
+                if let Some(verdict) = verdict {
+                    steps.extend(verdict.fault.clone().map(Step::Fail));
+                    if verdict.skips_command {
+                        command = Command::Nothing;
+                    }
+                }
+                for wait in operation.waits {
+                    match self.resolve(wait) {
+                        Ok((other, number)) if other.completed() >= number => {}
+                        Ok((other, number)) => steps.push(Step::Wait(other.clone(), number)),
+                        Err(fault) => {
+                            steps.push(Step::Fail(fault));
+                            command = Command::Nothing;
+                        }
+                    }
+                }
+                steps.push(Step::Run {
+                    number: operation.number,
+                    // SAFETY: by D3 its references last until the thread completes the operation.
+                    command: unsafe { mem::transmute::<Command<'_>, Command<'static>>(command) },
+                    timed: operation.timed,
+                });
+            }
+        });
         Ok(())
     }
 
-    /// Adds a command and its arguments to the current operation.
-    pub fn append(&self, fill: impl FnOnce(&mut Batch)) -> Result<()> {
-        fill(&mut self.started()?.batch);
+    /// Fails an operation of a stream that has no thread. So the caller has to do its waits (D7).
+    #[cold]
+    pub fn fail_without_thread(&self, operation: &Operation<'_>, fault: Fault) {
+        for (other, number) in operation.waits.iter().flat_map(|wait| self.resolve(wait)) {
+            other.wait(number);
+        }
+        (self.timeline).complete(operation.number, Some(Report::Failed(fault)));
+    }
+
+    pub fn completed(&self, reports: &mut Vec<(u64, Report)>) -> u64 {
+        let (passed, completed) = (self.passed.0.load(Relaxed), self.timeline.completed());
+        if completed > passed {
+            self.passed.0.store(completed, Relaxed);
+            let earlier = reports.len();
+            self.timeline.take_reports(passed, completed, reports);
+            if self.device.health.may_refuse() {
+                let own = reports.split_off(earlier);
+                reports.extend(self.finish(passed + 1..=completed, own));
+            }
+        }
+        completed
+    }
+
+    /// The operations' reports, once each has had its `Finish`.
+    fn finish(
+        &self,
+        numbers: impl Iterator<Item = u64>,
+        reports: Vec<(u64, Report)>,
+    ) -> impl Iterator<Item = (u64, Report)> {
+        let mut reports = reports.into_iter().peekable();
+        numbers.filter_map(move |number| {
+            let own = reports.next_if(|(reported, _)| *reported == number);
+            let has_failed = matches!(own, Some((_, Report::Failed(_))));
+            match self.device.health.admit(Call::Finish) {
+                Err(fault) if fault.kind == FaultKind::Lost || !has_failed => {
+                    Some((number, Report::Failed(fault)))
+                }
+                _ => own,
+            }
+        })
+    }
+
+    fn resolve<'a>(&self, wait: &'a Wait) -> Result<(&'a Arc<Timeline>, u64)> {
+        let Wait::Operation(stream, number) = wait else {
+            return Err(self.device.invalid("an event of another driver"));
+        };
+        let other: &Self = stream.get()?;
+        if other.device.info.domain != self.device.info.domain {
+            return Err(self.device.invalid("a stream of another domain"));
+        }
+        Ok((&other.timeline, *number))
+    }
+
+    #[cold]
+    fn start(&self) -> Result<()> {
+        let health = &self.device.health;
+        let identity = (self.device.info.index as u64) << 32 | self.ordinal;
+        let seed = health.simulation.seed ^ fastrand::Rng::with_seed(identity).u64(..);
+        let worker = Worker {
+            device: self.device.clone(),
+            timeline: self.timeline.clone(),
+            delays: fastrand::Rng::with_seed(seed),
+        };
+        let name = format!("weft-{}.{}", health.name, self.ordinal);
+        let mut builder = thread::Builder::new().name(name);
+        if let Some(bytes) = self.device.stack_bytes {
+            builder = builder.stack_size(bytes);
+        }
+        let queue = self.queue.clone();
+        let spawned = builder.spawn(move || {
+            IS_STREAM_THREAD.with(|flag| flag.set(true));
+            worker.serve(&queue.0);
+        });
+        let thread = spawned.map_err(|error| {
+            let message = format!("cannot start a stream's thread on {}: {error}", health.name);
+            Fault::new(FaultKind::Failed, message)
+        })?;
+        // No other thread submits meanwhile (D1).
+        self.thread.get_or_init(|| thread);
         Ok(())
-    }
-
-    /// Ends the operation and sets it going, so that a failed `flush` strands nobody.
-    pub fn record(&self) -> Arc<Completion> {
-        let completion = Arc::new(Completion::new(self.device.info.domain));
-        let mut state = self.queue.lock();
-        if state.thread.is_none() {
-            completion.complete(Ok(()));
-            return completion;
-        }
-        (state.batch.commands).push_back(Command::Record(completion.clone()));
-        self.queue.unlock_and_wake(state);
-        completion
-    }
-
-    fn started(&self) -> Result<MutexGuard<'_, State>> {
-        let mut state = self.queue.lock();
-        if state.thread.is_none() {
-            let health = &self.device.health;
-            let stream = (self.device.info.index as u64) << 32 | self.ordinal;
-            let seed = health.simulation.seed ^ fastrand::Rng::with_seed(stream).u64(..);
-            let executor = Executor::new(self.device.clone(), seed);
-            let queue = self.queue.clone();
-            let spawned = thread::Builder::new()
-                .name(format!("weft-{}.{}", health.name, self.ordinal))
-                .spawn(move || queue.serve(executor));
-            state.thread = Some(spawned.map_err(|error| {
-                let message = format!("cannot start a stream's thread on {}: {error}", health.name);
-                Fault::new(FaultKind::Failed, message)
-            })?);
-        }
-        Ok(state)
     }
 }
 
-impl Drop for ThreadStream {
+impl Drop for CpuStream {
     fn drop(&mut self) {
-        let mut state = self.queue.lock();
-        state.closed = true;
-        let thread = state.thread.take();
-        self.queue.unlock_and_wake(state);
+        let Some(thread) = self.thread.take() else {
+            return;
+        };
+        self.queue.0.close();
         // A stream's thread joins none: the other may be itself, or be waiting for it.
-        if let Some(thread) = thread.filter(|_| !IS_STREAM_THREAD.with(Cell::get)) {
+        if !IS_STREAM_THREAD.with(Cell::get) {
             // The thread catches its kernels' panics, so there is no outcome to report.
             let _ = thread.join();
         }
-    }
-}
-
-impl Queue {
-    fn lock(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    fn unlock_and_wake(&self, mut state: MutexGuard<'_, State>) {
-        let asleep = mem::take(&mut state.asleep);
-        drop(state);
-        if asleep {
-            self.wake.notify_one();
-        }
-    }
-
-    fn serve(&self, mut executor: Executor) {
-        IS_STREAM_THREAD.with(|flag| flag.set(true));
-        let mut batch = Batch::default();
-        while self.refill(&mut batch) {
-            executor.run(&mut batch);
-        }
-    }
-
-    /// Swaps an empty batch for all that is queued. False once the stream is closed and drained.
-    fn refill(&self, empty: &mut Batch) -> bool {
-        let mut yields = 0;
-        let mut state = self.lock();
-        while state.batch.commands.is_empty() {
-            if state.closed {
-                return false;
-            }
-            if yields < YIELDS_BEFORE_SLEEP {
-                yields += 1;
-                drop(state);
-                thread::yield_now();
-                state = self.lock();
-            } else {
-                state.asleep = true;
-                state = (self.wake.wait(state)).unwrap_or_else(PoisonError::into_inner);
-            }
-        }
-        mem::swap(&mut state.batch, empty);
-        true
     }
 }

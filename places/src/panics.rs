@@ -3,10 +3,10 @@
 use std::mem;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use crate::{Fault, FaultKind, Result};
+use crate::error::{Fault, FaultKind, Result};
 
 /// Runs `body`. A panic becomes a `Failed` fault that blames `culprit` and keeps the message.
-pub(super) fn contain<T>(culprit: &str, body: impl FnOnce() -> Result<T>) -> Result<T> {
+pub(crate) fn contain<T>(culprit: &str, body: impl FnOnce() -> Result<T>) -> Result<T> {
     catch_unwind(AssertUnwindSafe(body)).unwrap_or_else(|payload| {
         let text = (payload.downcast_ref::<&str>().copied())
             .or_else(|| payload.downcast_ref::<String>().map(String::as_str))
