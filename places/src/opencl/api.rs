@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 
 use libloading::Library;
 
-use crate::{Fault, FaultKind, Result};
+use crate::error::{Fault, FaultKind, Result};
 
 /// Any OpenCL object.
 pub(super) type Raw = *mut c_void;
@@ -13,10 +13,13 @@ pub(super) type Raw = *mut c_void;
 pub(super) type CountCall = unsafe extern "system" fn(Raw) -> i32;
 /// A `clGet*Info` call on one object.
 pub(super) type InfoCall = unsafe extern "system" fn(Raw, u32, usize, Raw, *mut usize) -> i32;
+/// Is told an event, its status, and the data given to `clSetEventCallback`.
+pub(super) type EventCallback = unsafe extern "system" fn(Raw, i32, Raw);
 
 pub(super) const CL_DEVICE_TYPE_ALL: u64 = 0xFFFF_FFFF;
 pub(super) const CL_PLATFORM_VERSION: u32 = 0x0901;
 pub(super) const CL_PLATFORM_NAME: u32 = 0x0902;
+pub(super) const CL_DEVICE_MEM_BASE_ADDR_ALIGN: u32 = 0x1019;
 pub(super) const CL_DEVICE_GLOBAL_MEM_SIZE: u32 = 0x101F;
 pub(super) const CL_DEVICE_AVAILABLE: u32 = 0x1027;
 pub(super) const CL_DEVICE_NAME: u32 = 0x102B;
@@ -25,6 +28,7 @@ pub(super) const CL_QUEUE_CONTEXT: u32 = 0x1090;
 pub(super) const CL_QUEUE_DEVICE: u32 = 0x1091;
 pub(super) const CL_QUEUE_PROPERTIES: u32 = 0x1093;
 pub(super) const CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE: u64 = 1;
+pub(super) const CL_QUEUE_PROFILING_ENABLE: u64 = 2;
 pub(super) const CL_MEM_READ_WRITE: u64 = 1;
 pub(super) const CL_MEM_SIZE: u32 = 0x1102;
 pub(super) const CL_MEM_CONTEXT: u32 = 0x1106;
@@ -39,6 +43,10 @@ pub(super) const CL_KERNEL_COMPILE_WORK_GROUP_SIZE: u32 = 0x11B1;
 pub(super) const CL_EVENT_COMMAND_QUEUE: u32 = 0x11D0;
 pub(super) const CL_EVENT_COMMAND_EXECUTION_STATUS: u32 = 0x11D3;
 pub(super) const CL_EVENT_CONTEXT: u32 = 0x11D4;
+pub(super) const CL_PROFILING_COMMAND_START: u32 = 0x1282;
+pub(super) const CL_PROFILING_COMMAND_END: u32 = 0x1283;
+/// An execution status. Those of pending commands are higher, and those of failed ones lower.
+pub(super) const CL_COMPLETE: i32 = 0;
 /// The `blocking` argument of a copy that returns at once.
 pub(super) const CL_NON_BLOCKING: u32 = 0;
 
@@ -99,12 +107,18 @@ calls! {
     clSetKernelArg(Raw, u32, usize, *const c_void) -> i32;
     clReleaseKernel(Raw) -> i32;
     clGetEventInfo(Raw, u32, usize, Raw, *mut usize) -> i32;
+    clGetEventProfilingInfo(Raw, u32, usize, Raw, *mut usize) -> i32;
+    clSetEventCallback(Raw, i32, EventCallback, Raw) -> i32;
     clWaitForEvents(u32, *const Raw) -> i32;
     clRetainEvent(Raw) -> i32;
     clReleaseEvent(Raw) -> i32;
     clEnqueueMarkerWithWaitList(Raw, u32, *const Raw, *mut Raw) -> i32;
     clEnqueueFillBuffer(Raw, Raw, *const c_void, usize, usize, usize, u32, *const Raw, *mut Raw) -> i32;
     clEnqueueCopyBuffer(Raw, Raw, Raw, usize, usize, usize, u32, *const Raw, *mut Raw) -> i32;
+    clEnqueueCopyBufferRect(
+        Raw, Raw, Raw, *const usize, *const usize, *const usize, usize, usize, usize, usize,
+        u32, *const Raw, *mut Raw
+    ) -> i32;
     clEnqueueReadBuffer(Raw, Raw, u32, usize, usize, Raw, u32, *const Raw, *mut Raw) -> i32;
     clEnqueueWriteBuffer(Raw, Raw, u32, usize, usize, Raw, u32, *const Raw, *mut Raw) -> i32;
     clEnqueueReadBufferRect(

@@ -4,29 +4,35 @@
 //! runs loses that whole context.
 
 mod api;
+mod copy;
+mod encoder;
 mod event;
 mod memory;
 mod object;
 mod platform;
 mod program;
 mod queue;
+mod recorder;
+mod ring;
 mod status;
 
 use std::ffi::c_void;
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
+use std::task::Waker;
 
 use api::*;
-use event::Recorded;
-use memory::{Direction, Memory};
 use object::{Object, property};
 use platform::{Context, Id, platforms};
 use program::Kernel;
-use queue::QueueStream;
+use queue::Queue;
+use recorder::Recorder;
 
-use crate::{
-    Buffer, Code, Device, DeviceInfo, Event, Fault, FaultKind, HostRegion, Program, Result, Stream,
-};
+use crate::command::{Operation, Program, Wait};
+use crate::device::{Device, DeviceInfo, Progress, Report};
+use crate::error::{Fault, FaultKind, Result};
+use crate::handle::{Buffer, Event, Stream};
+use crate::launch::Code;
 
 pub(crate) fn list() -> Result<Vec<DeviceInfo>> {
     let devices = platforms()?.iter().flat_map(|platform| &platform.devices);
@@ -36,8 +42,15 @@ pub(crate) fn list() -> Result<Vec<DeviceInfo>> {
 pub(crate) fn open(index: usize) -> Result<Arc<dyn Device>> {
     for platform in platforms()? {
         if let Some((id, info)) = (platform.devices.iter()).find(|(_, info)| info.index == index) {
+            let context = platform.context()?;
+            let query = context.api.clGetDeviceInfo;
+            // SAFETY: the driver listed the device, and the alignment is a `cl_uint`.
+            let bits: u32 = unsafe { property(query, id.0, CL_DEVICE_MEM_BASE_ADDR_ALIGN) }?;
             return Ok(Arc::new(OpenClDevice {
-                context: platform.context()?,
+                context,
+                alignment: bits as usize / 8,
+                epoch: OnceLock::new(),
+                waker: OnceLock::new(),
                 id: *id,
                 info: info.clone(),
             }));
@@ -48,17 +61,6 @@ pub(crate) fn open(index: usize) -> Result<Arc<dyn Device>> {
     Err(Fault::new(FaultKind::Missing, message))
 }
 
-/// The stream, if it is this device's and the context still works.
-fn stream_of<'a>(context: &Context, device: Id, stream: &'a Stream) -> Result<&'a QueueStream> {
-    context.check()?;
-    let stream: &QueueStream = stream.get()?;
-    context.require_own("a stream", stream.queue.context.raw())?;
-    if stream.device != device {
-        return Err(invalid("a stream of another OpenCL device"));
-    }
-    Ok(stream)
-}
-
 fn invalid(message: &str) -> Fault {
     Fault::new(FaultKind::Invalid, message)
 }
@@ -67,6 +69,12 @@ struct OpenClDevice {
     context: Arc<Context>,
     id: Id,
     info: DeviceInfo,
+    /// That of every buffer, in bytes.
+    alignment: usize,
+    /// The zero of its clock. The driver's own may be too long ago for an `f64`.
+    epoch: OnceLock<u64>,
+    /// Shared with the callbacks that have yet to come.
+    waker: OnceLock<Arc<Waker>>,
 }
 
 impl fmt::Debug for OpenClDevice {
@@ -76,13 +84,17 @@ impl fmt::Debug for OpenClDevice {
 }
 
 impl OpenClDevice {
-    fn stream<'a>(&self, stream: &'a Stream) -> Result<&'a QueueStream> {
-        stream_of(&self.context, self.id, stream)
+    fn own<'a>(&self, stream: &'a Stream) -> Result<&'a Queue> {
+        let queue: &Queue = stream.get()?;
+        if !Arc::ptr_eq(&queue.context, &self.context) || queue.device != self.id {
+            return Err(invalid("a stream of another OpenCL device"));
+        }
+        Ok(queue)
     }
 
-    fn wrap_queue(&self, queue: Object) -> Stream {
-        let stream = QueueStream::new(queue, self.context.clone(), self.id);
-        Stream::new(Arc::new(stream))
+    fn queue(&self, object: Object, properties: u64) -> Queue {
+        let has_clock = properties & CL_QUEUE_PROFILING_ENABLE != 0;
+        Queue::new(object, self.context.clone(), self.id, has_clock)
     }
 
     fn admit_raw(&self, what: &str, raw: Raw) -> Result<()> {
@@ -101,46 +113,34 @@ impl Device for OpenClDevice {
     fn create_stream(&self) -> Result<Stream> {
         self.context.check()?;
         let api = self.context.api;
-        // SAFETY: the device is one of the context's. With no properties the queue is in order.
+        let properties = CL_QUEUE_PROFILING_ENABLE;
+        // SAFETY: the device is one of the context's.
         let queue = unsafe {
             Object::create(
                 "clCreateCommandQueue",
                 api.clReleaseCommandQueue,
-                |status| (api.clCreateCommandQueue)(self.context.raw(), self.id.0, 0, status),
+                |status| {
+                    (api.clCreateCommandQueue)(self.context.raw(), self.id.0, properties, status)
+                },
             )
         };
-        Ok(self.wrap_queue(queue?))
+        Ok(Stream::new(Arc::new(self.queue(queue?, properties))))
     }
 
-    fn allocate(&self, stream: &Stream, bytes: usize) -> Result<Buffer> {
-        let memory = Memory::allocate(self.stream(stream)?, bytes)?;
-        Ok(Buffer::new(Arc::new(memory)))
+    fn allocate(&self, stream: &Stream, bytes: usize, align: usize) -> Result<Buffer> {
+        self.context.check()?;
+        let (index, most) = (self.info.index, self.alignment);
+        if align > most {
+            return Err(invalid(&format!(
+                "cannot align a buffer to {align} bytes: opencl:{index} aligns them to {most}"
+            )));
+        }
+        memory::allocate(self.own(stream)?, bytes)
     }
 
     fn free(&self, buffer: Buffer) -> Result<()> {
         drop(buffer);
         self.context.check()
-    }
-
-    unsafe fn copy_in(&self, stream: &Stream, from: HostRegion, to: &Buffer) -> Result<()> {
-        // SAFETY: the same contract.
-        unsafe { memory::transfer(self.stream(stream)?, to, from, Direction::ToDevice) }
-    }
-
-    unsafe fn copy_out(&self, stream: &Stream, from: &Buffer, to: HostRegion) -> Result<()> {
-        // SAFETY: the same contract.
-        unsafe { memory::transfer(self.stream(stream)?, from, to, Direction::ToHost) }
-    }
-
-    unsafe fn copy_peer(
-        &self,
-        stream: &Stream,
-        from: &Buffer,
-        to: &Buffer,
-        bytes: usize,
-    ) -> Result<()> {
-        // SAFETY: the same contract.
-        unsafe { memory::copy(self.stream(stream)?, from, to, bytes) }
     }
 
     fn load(&self, code: Code<'_>) -> Result<Arc<dyn Program>> {
@@ -157,41 +157,34 @@ impl Device for OpenClDevice {
         Ok(Arc::new(kernel))
     }
 
-    fn enqueue_raw(
-        &self,
-        stream: &Stream,
-        enqueue: Box<dyn FnOnce(*mut c_void) -> Result<()> + Send>,
-    ) -> Result<()> {
-        self.stream(stream)?.enqueue_raw(enqueue)
+    unsafe fn submit(&self, batch: &[Operation<'_>]) -> Result<()> {
+        for operation in batch {
+            // SAFETY: the same contract.
+            unsafe { encoder::submit(self.own(operation.stream)?, operation) };
+        }
+        for operation in batch {
+            self.own(operation.stream)?.flush_through(operation.number);
+        }
+        self.context.check()
     }
 
-    fn raw_buffer(&self, buffer: &Buffer) -> Result<*mut c_void> {
-        Memory::raw_in(&self.context, buffer)
+    fn completed(&self, stream: &Stream, reports: &mut Vec<(u64, Report)>) -> Progress {
+        let queue = stream.get::<Queue>();
+        Progress {
+            completed: queue.map_or(0, |queue| queue.completed(&self.epoch, reports)),
+            must_land: false,
+        }
     }
 
-    fn wait(&self, stream: &Stream, event: &Event) -> Result<()> {
-        self.stream(stream)?.wait(event)
+    fn wait(&self, stream: &Stream, number: u64) {
+        if let Ok(queue) = stream.get::<Queue>() {
+            queue.wait(number);
+        }
     }
 
-    fn record(&self, stream: &Stream) -> Result<Event> {
-        Ok(Event::new(Arc::new(self.stream(stream)?.record()?)))
-    }
-
-    fn flush(&self, stream: &Stream) -> Result<()> {
-        self.stream(stream)?.flush()
-    }
-
-    fn is_complete(&self, event: &Event) -> bool {
-        event.get().map_or(true, Recorded::is_complete)
-    }
-
-    fn finish(&self, event: &Event) -> Result<()> {
-        event.get::<Recorded>()?.finish()
-    }
-
-    fn synchronize(&self, stream: &Stream) -> Result<()> {
-        // It waits even in a lost context, where commands may still hold host memory.
-        stream.get::<QueueStream>()?.synchronize()
+    fn notify(&self, stream: &Stream, number: u64, waker: &Waker) -> bool {
+        let waker = self.waker.get_or_init(|| Arc::new(waker.clone()));
+        (stream.get::<Queue>()).is_ok_and(|queue| queue.notify(number, waker))
     }
 
     fn raw_context(&self) -> *mut c_void {
@@ -223,20 +216,35 @@ impl Device for OpenClDevice {
         }
         let (retain, release) = (api.clRetainCommandQueue, api.clReleaseCommandQueue);
         // SAFETY: our caller vouches for the queue.
-        Ok(self.wrap_queue(unsafe { Object::retain(raw, retain, release) }?))
+        let queue = self.queue(unsafe { Object::retain(raw, retain, release) }?, properties);
+        // Its owner may enqueue between any two operations.
+        queue.set_foreign_through(u64::MAX);
+        Ok(Stream::new(Arc::new(queue)))
     }
 
     unsafe fn adopt_event(&self, raw: *mut c_void) -> Result<Event> {
         self.admit_raw("event", raw)?;
         // SAFETY: our caller vouches for the event.
-        let recorded = unsafe { Recorded::adopt(&self.context, raw) }?;
-        Ok(Event::new(Arc::new(recorded)))
+        unsafe { event::adopt(&self.context, raw) }
     }
 
     unsafe fn adopt_buffer(&self, raw: *mut c_void, bytes: usize) -> Result<Buffer> {
         self.admit_raw("buffer", raw)?;
         // SAFETY: our caller vouches for the buffer.
-        let memory = unsafe { Memory::adopt(&self.context, raw, bytes) }?;
-        Ok(Buffer::new(Arc::new(memory)))
+        unsafe { memory::adopt(&self.context, raw, bytes) }
+    }
+
+    fn record(&self, adopted: &Stream) -> Result<Event> {
+        self.context.check()?;
+        let marker = Recorder::new(self.own(adopted)?, false).into_marker()?;
+        Ok(event::wrap(&self.context, marker))
+    }
+
+    fn make_wait(&self, adopted: &Stream, stream: &Stream, number: u64) -> Result<()> {
+        self.context.check()?;
+        let mut recorder = Recorder::new(self.own(adopted)?, false);
+        recorder.wait_for(&Wait::Operation(stream.clone(), number))?;
+        // A wait has to ride on a command, and the caller's next one will not carry it.
+        recorder.into_marker().map(drop)
     }
 }

@@ -4,7 +4,7 @@ use std::ptr;
 
 use super::api::{CountCall, InfoCall, Raw};
 use super::status::check;
-use crate::Result;
+use crate::error::Result;
 
 /// One reference to an object, released on drop.
 #[derive(Debug)]

@@ -1,12 +1,14 @@
 //! The platforms and devices present, and the one context that a platform's devices share.
 
 use std::ptr;
+use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError, Weak};
 
 use super::api::*;
 use super::object::{Object, property, text};
 use super::status::check;
-use crate::{DeviceInfo, Fault, FaultKind, Kind, Result};
+use crate::device::{DeviceInfo, Kind};
+use crate::error::{Fault, FaultKind, Result};
 
 /// A platform or a device. These are not counted, and live as long as the loader.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,6 +32,8 @@ pub(super) struct Context {
     object: Object,
     /// The fault after which the context cannot be trusted.
     loss: OnceLock<Fault>,
+    /// Counts the buffers released. After one, a `cl_mem` seen before may name another buffer.
+    pub buffers_released: AtomicU64,
 }
 
 /// The platforms that have devices. Found once: some drivers' first call is not thread-safe.
@@ -97,6 +101,7 @@ impl Platform {
                 memory: usize::try_from(memory).unwrap_or(usize::MAX),
                 target: "opencl".to_owned(),
                 domain,
+                stages_copies: false,
             };
             if available != 0 {
                 devices.push((device, info));
@@ -130,8 +135,12 @@ impl Platform {
                 (api.clCreateContext)(properties, count, devices, none, none, status)
             })
         }?;
-        let loss = OnceLock::new();
-        let context = Arc::new(Context { api, object, loss });
+        let context = Arc::new(Context {
+            api,
+            object,
+            loss: OnceLock::new(),
+            buffers_released: AtomicU64::new(0),
+        });
         *shared = Arc::downgrade(&context);
         Ok(context)
     }
@@ -143,6 +152,7 @@ impl Context {
     }
 
     /// Fails if the context is lost.
+    #[inline]
     pub fn check(&self) -> Result<()> {
         self.loss.get().cloned().map_or(Ok(()), Err)
     }
@@ -153,6 +163,13 @@ impl Context {
             self.loss.get_or_init(|| fault.clone());
         }
         fault
+    }
+
+    /// Gives the context up. The standard promises nothing about one in which a command failed.
+    #[cold]
+    pub fn lose(&self, cause: &Fault) {
+        let message = format!("the OpenCL context is lost: {cause}");
+        self.note(Fault::new(FaultKind::Lost, message));
     }
 
     /// Fails unless `what`, whose context is `other`, belongs to this one.

@@ -1,21 +1,24 @@
 //! Builds OpenCL C, and launches its kernels.
 
-use std::ffi::{CString, c_void};
+use std::ffi::CString;
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::{fmt, ptr};
 
 use super::api::*;
-use super::memory::Memory;
 use super::object::{Object, property, text};
 use super::platform::{Context, Id};
+use super::recorder::Recorder;
 use super::status::check;
-use super::stream_of;
-use crate::{Dimensions, Fault, FaultKind, Launch, Program, Result, Stream};
+use crate::command::Program;
+use crate::error::{Fault, FaultKind, Result};
+use crate::launch::{Dimensions, Launch};
 
 /// One kernel, built for one device.
 pub(super) struct Kernel {
+    object: Object,
     /// Arguments are state of the kernel object: locked from the first one through the enqueue.
-    object: Mutex<Object>,
+    bound: Mutex<Bound>,
     _program: Object,
     context: Arc<Context>,
     device: Id,
@@ -26,11 +29,17 @@ pub(super) struct Kernel {
     required_group: Option<[usize; 3]>,
 }
 
-impl fmt::Debug for Kernel {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "OpenClKernel({})", self.name)
-    }
+/// The arguments that the kernel object has.
+struct Bound {
+    /// The numbers of buffers and of scalars that last passed the check of the signature.
+    counts: Option<(usize, usize)>,
+    /// The context's count when the buffers were set.
+    buffers_released: u64,
+    /// Each argument's size and bytes, where they are known.
+    values: Vec<Option<(usize, u64)>>,
 }
+
+impl Program for Kernel {}
 
 impl Kernel {
     pub fn build(
@@ -68,12 +77,99 @@ impl Kernel {
         Ok(Self {
             parameters: (0..count).map(address_space).collect(),
             required_group: (!group.contains(&0)).then_some(group),
-            object: Mutex::new(object),
+            object,
+            bound: Mutex::new(Bound {
+                counts: None,
+                buffers_released: 0,
+                values: vec![None; count as usize],
+            }),
             _program: program,
             context: context.clone(),
             device,
             name: entry.to_owned(),
         })
+    }
+
+    /// Enqueues one call.
+    ///
+    /// # Safety
+    /// As for `Device::submit`.
+    pub unsafe fn launch(&self, recorder: &mut Recorder<'_>, launch: &Launch<'_>) -> Result<()> {
+        let queue = recorder.queue;
+        if !Arc::ptr_eq(&queue.context, &self.context) || queue.device != self.device {
+            return Err(self.invalid(format_args!("it was built for another OpenCL device")));
+        }
+        let mut bound = self.bound.lock().unwrap_or_else(PoisonError::into_inner);
+        self.bind(&mut bound, launch)?;
+        if launch.dimensions.items.contains(&0) {
+            return Ok(());
+        }
+        let (items, group) = self.index_space(launch.dimensions)?;
+        let axes = match self.required_group {
+            Some(_) => 3,
+            None => 1 + items.iter().rposition(|&items| items > 1).unwrap_or(0),
+        };
+        // SAFETY: every argument is set, and our caller vouches that they suit the kernel.
+        let enqueued = unsafe {
+            recorder.enqueue("clEnqueueNDRangeKernel", |slot| {
+                (self.context.api.clEnqueueNDRangeKernel)(
+                    slot.queue,
+                    self.object.raw(),
+                    axes as u32,
+                    ptr::null(),
+                    items.as_ptr(),
+                    group.as_ref().map_or(ptr::null(), |group| group.as_ptr()),
+                    slot.wait_count,
+                    slot.waits,
+                    slot.event,
+                )
+            })
+        };
+        enqueued.map_err(|fault| self.blame(fault))
+    }
+
+    /// Sets the arguments that differ from those of the last launch.
+    fn bind(&self, bound: &mut Bound, launch: &Launch<'_>) -> Result<()> {
+        let counts = Some((launch.buffers.len(), launch.scalars.len()));
+        if bound.counts != counts {
+            self.check_signature(launch)?;
+            bound.counts = counts;
+            bound.values.fill(None);
+        }
+        let released = self.context.buffers_released.load(Ordering::Acquire);
+        if bound.buffers_released != released {
+            bound.buffers_released = released;
+            bound.values[..launch.buffers.len()].fill(None);
+        }
+        let mut set = |index: usize, value: (usize, u64), address: Raw| {
+            let known = &mut bound.values[index];
+            if *known != Some(value) {
+                *known = None;
+                let (set, kernel) = (self.context.api.clSetKernelArg, self.object.raw());
+                // SAFETY: the kernel is locked, and each address below has the bytes of its value.
+                check("clSetKernelArg", unsafe {
+                    set(kernel, index as u32, value.0, address)
+                })
+                .map_err(|fault| self.invalid(format_args!("parameter {index}: {fault}")))?;
+                *known = Some(value);
+            }
+            Ok(())
+        };
+        for (index, argument) in launch.buffers.iter().enumerate() {
+            let mut memory = argument.buffer.0;
+            set(
+                index,
+                (size_of::<Raw>(), memory.addr() as u64),
+                (&raw mut memory).cast(),
+            )?;
+        }
+        for (index, scalar) in (launch.buffers.len()..).zip(launch.scalars) {
+            let size = scalar.element.size().min(scalar.bytes.len());
+            // Drivers read the value as its type, so it has to be aligned.
+            let mut value = u64::from_ne_bytes(scalar.bytes);
+            set(index, (size, value), (&raw mut value).cast())?;
+        }
+        Ok(())
     }
 
     /// Drivers keep old arguments and may take a number for a buffer, so they cannot be left to check.
@@ -107,7 +203,9 @@ impl Kernel {
 
     /// The items rounded up to whole groups, and the group.
     fn index_space(&self, dimensions: Dimensions) -> Result<([usize; 3], Option<[usize; 3]>)> {
-        let group = dimensions.group.or(self.required_group);
+        // A single item leaves the driver no group to choose, so it is spared the search.
+        let single = (dimensions.items == [1; 3]).then_some([1; 3]);
+        let group = dimensions.group.or(self.required_group).or(single);
         let mut items = dimensions.items;
         for (items, size) in items.iter_mut().zip(group.unwrap_or([1; 3])) {
             *items = (items.checked_next_multiple_of(size)).ok_or_else(|| {
@@ -123,59 +221,6 @@ impl Kernel {
 
     fn blame(&self, fault: Fault) -> Fault {
         Fault::new(fault.kind, format!("kernel `{}`: {fault}", self.name))
-    }
-}
-
-impl Program for Kernel {
-    unsafe fn launch(&self, stream: &Stream, launch: Launch<'_>) -> Result<()> {
-        let stream = stream_of(&self.context, self.device, stream)?;
-        self.check_signature(&launch)?;
-        if launch.dimensions.items.contains(&0) {
-            return Ok(());
-        }
-        let (items, group) = self.index_space(launch.dimensions)?;
-        let axes = match self.required_group {
-            Some(_) => 3,
-            None => 1 + items.iter().rposition(|&items| items > 1).unwrap_or(0),
-        };
-        let api = self.context.api;
-        let kernel = self.object.lock().unwrap_or_else(PoisonError::into_inner);
-        let set = |index: usize, size: usize, value: *const c_void| {
-            // SAFETY: the kernel is locked, and each `value` below has `size` bytes.
-            let status = unsafe { (api.clSetKernelArg)(kernel.raw(), index as u32, size, value) };
-            check("clSetKernelArg", status)
-                .map_err(|fault| self.invalid(format_args!("parameter {index}: {fault}")))
-        };
-        for (index, argument) in launch.buffers.iter().enumerate() {
-            let memory = match &argument.buffer {
-                Some(buffer) => Memory::raw_in(&self.context, buffer)?,
-                None => ptr::null_mut(),
-            };
-            set(index, size_of::<Raw>(), (&raw const memory).cast())?;
-        }
-        for (index, scalar) in (launch.buffers.len()..).zip(launch.scalars) {
-            let size = scalar.element.size().min(scalar.bytes.len());
-            // Drivers read the value as its type, so it has to be aligned.
-            let value = u64::from_ne_bytes(scalar.bytes);
-            set(index, size, (&raw const value).cast())?;
-        }
-        // SAFETY: every argument is set, and our caller vouches that they suit the kernel.
-        let enqueued = unsafe {
-            stream.enqueue("clEnqueueNDRangeKernel", |slot| {
-                (api.clEnqueueNDRangeKernel)(
-                    slot.queue,
-                    kernel.raw(),
-                    axes as u32,
-                    ptr::null(),
-                    items.as_ptr(),
-                    group.as_ref().map_or(ptr::null(), |group| group.as_ptr()),
-                    slot.wait_count,
-                    slot.waits,
-                    slot.event,
-                )
-            })
-        };
-        enqueued.map_err(|fault| self.blame(fault))
     }
 }
 

@@ -1,6 +1,6 @@
 //! OpenCL's status codes as faults.
 
-use crate::{Fault, FaultKind, Result};
+use crate::error::{Fault, FaultKind, Result};
 
 pub(super) const CL_INVALID_BUFFER_SIZE: i32 = -61;
 pub(super) const CL_OUT_OF_RESOURCES: i32 = -5;
