@@ -22,20 +22,14 @@ pub fn affine() -> Code<'static> {
 
 pub fn gate(rig: &Rig) -> Gate {
     let (sender, receiver) = mpsc::channel::<()>();
-    enqueue(rig, move || assert!(receiver.recv().is_err()));
+    let timed = rig.timed.replace(false);
+    rig.enqueue(move |_| assert!(receiver.recv().is_err()));
+    rig.timed.set(timed);
     Gate(Some(Box::new(move || drop(sender))))
 }
 
-fn enqueue(rig: &Rig, body: impl FnOnce() + Send + 'static) {
-    let raw = Box::new(move |_| {
-        body();
-        Ok(())
-    });
-    rig.device.enqueue_raw(&rig.stream, raw).unwrap();
-}
-
 fn simulated(simulation: Simulation) -> Rig {
-    Rig::new(open_simulated(0, simulation).unwrap())
+    Rig::new(open_simulated(0, simulation, None).unwrap())
 }
 
 fn plain() -> Rig {
@@ -60,123 +54,252 @@ fn trapped(memory: Option<usize>) -> (Rig, Trap) {
     (simulated(simulation), trap)
 }
 
-#[test]
-fn a_panic_fails_the_rest_of_its_operation_and_nothing_else() {
-    let rig = plain();
-    let (other, affine, buffer) = (rig.sibling(), rig.affine(), rig.upload(&[1]));
-    let panics: HostKernel = Arc::new(|_, _, _| panic!("bad {}", "luck"));
-    let panics = rig.device.load(Code::Host(panics)).unwrap();
-    rig.launch(&*panics, &[], &[], line(1)).unwrap();
-    rig.apply(&*affine, &buffer, 1, 100);
-    let failed = rig.record();
-    rig.apply(&*affine, &buffer, 1, 2);
-    other.device.wait(&other.stream, &failed).unwrap();
-    other.run().unwrap();
-    assert_fault(rig.device.finish(&failed), FaultKind::Failed, "bad luck");
-    assert_eq!(rig.download(&buffer, 1), [3]);
+/// A launch that has no arguments.
+fn bare(program: &dyn Program) -> Command<'_> {
+    Command::Launch(
+        program,
+        Launch {
+            buffers: &[],
+            scalars: &[],
+            dimensions: line(1),
+        },
+    )
 }
 
 #[test]
-fn captures_are_dropped_before_the_event_completes() {
-    struct Slow(mpsc::Sender<()>);
-    impl Drop for Slow {
-        fn drop(&mut self) {
-            std::thread::sleep(Duration::from_millis(20));
-            self.0.send(()).unwrap();
-        }
-    }
-    let (rig, (sender, dropped)) = (plain(), mpsc::channel());
-    let capture = Slow(sender);
+fn a_host_kernels_panic_fails_only_its_operation() {
+    let rig = plain();
+    let panics: HostKernel = Arc::new(|_, _, _| panic!("bad {}", "luck"));
+    let panics = rig.device.load(Code::Host(panics)).unwrap();
+    assert_fault(rig.run(bare(&*panics)), FaultKind::Failed, "bad luck");
+    rig.run(Command::Nothing).unwrap();
+}
+
+#[test]
+fn a_completed_operation_holds_no_capture() {
+    let (rig, capture) = (plain(), Arc::new(()));
+    let held = capture.clone();
     let kernel: HostKernel = Arc::new(move |_, _, _| {
-        let _ = &capture;
+        let _ = &held;
         Ok(())
     });
-    let gate = rig.gate();
     let program = rig.device.load(Code::Host(kernel)).unwrap();
-    rig.launch(&*program, &[], &[], line(1)).unwrap();
-    drop((program, gate));
-    rig.run().unwrap();
-    assert_eq!(dropped.try_recv(), Ok(()));
+    rig.run(bare(&*program)).unwrap();
+    drop(program);
+    assert_eq!(Arc::strong_count(&capture), 1);
+}
+
+#[test]
+fn a_program_expands_on_the_streams_thread_with_the_stack_that_was_asked() {
+    let rig = Rig::new(open(Kind::Cpu, 3, Some(64 << 20)).unwrap());
+    let number = rig.enqueue(|raw| {
+        assert!(raw.is_null());
+        assert_eq!(std::thread::current().name(), Some("weft-cpu:3.0"));
+        std::hint::black_box(&mut [0u8; 16 << 20]);
+    });
+    rig.finish(number).unwrap();
+}
+
+#[test]
+fn a_thread_that_cannot_start_fails_its_operations_in_order() {
+    let (producer, rig) = (
+        plain(),
+        Rig::new(open(Kind::Cpu, 0, Some(1 << 60)).unwrap()),
+    );
+    let produced = producer.enqueue(|_| std::thread::sleep(HEAD_START));
+    let outcome = rig.after(producer.point(produced)).run(Command::Nothing);
+    assert!(producer.is_complete(produced));
+    assert_fault(outcome, FaultKind::Failed, "cannot start a stream's thread");
 }
 
 #[test]
 fn a_stream_may_be_dropped_by_its_own_thread() {
-    let rig = plain();
-    let (gate, last_clone) = (rig.gate(), rig.stream.clone());
-    enqueue(&rig, move || drop(last_clone));
-    let event = rig.record();
-    drop((rig.stream, gate));
-    rig.device.finish(&event).unwrap();
+    let (rig, observer) = (plain(), plain());
+    let (sender, last_clone) = mpsc::channel::<Stream>();
+    let program = once(move |_, _| {
+        drop(last_clone.recv().unwrap());
+        Ok(())
+    });
+    let stream = rig.device.create_stream().unwrap();
+    submit_first(&rig, &stream, &*program);
+    let seen = observer.after(Wait::Operation(stream.clone(), 1)).mark();
+    sender.send(stream).unwrap();
+    observer.finish(seen).unwrap();
 }
 
 #[test]
-fn dropping_a_stream_joins_its_thread() {
-    let (rig, (sender, ran)) = (plain(), mpsc::channel());
-    enqueue(&rig, move || {
+fn dropping_a_stream_joins_its_thread_even_if_another_waits_for_it() {
+    let (rig, observer, (sender, ran)) = (plain(), plain(), mpsc::channel());
+    let program = once(move |_, _| {
         std::thread::sleep(Duration::from_millis(20));
         sender.send(()).unwrap();
+        Ok(())
     });
-    drop(rig);
+    let stream = rig.device.create_stream().unwrap();
+    submit_first(&rig, &stream, &*program);
+    let _gate = observer.gate();
+    observer.after(Wait::Operation(stream.clone(), 1)).mark();
+    drop(stream);
     assert_eq!(ran.try_recv(), Ok(()));
+}
+
+/// Submits to a stream that no rig keeps alive.
+fn submit_first(rig: &Rig, stream: &Stream, program: &dyn Program) {
+    let operation = Operation {
+        stream,
+        number: 1,
+        waits: &[],
+        command: bare(program),
+        signal_before: false,
+        signal: false,
+        timed: false,
+    };
+    rig.submit_batch(&[operation]).unwrap();
 }
 
 #[test]
 fn memory_is_aligned_counted_and_released_even_by_a_failed_free() {
     let (rig, trap) = trapped(Some(100));
     let buffer = rig.upload(&[0; 20]);
-    assert_eq!(rig.device.raw_buffer(&buffer).unwrap().addr() % 64, 0);
-    let outcome = rig.device.allocate(&rig.stream, 21);
+    assert_eq!(buffer.raw().0.addr() % 64, 0);
+    let outcome = rig.device.allocate(&rig.stream, 21, 1);
     assert_fault(outcome, FaultKind::OutOfMemory, "80 of its 100");
     *trap.lock().unwrap() = Some((Call::Free, FaultKind::Failed));
     assert_fault(rig.device.free(buffer), FaultKind::Failed, "Free");
-    rig.device.allocate(&rig.stream, 100).unwrap();
+    rig.device.allocate(&rig.stream, 100, 1).unwrap();
 }
 
 #[test]
 fn the_systems_refusal_is_a_fault() {
-    let outcome = {
-        let rig = trapped(Some(usize::MAX)).0;
-        rig.device.allocate(&rig.stream, 1 << 62)
-    };
+    let rig = trapped(Some(usize::MAX)).0;
+    let outcome = rig.device.allocate(&rig.stream, 1 << 62, 1);
     assert_fault(outcome, FaultKind::OutOfMemory, "the system refused");
+}
+
+#[test]
+fn the_hook_gets_every_call_of_a_batch_in_order() {
+    use Call::*;
+    let calls = Arc::new(Mutex::new(Vec::new()));
+    let log = calls.clone();
+    let faults: FaultHook = Arc::new(move |call| {
+        log.lock().unwrap().push(call);
+        None
+    });
+    let first = simulated(Simulation {
+        faults: Some(faults),
+        ..Simulation::default()
+    });
+    let (second, buffer, other, mut word) =
+        (first.sibling(), first.allocate(1), first.allocate(1), 0);
+    let (host, rows, program) = (
+        packed(&mut word, 1),
+        Rows::packed(buffer.raw(), 4),
+        once(|_, _| Ok(())),
+    );
+    let waits = [first.point(1), first.point(2)];
+    calls.lock().unwrap().clear();
+    let batch = [
+        first.operation(
+            &[],
+            Command::Upload {
+                from: host,
+                to: rows,
+            },
+        ),
+        first.operation(&[], bare(&*program)),
+        second.operation(&waits, peer_copy(&buffer, &other)),
+        first.operation(
+            &[],
+            Command::Download {
+                from: rows,
+                to: host,
+            },
+        ),
+        second.operation(&[], Command::Nothing),
+    ];
+    first.submit_batch(&batch).unwrap();
+    let expected = [
+        CopyIn, Record, Launch, Record, Wait, Wait, CopyPeer, Record, CopyOut, Record, Record,
+        Flush, Flush,
+    ];
+    assert_eq!(std::mem::take(&mut *calls.lock().unwrap()), expected);
+    first
+        .finish(3)
+        .and(second.finish(2))
+        .and(second.finish(1))
+        .unwrap();
+    assert_eq!(*calls.lock().unwrap(), [Finish; 5]);
+}
+
+#[test]
+fn a_fault_fails_one_operation_which_keeps_its_waits() {
+    use Call::*;
+    // Which of the two operations fails, and whether its command still runs.
+    let cases = [
+        (Wait, 1, false),
+        (Launch, 1, false),
+        (Record, 1, true),
+        (Finish, 1, true),
+        (Flush, 2, true),
+    ];
+    for (call, failed, runs) in cases {
+        let ((rig, trap), producer) = (trapped(None), plain());
+        let (buffer, gate) = (rig.allocate(1), producer.gate());
+        let waits = [producer.point(producer.mark())];
+        *trap.lock().unwrap() = Some((call, FaultKind::Failed));
+        let batch = [
+            rig.operation(&waits, fill(&buffer, 0, 4, 1)),
+            rig.operation(&[], Command::Nothing),
+        ];
+        rig.submit_batch(&batch).unwrap();
+        assert!(!rig.runs_ahead_of(gate, 1));
+        let message = format!("simulated fault (Failed) in {call:?} on cpu:0");
+        assert_fault(rig.finish(failed), FaultKind::Failed, &message);
+        rig.finish(3 - failed).unwrap();
+        assert_eq!(rig.download(&buffer, 1) != [0], runs, "{call:?}");
+    }
 }
 
 #[test]
 fn a_fault_in_finish_comes_after_the_operation() {
     let ((rig, trap), (sender, ran)) = (trapped(None), mpsc::channel());
-    enqueue(&rig, move || {
+    *trap.lock().unwrap() = Some((Call::Finish, FaultKind::Failed));
+    let number = rig.enqueue(move |_| {
         std::thread::sleep(Duration::from_millis(20));
         sender.send(()).unwrap();
     });
-    *trap.lock().unwrap() = Some((Call::Finish, FaultKind::Failed));
-    assert_fault(rig.run(), FaultKind::Failed, "Finish");
+    assert_fault(rig.finish(number), FaultKind::Failed, "Finish");
     assert_eq!(ran.try_recv(), Ok(()));
-    rig.run().unwrap();
+    rig.run(Command::Nothing).unwrap();
 }
 
 #[test]
 fn a_loss_fails_unfinished_work_and_all_later_calls() {
     let ((rig, trap), (sender, ran)) = (trapped(None), mpsc::channel());
     let (peer, buffer) = (plain(), rig.upload(&[1]));
-    let holder = peer.sibling();
-    let gate = holder.gate();
-    rig.device.wait(&rig.stream, &holder.record()).unwrap();
-    enqueue(&rig, move || sender.send(()).unwrap());
-    let unfinished = rig.record();
-    peer.device.wait(&peer.stream, &unfinished).unwrap();
+    let (holder, late_holder) = (peer.sibling(), peer.sibling());
+    let (gate, late_gate) = (holder.gate(), late_holder.gate());
+    *trap.lock().unwrap() = Some((Call::Launch, FaultKind::Failed));
+    let refused = rig.after(holder.point(holder.mark())).enqueue(|_| ());
+    let unfinished = rig.enqueue(move |_| sender.send(()).unwrap());
     let target = peer.allocate(1);
-    // SAFETY: both hold one word, and the wait orders the copy.
-    unsafe { peer.device.copy_peer(&peer.stream, &buffer, &target, 4) }.unwrap();
+    let copied = peer
+        .after(rig.point(unfinished))
+        .submit(peer_copy(&buffer, &target));
 
     *trap.lock().unwrap() = Some((Call::Record, FaultKind::Lost));
-    assert_fault(rig.device.record(&rig.stream), FaultKind::Lost, "Record");
+    let waits = [late_holder.point(late_holder.mark())];
+    let last = rig.operation(&waits, Command::Nothing);
+    assert_fault(rig.submit_batch(&[last]), FaultKind::Lost, "Record");
     drop(gate);
-    assert_fault(rig.device.finish(&unfinished), FaultKind::Lost, "cpu:0");
+    assert_fault(rig.finish(refused), FaultKind::Lost, "cpu:0");
+    assert_fault(rig.finish(unfinished), FaultKind::Lost, "cpu:0");
     assert!(ran.try_recv().is_err());
-    assert_fault(rig.device.synchronize(&rig.stream), FaultKind::Lost, "lost");
+    assert!(!rig.runs_ahead_of(late_gate, last.number));
+    assert_fault(rig.finish(last.number), FaultKind::Lost, "lost");
     assert_fault(rig.device.create_stream(), FaultKind::Lost, "lost");
-    assert_fault(peer.run(), FaultKind::Failed, "lost");
-    peer.run().unwrap();
+    assert_fault(peer.finish(copied), FaultKind::Failed, "lost");
+    peer.run(Command::Nothing).unwrap();
 }
 
 #[test]
@@ -187,12 +310,14 @@ fn its_own_domain_refuses_other_devices() {
         ..Simulation::default()
     });
     assert_ne!(alien.device.info().domain, rig.device.info().domain);
-    let outcome = alien.device.wait(&alien.stream, &rig.record());
+    let outcome = alien.after(rig.point(rig.mark())).run(Command::Nothing);
     assert_fault(outcome, FaultKind::Invalid, "another domain");
     let (from, to) = (rig.allocate(1), alien.allocate(1));
-    // SAFETY: both hold one word, and nothing else uses them.
-    let outcome = unsafe { alien.device.copy_peer(&alien.stream, &from, &to, 4) };
-    assert_fault(outcome, FaultKind::Invalid, "another domain");
+    assert_fault(
+        alien.run(peer_copy(&from, &to)),
+        FaultKind::Invalid,
+        "another domain",
+    );
 }
 
 #[test]
@@ -203,8 +328,7 @@ fn jitter_delays_operations() {
     });
     let start = Instant::now();
     for _ in 0..40 {
-        enqueue(&rig, || ());
-        rig.run().unwrap();
+        rig.finish(rig.enqueue(|_| ())).unwrap();
     }
     // The seed fixes the delays, and a sleep is never short.
     assert!(start.elapsed() > Duration::from_millis(20));

@@ -16,7 +16,7 @@ static CONTEXT: RwLock<()> = RwLock::new(());
 
 pub fn with_device(test: impl FnOnce(Rig)) {
     let _shared = CONTEXT.read().unwrap_or_else(PoisonError::into_inner);
-    if let Some(device) = or_skip(open(Kind::OpenCl, 0)) {
+    if let Some(device) = or_skip(open(Kind::OpenCl, 0, None)) {
         test(Rig::new(device));
     }
 }
@@ -54,13 +54,13 @@ pub fn affine() -> Code<'static> {
     source(text, "affine", &[])
 }
 
-/// Makes the stream wait for an adopted user event, which the gate sets to `status`.
+/// Makes the next operation wait for an adopted user event, which the gate sets to `status`.
 pub fn gate(rig: &Rig, status: i32) -> Gate {
     let context = rig.device.raw_context();
     let raw = driver!(clCreateUserEvent(context => Raw, &mut 0 => &mut i32) -> Raw);
     // SAFETY: the event is of this context, and is released only when the gate opens.
     let event = unsafe { rig.device.adopt_event(raw) }.unwrap();
-    rig.device.wait(&rig.stream, &event).unwrap();
+    rig.after(Wait::Event(event.clone()));
     Gate(Some(Box::new(move || {
         assert_eq!(
             driver!(clSetUserEventStatus(raw => Raw, status => i32) -> i32),
@@ -71,20 +71,68 @@ pub fn gate(rig: &Rig, status: i32) -> Gate {
     })))
 }
 
+/// Where a kernel finds the buffer. It overwrites the first word.
+pub fn low_address_bits(rig: &Rig, buffer: &Buffer) -> usize {
+    let text = "kernel void locate(global uint *x) { *x = (uint)(size_t)x; }";
+    let locate = rig.device.load(source(text, "locate", &[])).unwrap();
+    let dimensions = Dimensions {
+        group: None,
+        ..line(1)
+    };
+    rig.launch(&locate, &[words(Some(buffer), 1)], &[], dimensions);
+    rig.download(buffer, 1)[0] as usize
+}
+
 fn raw_queue(rig: &Rig) -> Raw {
     let (sender, receiver) = mpsc::channel();
-    let report = Box::new(move |queue: Raw| {
-        sender.send(queue as usize).unwrap();
-        Ok(())
-    });
-    rig.device.enqueue_raw(&rig.stream, report).unwrap();
+    rig.enqueue(move |queue| sender.send(queue as usize).unwrap());
     receiver.recv().unwrap() as Raw
+}
+
+/// Runs `test` on an adopted queue that has no profiling.
+fn with_callers_queue(rig: &Rig, test: impl FnOnce(Raw, Rig)) {
+    let (context, device) = (rig.device.raw_context(), rig.device.raw_device());
+    let queue = driver!(clCreateCommandQueue(context => Raw, device => Raw, 0 => u64,
+        &mut 0 => &mut i32) -> Raw);
+    // SAFETY: the queue is this device's, and is released after the handle.
+    let stream = unsafe { rig.device.adopt_stream(queue) }.unwrap();
+    test(queue, Rig::on(rig.device.clone(), stream));
+    driver!(clReleaseCommandQueue(queue => Raw) -> i32);
+}
+
+/// Holds up a queue as its owner would. The result is for `open_on_drop`.
+fn raw_gate(context: Raw, queue: Raw) -> Raw {
+    let gate = driver!(clCreateUserEvent(context => Raw, &mut 0 => &mut i32) -> Raw);
+    driver!(clEnqueueMarkerWithWaitList(queue => Raw, 1 => u32, &gate => &Raw,
+        std::ptr::null_mut() => Raw) -> i32);
+    gate
+}
+
+fn open_on_drop(gate: Raw) -> Gate {
+    Gate(Some(Box::new(move || {
+        driver!(clSetUserEventStatus(gate => Raw, 0 => i32) -> i32);
+        driver!(clReleaseEvent(gate => Raw) -> i32);
+    })))
+}
+
+/// Makes gates that the back end knows nothing of, so that they pass for long kernels.
+pub fn hidden_gates(rig: &Rig) -> impl Fn() -> Gate + use<> {
+    let (context, queue) = (rig.device.raw_context(), raw_queue(rig));
+    rig.run(Command::Nothing).unwrap();
+    move || open_on_drop(raw_gate(context, queue))
+}
+
+fn read_word(queue: Raw, memory: RawBuffer, word: *mut u32) {
+    let null = std::ptr::null_mut();
+    let status = driver!(clEnqueueReadBuffer(queue => Raw, memory.0 => Raw, 0 => u32, 0 => usize,
+        4 => usize, word => *mut u32, 0 => u32, null => Raw, null => Raw) -> i32);
+    assert_eq!(status, 0);
 }
 
 #[test]
 fn a_failed_build_gives_its_log() {
     with_device(|rig| {
-        let load = |text, entry| rig.device.load(source(text, entry, &[]));
+        let load = |text, entry| rig.device.load(source(text, entry, &[])).map(drop);
         let broken = "kernel void k(global int *x) { *x = no_such_name; }";
         assert_fault(load(broken, "k"), FaultKind::Compile, "no_such_name");
         assert_fault(
@@ -111,7 +159,7 @@ fn options_axes_and_a_required_group_are_used() {
             group: None,
             shared_bytes: 0,
         };
-        (rig.launch(&*mark, &[words(Some(&buffer), 8)], &[], dimensions)).unwrap();
+        rig.launch(&mark, &[words(Some(&buffer), 8)], &[], dimensions);
         assert_eq!(rig.download(&buffer, 8), [40, 40, 41, 41, 42, 42, 43, 43]);
     });
 }
@@ -121,12 +169,12 @@ fn unsuitable_arguments_are_refused() {
     with_device(|rig| {
         let (affine, buffer) = (rig.affine(), rig.upload(&[1]));
         // The driver now holds a full set of old arguments.
-        rig.apply(&*affine, &buffer, 1, 1);
+        rig.apply(&affine, &buffer, 1, 1);
         let refused = |buffers: usize, scalars: &[Scalar], group: usize, text| {
             let buffers = vec![words(Some(&buffer), 1); buffers];
             let group = Some([group, 1, 1]);
-            let outcome = rig.launch(&*affine, &buffers, scalars, Dimensions { group, ..line(1) });
-            assert_fault(outcome, FaultKind::Invalid, text);
+            let number = rig.launch(&affine, &buffers, scalars, Dimensions { group, ..line(1) });
+            assert_fault(rig.finish(number), FaultKind::Invalid, text);
         };
         let (one, element) = (scalar(1), Element::U64);
         refused(1, &[one], 8, "3 parameters");
@@ -135,7 +183,18 @@ fn unsuitable_arguments_are_refused() {
         refused(1, &[one, Scalar { element, ..one }], 8, "parameter 2");
         refused(1, &[one; 2], 0, "groups of 0");
         refused(1, &[one; 2], 1 << 20, "CL_INVALID_WORK");
+        // The driver checks the range.
+        let mut host = [0; 2];
+        let (from, to) = (Rows::packed(buffer.raw(), 8), packed(host.as_mut_ptr(), 2));
+        assert_fault(
+            rig.run(Command::Download { from, to }),
+            FaultKind::Invalid,
+            "CL_INVALID",
+        );
         assert_eq!(rig.download(&buffer, 1), [2]);
+        // The refusals have left no wrong idea of the kernel's arguments.
+        rig.apply(&affine, &buffer, 1, 1);
+        assert_eq!(rig.download(&buffer, 1), [3]);
     });
 }
 
@@ -146,60 +205,132 @@ fn an_adopted_queue_is_shared_and_not_destroyed() {
         let device = owner.device.clone();
         // SAFETY: the queue is this device's, and its owner outlives the guest.
         let stream = unsafe { device.adopt_stream(raw_queue(&owner)) }.unwrap();
-        let guest = Rig { device, stream };
+        let guest = Rig::on(device, stream);
         let gate = owner.gate();
-        owner.apply(&*affine, &buffer, 1, 10);
-        guest.apply(&*affine, &buffer, 1, 2);
-        drop(gate);
-        guest.run().unwrap();
+        owner.apply(&affine, &buffer, 1, 10);
+        guest.assert_held_by(gate, guest.apply(&affine, &buffer, 1, 2));
         drop(guest);
         assert_eq!(owner.download(&buffer, 1), [23]);
     });
 }
 
 #[test]
-fn raw_commands_follow_the_waits_and_precede_the_event() {
+fn a_queue_without_profiling_reports_no_time() {
+    with_device(|rig| {
+        with_callers_queue(&rig, |_, guest| {
+            let buffer = guest.allocate(1);
+            guest.timed.set(true);
+            assert_eq!(
+                guest.report(guest.submit(fill(&buffer, 0, 4, 1))).unwrap(),
+                None
+            );
+        });
+    });
+}
+
+#[test]
+fn a_callers_queue_can_lead_and_follow() {
     with_device(|rig| {
         let (affine, buffer) = (rig.affine(), rig.upload(&[1]));
-        let (producer, memory) = (rig.sibling(), rig.device.raw_buffer(&buffer).unwrap());
+        with_callers_queue(&rig, |leading, leader| {
+            with_callers_queue(&rig, |following, follower| {
+                let gate = open_on_drop(raw_gate(rig.device.raw_context(), leading));
+                rig.after(Wait::Event(rig.device.record(&leader.stream).unwrap()));
+                let number = rig.apply(&affine, &buffer, 1, 10);
+                rig.device
+                    .make_wait(&follower.stream, &rig.stream, number)
+                    .unwrap();
+                let mut seen = 0;
+                read_word(following, buffer.raw(), &mut seen);
+                rig.assert_held_by(gate, number);
+                driver!(clFinish(following => Raw) -> i32);
+                assert_eq!(seen, 11);
+            });
+        });
+    });
+}
+
+#[test]
+fn raw_commands_follow_the_waits_and_precede_the_operations_end() {
+    with_device(|rig| {
+        let (affine, buffer, producer) = (rig.affine(), rig.upload(&[1]), rig.sibling());
         let first_gate = producer.gate();
-        producer.apply(&*affine, &buffer, 1, 10);
-        rig.device.wait(&rig.stream, &producer.record()).unwrap();
+        let produced = producer.apply(&affine, &buffer, 1, 10);
 
-        let (queue, context) = (raw_queue(&rig), rig.device.raw_context());
-        let (mut seen, null) = (0u32, std::ptr::null_mut());
-        let status = driver!(clEnqueueReadBuffer(queue => Raw, memory => Raw, 0 => u32, 0 => usize,
-            4 => usize, &mut seen => *mut u32, 0 => u32, null => Raw, null => Raw) -> i32);
-        assert_eq!(status, 0);
-        let second_gate = driver!(clCreateUserEvent(context => Raw, &mut 0 => &mut i32) -> Raw);
-        driver!(clEnqueueMarkerWithWaitList(queue => Raw, 1 => u32, &second_gate => &Raw,
-            null => Raw) -> i32);
-        let event = rig.record();
+        let (mut seen, (sender, second_gate)) = (0u32, mpsc::channel());
+        let (target, context) = (&raw mut seen as usize, rig.device.raw_context() as usize);
+        let memory = buffer.raw();
+        let number = rig.after(producer.point(produced)).enqueue(move |queue| {
+            read_word(queue, memory, target as *mut u32);
+            sender
+                .send(raw_gate(context as Raw, queue) as usize)
+                .unwrap();
+        });
+        let second_gate = open_on_drop(second_gate.recv().unwrap() as Raw);
 
-        std::thread::sleep(std::time::Duration::from_millis(30));
-        drop(first_gate);
-        producer.run().unwrap();
-        std::thread::sleep(std::time::Duration::from_millis(30));
-        let ran_ahead = rig.device.is_complete(&event);
-        driver!(clSetUserEventStatus(second_gate => Raw, 0 => i32) -> i32);
-        rig.device.finish(&event).unwrap();
-        driver!(clReleaseEvent(second_gate => Raw) -> i32);
-        assert_eq!((ran_ahead, seen), (false, 11));
+        producer.assert_held_by(first_gate, produced);
+        rig.assert_held_by(second_gate, number);
+        assert_eq!(seen, 11);
+    });
+}
+
+#[test]
+fn a_callback_may_come_after_the_device_has_gone() {
+    with_device(|rig| {
+        let (waker, woken) = waker();
+        let device = open(Kind::OpenCl, 0, None).unwrap();
+        let (stream, gate) = (device.create_stream().unwrap(), hidden_gates(&rig)());
+        let waits = [rig.point(rig.mark())];
+        let operation = Operation {
+            stream: &stream,
+            number: 1,
+            waits: &waits,
+            command: Command::Nothing,
+            signal_before: false,
+            signal: false,
+            timed: false,
+        };
+        // SAFETY: the operation refers to nothing.
+        unsafe { device.submit(&[operation]) }.unwrap();
+        assert!(device.notify(&stream, 1, &waker));
+        drop((stream, device, waker, gate));
+        // The messages end when the last reference to the waker is dropped.
+        assert_eq!(woken.iter().count(), 1);
+    });
+}
+
+#[test]
+fn what_a_caller_could_fail_is_polled_until_it_is_over() {
+    with_device(|rig| {
+        let (consumer, (waker, woken)) = (rig.sibling(), waker());
+        let notify = |rig: &Rig, number| rig.device.notify(&rig.stream, number, &waker);
+        let (hidden_gate, gate) = (hidden_gates(&consumer), rig.gate());
+        let (direct, behind) = (rig.mark(), rig.mark());
+        let across = consumer.after(rig.point(behind)).mark();
+        assert!(!notify(&rig, direct) && !notify(&rig, behind) && !notify(&consumer, across));
+        consumer.assert_held_by(gate, across);
+
+        let gate = hidden_gate();
+        assert!(notify(&consumer, consumer.mark()));
+        drop(gate);
+        woken.recv().unwrap();
     });
 }
 
 #[test]
 fn a_failed_command_loses_the_context_until_it_is_opened_again() {
     let _alone = CONTEXT.write().unwrap_or_else(PoisonError::into_inner);
-    let Some(rig) = or_skip(open(Kind::OpenCl, 0)).map(Rig::new) else {
+    let Some(rig) = or_skip(open(Kind::OpenCl, 0, None)).map(Rig::new) else {
         return;
     };
     let gate = gate(&rig, -1);
-    let event = rig.record();
+    let failed = rig.mark();
     drop(gate);
-    assert_fault(rig.device.finish(&event), FaultKind::Lost, "lost");
-    assert!(rig.device.is_complete(&event));
+    assert_fault(rig.finish(failed), FaultKind::Lost, "lost");
+    let later = rig.operation(&[], Command::Nothing);
+    assert_fault(rig.submit_batch(&[later]), FaultKind::Lost, "lost");
+    assert_fault(rig.finish(later.number), FaultKind::Lost, "lost");
     assert_fault(rig.device.create_stream(), FaultKind::Lost, "lost");
-    let fresh = Rig::new(open(Kind::OpenCl, 0).unwrap());
+    let fresh = Rig::new(open(Kind::OpenCl, 0, None).unwrap());
     assert_eq!(fresh.download(&fresh.upload(&[4]), 1), [4]);
 }
