@@ -25,7 +25,7 @@ impl Reproducer {
 pub mod mlir {
     use std::sync::Arc;
 
-    use taskweft_places::{Argument, Device, Launch, Program, Result, Scalar, Stream};
+    use taskweft_places::{Argument, Device, Program, Result, Scalar};
 
     use crate::artifact::Artifact;
 
@@ -50,9 +50,5 @@ pub mod mlir {
         }
     }
 
-    impl Program for MlirProgram {
-        unsafe fn launch(&self, _: &Stream, _: Launch<'_>) -> Result<()> {
-            match *self {}
-        }
-    }
+    impl Program for MlirProgram {}
 }

@@ -14,6 +14,8 @@ pub type DeviceAttribute = c_int;
 pub type FunctionAttribute = c_int;
 pub type JitOption = c_int;
 pub type CaptureMode = c_int;
+pub type MemoryType = c_int;
+pub type CopyKind = c_int;
 pub type Address = usize;
 pub type RawContext = *mut c_void;
 pub type RawStream = *mut c_void;
@@ -31,6 +33,29 @@ pub struct PoolAccess {
     pub location_type: c_int,
     pub location_id: c_int,
     pub flags: c_int,
+}
+
+/// `CUDA_MEMCPY2D`.
+#[repr(C)]
+#[derive(Debug)]
+pub struct PitchedCopy {
+    pub from: PitchedEnd,
+    pub to: PitchedEnd,
+    pub row_bytes: usize,
+    pub rows: usize,
+}
+
+/// Its fields that start with `src`, or with `dst`.
+#[repr(C)]
+#[derive(Debug)]
+pub struct PitchedEnd {
+    pub x: usize,
+    pub y: usize,
+    pub memory_type: MemoryType,
+    pub host: *mut c_void,
+    pub device: Address,
+    pub array: *mut c_void,
+    pub pitch: usize,
 }
 
 /// Room for `hipDeviceProp_t` in either layout.
@@ -101,6 +126,8 @@ macro_rules! gpu_calls {
         required event_query(RawEvent) -> Status { cuda cuEventQuery hip hipEventQuery }
         required event_synchronize(RawEvent) -> Status
             { cuda cuEventSynchronize hip hipEventSynchronize }
+        optional event_elapsed(*mut f32, RawEvent, RawEvent) -> Status
+            { cuda cuEventElapsedTime hip hipEventElapsedTime }
 
         required allocate(*mut Address, usize) -> Status { cuda cuMemAlloc_v2 hip hipMalloc }
         required allocate_ordered(*mut Address, usize, RawStream) -> Status
@@ -117,6 +144,10 @@ macro_rules! gpu_calls {
             { cuda cuMemcpyDtoHAsync_v2 hip hipMemcpyDtoHAsync }
         required copy(Address, Address, usize, RawStream) -> Status
             { cuda cuMemcpyDtoDAsync_v2 hip hipMemcpyDtoDAsync }
+        optional described_copy(*const PitchedCopy, RawStream) -> Status { cuda cuMemcpy2DAsync_v2 }
+        optional pitched_copy(
+            *mut c_void, usize, *const c_void, usize, usize, usize, CopyKind, RawStream
+        ) -> Status { hip hipMemcpy2DAsync }
 
         required peer_possible(*mut c_int, Ordinal, Ordinal) -> Status
             { cuda cuDeviceCanAccessPeer hip hipDeviceCanAccessPeer }
@@ -162,6 +193,7 @@ macro_rules! gpu_constants {
         DEINITIALIZED: Status = 4
             { cuda CUDA_ERROR_DEINITIALIZED, hip hipError_t::hipErrorDeinitialized, }
         INVALID_CONFIGURATION: Status = 9 { hip hipError_t::hipErrorInvalidConfiguration, }
+        INVALID_PITCH: Status = 12 { hip hipError_t::hipErrorInvalidPitchValue, }
         UNCORRECTABLE_MEMORY: Status = 214
             { cuda CUDA_ERROR_ECC_UNCORRECTABLE, hip hipError_t::hipErrorECCNotCorrectable, }
         UNCORRECTABLE_LINK: Status = 220 { cuda CUDA_ERROR_NVLINK_UNCORRECTABLE, }
@@ -204,6 +236,11 @@ macro_rules! gpu_constants {
             cuda CU_MEM_ACCESS_FLAGS_PROT_READWRITE,
             hip hipMemAccessFlags::hipMemAccessFlagsProtReadWrite,
         }
+        MEMORY_HOST: MemoryType = 1 { cuda CU_MEMORYTYPE_HOST, }
+        MEMORY_DEVICE: MemoryType = 2 { cuda CU_MEMORYTYPE_DEVICE, }
+        COPY_TO_DEVICE: CopyKind = 1 { hip hipMemcpyKind::hipMemcpyHostToDevice, }
+        COPY_TO_HOST: CopyKind = 2 { hip hipMemcpyKind::hipMemcpyDeviceToHost, }
+        COPY_ON_DEVICE: CopyKind = 3 { hip hipMemcpyKind::hipMemcpyDeviceToDevice, }
         JIT_ERROR_LOG: JitOption = 5 { cuda CU_JIT_ERROR_LOG_BUFFER, }
         JIT_ERROR_LOG_BYTES: JitOption = 6 { cuda CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES, }
         FUNCTION_MAX_THREADS: FunctionAttribute = 0 {

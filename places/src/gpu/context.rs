@@ -1,14 +1,15 @@
 //! One open device: makes it current on a thread, and remembers whether it is lost.
 
+use std::cell::Cell;
 use std::marker::PhantomData;
 use std::ptr;
 use std::sync::OnceLock;
 
 use super::abi::*;
 use super::driver::{Driver, Failure, Vendor, call};
-use super::invalid;
 use super::probe::{Limits, Probe};
-use crate::{Fault, FaultKind, Result};
+use super::{invalid, twice};
+use crate::error::{Fault, FaultKind, Result};
 
 /// A driver's handle.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -58,7 +59,7 @@ impl Context {
         })
     }
 
-    /// Makes the device current until the binding drops. Fails if the device is lost.
+    /// Makes the device current until the binding drops, for any call. Fails if the device is lost.
     pub fn bind(&self) -> Result<Binding<'_>> {
         self.usable()?;
         self.bind_even_if_lost()
@@ -66,27 +67,33 @@ impl Context {
 
     /// As `bind`, for giving things back.
     pub fn bind_even_if_lost(&self) -> Result<Binding<'_>> {
+        self.enter().inspect(Binding::relax)
+    }
+
+    /// As `bind`, but a call that does more than enqueue needs [`Binding::relax`] first.
+    pub fn bind_to_enqueue(&self) -> Result<Binding<'_>> {
+        self.usable()?;
+        self.enter()
+    }
+
+    /// As `bind_to_enqueue`, for keeping a stream's order: that cannot be left undone.
+    pub fn bind_or_lose(&self) -> Result<Binding<'_>> {
+        twice(|| self.bind_to_enqueue()).map_err(|fault| self.lose(&fault.message))
+    }
+
+    fn enter(&self) -> Result<Binding<'_>> {
         let previous = self.current()?;
-        let mut binding = Binding {
-            context: self,
-            previous,
-            changed: previous != (self.raw, self.ordinal),
-            capture_mode: CAPTURE_RELAXED,
-            on_this_thread: PhantomData,
-        };
-        // Otherwise our allocations and waits would fail, and ruin the capture, whenever another
-        // thread of the program captures a graph in global mode.
-        // SAFETY: the pointer is to a local.
-        self.check(unsafe {
-            call!(
-                self.driver,
-                exchange_capture_mode(&mut binding.capture_mode)
-            )
-        })?;
-        if binding.changed {
+        let changed = previous != (self.raw, self.ordinal);
+        if changed {
             self.make_current((self.raw, self.ordinal))?;
         }
-        Ok(binding)
+        Ok(Binding {
+            context: self,
+            previous,
+            changed: Cell::new(changed),
+            capture_mode: Cell::new(None),
+            on_this_thread: PhantomData,
+        })
     }
 
     /// The thread's context on CUDA or device on HIP, beside our own value for the other.
@@ -142,18 +149,26 @@ impl Context {
         }
     }
 
-    /// Refuses a thing that belongs to another driver, or to another device that is lost.
-    pub fn expect_peer(&self, thing: &str, owner: &Self) -> Result<()> {
-        if !ptr::eq(self.driver, owner.driver) {
-            return Err(self.foreign(thing, owner));
+    /// Refuses a thing that belongs to another driver.
+    pub fn expect_driver(&self, thing: &str, owner: &Self) -> Result<()> {
+        match ptr::eq(self.driver, owner.driver) {
+            true => Ok(()),
+            false => Err(self.foreign(thing, owner)),
         }
-        // Its loss is not ours.
-        owner
-            .usable()
-            .map_err(|fault| match self.is_same_device(owner) {
-                true => fault,
-                false => Fault::new(FaultKind::Failed, fault.message),
-            })
+    }
+
+    /// Refuses a thing that belongs to another driver, or to a device that is lost.
+    pub fn expect_peer(&self, thing: &str, owner: &Self) -> Result<()> {
+        self.expect_driver(thing, owner)?;
+        owner.usable().map_err(|fault| self.disown(fault))
+    }
+
+    /// Another device's loss is not ours.
+    pub fn disown(&self, fault: Fault) -> Fault {
+        match self.usable() {
+            Ok(()) => Fault::new(FaultKind::Failed, fault.message),
+            Err(lost) => lost,
+        }
     }
 
     fn foreign(&self, thing: &str, owner: &Self) -> Fault {
@@ -174,27 +189,51 @@ impl Drop for Context {
 pub(super) struct Binding<'a> {
     pub context: &'a Context,
     previous: (Handle, Ordinal),
-    changed: bool,
-    capture_mode: CaptureMode,
+    changed: Cell<bool>,
+    /// What the thread had before `relax`.
+    capture_mode: Cell<Option<CaptureMode>>,
     on_this_thread: PhantomData<*mut ()>,
 }
 
 impl Binding<'_> {
-    /// Allows for foreign code, which may leave anything current.
-    pub fn always_restore(&mut self) {
-        self.changed = true;
+    /// Allows allocations, queries and waits. Without this they would fail, and ruin the capture,
+    /// whenever another thread of the program captures a graph in global mode.
+    pub fn relax(&self) {
+        if self.capture_mode.get().is_none() {
+            let mut mode = CAPTURE_RELAXED;
+            // If it is refused, the call that needed it says so.
+            // SAFETY: the pointer is to a local.
+            if unsafe { bound_call!(self, exchange_capture_mode(&mut mode)) }.is_ok() {
+                self.capture_mode.set(Some(mode));
+            }
+        }
+    }
+
+    /// Makes the device current again after foreign code, or gives it up.
+    pub fn renew(&self) -> Result<()> {
+        let context = self.context;
+        self.changed.set(true);
+        twice(|| context.make_current((context.raw, context.ordinal)))
+            .map_err(|fault| context.lose(&fault.message))
+    }
+
+    /// Keeps a harmless error from the next caller of `hipGetLastError`.
+    pub fn forget_error(&self) {
+        // SAFETY: it takes no argument.
+        let _ = unsafe { call!(self.context.driver, take_last_error()) };
     }
 }
 
 impl Drop for Binding<'_> {
     fn drop(&mut self) {
-        if self.changed {
+        if self.changed.get() {
             let _ = self.context.make_current(self.previous);
         }
-        if self.capture_mode != CAPTURE_RELAXED {
-            let mode = &mut self.capture_mode;
-            // SAFETY: the pointer is to a field.
-            let _ = unsafe { call!(self.context.driver, exchange_capture_mode(mode)) };
+        if let Some(mut mode) = self.capture_mode.get()
+            && mode != CAPTURE_RELAXED
+        {
+            // SAFETY: the pointer is to a local.
+            let _ = unsafe { call!(self.context.driver, exchange_capture_mode(&mut mode)) };
         }
     }
 }

@@ -1,27 +1,29 @@
 //! The `Device` trait, over the other modules.
 
-use std::ptr;
 use std::sync::Arc;
 
 use super::abi::c_void;
-use super::context::{Context, Handle, bound_call};
+use super::context::Context;
+use super::encoder::GpuEncoder;
 use super::event::{EventPool, GpuEvent};
-use super::invalid;
 use super::memory::GpuBuffer;
 use super::peer::Peers;
 use super::pinned::PinnedPool;
 use super::probe::Probe;
 use super::program::GpuProgram;
-use super::staging::Direction;
-use super::stream::GpuStream;
-use crate::{Buffer, Code, Device, DeviceInfo, Event, HostRegion, Program, Result, Stream};
+use super::stream::{GpuStream, Outcome, Resources};
+use super::timing::Clock;
+use super::{invalid, twice};
+use crate::command::{Operation, Program};
+use crate::device::{Device, DeviceInfo, Progress, Report};
+use crate::error::Result;
+use crate::handle::{Buffer, Event, RawBuffer, Stream};
+use crate::launch::Code;
 
 #[derive(Debug)]
 pub(super) struct GpuDevice {
     info: DeviceInfo,
-    context: Arc<Context>,
-    events: Arc<EventPool>,
-    pinned: Arc<PinnedPool>,
+    resources: Resources,
     peers: Peers,
 }
 
@@ -31,36 +33,23 @@ impl GpuDevice {
         let context = Arc::new(Context::open(probe)?);
         Ok(Self {
             info,
-            events: EventPool::new(&context),
-            pinned: PinnedPool::new(&context),
+            resources: Resources {
+                clock: Clock::new(&context),
+                pinned: PinnedPool::new(&context),
+                context,
+            },
             peers: Peers::default(),
-            context,
         })
     }
 
-    fn own<'a>(&self, buffer: &'a Buffer) -> Result<&'a GpuBuffer> {
-        let buffer: &GpuBuffer = buffer.get()?;
-        self.context.expect_own("a buffer", buffer.context())?;
-        Ok(buffer)
+    fn context(&self) -> &Arc<Context> {
+        &self.resources.context
     }
 
-    /// # Safety
-    /// As for `copy_in` or `copy_out`.
-    unsafe fn stage(
-        &self,
-        stream: &Stream,
-        direction: Direction,
-        region: HostRegion,
-        buffer: &Buffer,
-    ) -> Result<()> {
-        let address = self.own(buffer)?.address(region.bytes())?;
-        let (stream, binding) = GpuStream::enter(&self.context, stream)?;
-        // SAFETY: the caller's promise.
-        unsafe {
-            stream
-                .staging
-                .copy(&binding, stream.raw(), direction, region, address)
-        }
+    fn own<'a>(&self, stream: &'a Stream) -> Result<&'a GpuStream> {
+        let stream: &GpuStream = stream.get()?;
+        self.context().expect_own("a stream", stream.context())?;
+        Ok(stream)
     }
 }
 
@@ -70,49 +59,18 @@ impl Device for GpuDevice {
     }
 
     fn create_stream(&self) -> Result<Stream> {
-        let stream = GpuStream::create(&self.context, &self.pinned)?;
-        Ok(Stream::new(Arc::new(stream)))
+        Ok(Stream::new(Arc::new(GpuStream::create(&self.resources)?)))
     }
 
-    fn allocate(&self, stream: &Stream, bytes: usize) -> Result<Buffer> {
-        let (stream, binding) = GpuStream::enter(&self.context, stream)?;
-        Ok(Buffer::new(Arc::new(GpuBuffer::allocate(
-            &binding, stream, bytes,
-        )?)))
+    fn allocate(&self, stream: &Stream, bytes: usize, align: usize) -> Result<Buffer> {
+        self.own(stream)?;
+        GpuBuffer::allocate(&self.context().bind()?, stream, bytes, align)
     }
 
     fn free(&self, buffer: Buffer) -> Result<()> {
-        self.own(&buffer)?.free()
-    }
-
-    fn offset_buffer(&self, buffer: &Buffer, offset: usize) -> Result<Buffer> {
-        Ok(Buffer::new(Arc::new(self.own(buffer)?.view(offset)?)))
-    }
-
-    unsafe fn copy_in(&self, stream: &Stream, from: HostRegion, to: &Buffer) -> Result<()> {
-        // SAFETY: the caller's promise.
-        unsafe { self.stage(stream, Direction::Upload, from, to) }
-    }
-
-    unsafe fn copy_out(&self, stream: &Stream, from: &Buffer, to: HostRegion) -> Result<()> {
-        // SAFETY: the caller's promise.
-        unsafe { self.stage(stream, Direction::Download, to, from) }
-    }
-
-    unsafe fn copy_peer(
-        &self,
-        stream: &Stream,
-        from: &Buffer,
-        to: &Buffer,
-        bytes: usize,
-    ) -> Result<()> {
-        let (stream, binding) = GpuStream::enter(&self.context, stream)?;
-        let from: &GpuBuffer = from.get()?;
-        self.context.expect_peer("a buffer", from.context())?;
-        let from = (from.context(), from.address(bytes)?);
-        let to = self.own(to)?.address(bytes)?;
-        // SAFETY: the ranges and the stream were checked just above.
-        unsafe { self.peers.copy(&binding, stream.raw(), from, to, bytes) }
+        let buffer: &GpuBuffer = buffer.get()?;
+        self.context().expect_own("a buffer", &buffer.context)?;
+        buffer.free()
     }
 
     fn load(&self, code: Code<'_>) -> Result<Arc<dyn Program>> {
@@ -122,64 +80,59 @@ impl Device for GpuDevice {
                 "a {kind} device runs compiled modules only"
             )));
         };
-        Ok(Arc::new(GpuProgram::load(&self.context, image, entry)?))
+        Ok(Arc::new(GpuProgram::load(self.context(), image, entry)?))
     }
 
-    fn enqueue_raw(
-        &self,
-        stream: &Stream,
-        enqueue: Box<dyn FnOnce(*mut c_void) -> Result<()> + Send>,
-    ) -> Result<()> {
-        let (stream, mut binding) = GpuStream::enter(&self.context, stream)?;
-        binding.always_restore();
-        enqueue(stream.raw())
+    unsafe fn submit(&self, batch: &[Operation<'_>]) -> Result<()> {
+        let context = self.context();
+        let binding = context.bind_or_lose();
+        let mut outcome = Ok(());
+        for operation in batch {
+            let stream: &GpuStream = match operation.stream.get() {
+                Ok(stream) => stream,
+                // There is no timeline to report this on.
+                Err(fault) => {
+                    outcome = Err(fault);
+                    continue;
+                }
+            };
+            let admitted = (context.expect_own("a stream", stream.context()))
+                .and_then(|()| context.usable())
+                .and_then(|()| binding.as_ref().map_err(Clone::clone));
+            match admitted {
+                // SAFETY: the caller's promise, and the stream is ours.
+                Ok(binding) => unsafe { GpuEncoder::submit(binding, &self.peers, stream, operation) },
+                Err(fault) => stream.publish(operation.number, Some(Outcome::Failed(fault))),
+            }
+        }
+        context.usable().and(outcome)
     }
 
-    fn raw_buffer(&self, buffer: &Buffer) -> Result<*mut c_void> {
-        Ok(ptr::with_exposed_provenance_mut(
-            self.own(buffer)?.address(0)?,
-        ))
+    fn completed(&self, stream: &Stream, reports: &mut Vec<(u64, Report)>) -> Progress {
+        let stream = stream.get::<GpuStream>();
+        stream.map_or_else(|_| Progress::default(), |stream| stream.completed(reports))
     }
 
-    fn wait(&self, stream: &Stream, event: &Event) -> Result<()> {
-        let (stream, binding) = GpuStream::enter(&self.context, stream)?;
-        let (event, owner) = event.get::<GpuEvent>()?.parts();
-        self.context.expect_peer("an event", owner)?;
-        // SAFETY: both are alive, and the event is recorded. It may be of another device.
-        unsafe { bound_call!(&binding, stream_wait(stream.raw(), event, 0)) }
-    }
-
-    fn record(&self, stream: &Stream) -> Result<Event> {
-        let event = GpuEvent::Recorded(self.events.record(stream)?);
-        Ok(Event::new(Arc::new(event)))
-    }
-
-    fn flush(&self, _stream: &Stream) -> Result<()> {
-        // Both drivers start work unasked, or at the latest when `finish` waits for it.
-        Ok(())
-    }
-
-    fn is_complete(&self, event: &Event) -> bool {
-        event.get().map_or(true, GpuEvent::is_complete)
-    }
-
-    fn finish(&self, event: &Event) -> Result<()> {
-        match event.get()? {
-            GpuEvent::Recorded(event) => event.finish(),
-            GpuEvent::Adopted(..) => Err(invalid("only a stream can wait for an adopted event")),
+    fn land(&self, stream: &Stream) {
+        if let Ok(stream) = stream.get::<GpuStream>() {
+            stream.land();
         }
     }
 
-    fn synchronize(&self, stream: &Stream) -> Result<()> {
-        stream.get::<GpuStream>()?.synchronize()
+    fn wait(&self, stream: &Stream, number: u64) {
+        if let Ok(stream) = stream.get::<GpuStream>() {
+            // It fails only if the device is lost, which `completed` reports.
+            let _ = stream.timeline.wait(number);
+        }
     }
 
     fn raw_context(&self) -> *mut c_void {
-        self.context.raw.0
+        self.context().raw.0
     }
 
     unsafe fn adopt_stream(&self, raw: *mut c_void) -> Result<Stream> {
-        let stream = GpuStream::adopt(&self.context, &self.pinned, raw)?;
+        // SAFETY: the caller's promise.
+        let stream = unsafe { GpuStream::adopt(&self.resources, raw) }?;
         Ok(Stream::new(Arc::new(stream)))
     }
 
@@ -187,7 +140,8 @@ impl Device for GpuDevice {
         if raw.is_null() {
             return Err(invalid("a null event cannot be adopted"));
         }
-        let event = GpuEvent::Adopted(Arc::clone(&self.context), Handle(raw));
+        // SAFETY: the caller's promise.
+        let event = unsafe { GpuEvent::adopt(self.context(), raw) };
         Ok(Event::new(Arc::new(event)))
     }
 
@@ -195,7 +149,23 @@ impl Device for GpuDevice {
         if raw.is_null() && bytes > 0 {
             return Err(invalid("a null buffer cannot be adopted"));
         }
-        let buffer = GpuBuffer::adopt(&self.context, raw.expose_provenance(), bytes);
-        Ok(Buffer::new(Arc::new(buffer)))
+        Ok(GpuBuffer::adopt(self.context(), RawBuffer(raw)))
+    }
+
+    fn record(&self, adopted: &Stream) -> Result<Event> {
+        let (stream, binding) = (self.own(adopted)?, self.context().bind_to_enqueue()?);
+        // Nobody learns when this event is complete, so it is never reused.
+        let mut pool = EventPool::untimed(self.context());
+        // SAFETY: the stream is alive, and of the bound device.
+        twice(|| unsafe { pool.record(&binding, stream.raw()) }).map(Event::new)
+    }
+
+    fn make_wait(&self, adopted: &Stream, stream: &Stream, number: u64) -> Result<()> {
+        let (waiter, other) = (self.own(adopted)?, &stream.get::<GpuStream>()?.timeline);
+        if other.reached() >= number {
+            return Ok(());
+        }
+        let binding = self.context().bind_to_enqueue()?;
+        waiter.timeline.follow(&binding, other, number)
     }
 }

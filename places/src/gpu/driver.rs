@@ -9,7 +9,8 @@ use libloading::Library;
 
 use super::abi::*;
 use super::lock;
-use crate::{Fault, FaultKind, Kind, Result};
+use crate::device::Kind;
+use crate::error::{Fault, FaultKind, Result};
 
 /// The two families that this back end serves.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

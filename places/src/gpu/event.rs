@@ -1,185 +1,144 @@
 //! Events, and their reuse.
 //!
-//! A [`Recorded`] exists only once its record call has succeeded, so nothing can wait on an event
-//! that holds no work. Its event is reused only after it has dropped, and only if it was complete.
+//! A [`GpuEvent`] is handed out only once its record call has succeeded, so nothing can wait on an
+//! event that holds no work.
 
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 use std::{ptr, thread};
 
-use super::abi::{EVENT_BLOCKING, EVENT_UNTIMED, NOT_READY, RawEvent};
+use super::abi::{EVENT_BLOCKING, EVENT_UNTIMED, NOT_READY, RawEvent, RawStream, c_uint};
 use super::context::{Binding, Context, Handle, bound_call};
 use super::driver::{Vendor, call};
-use super::lock;
-use super::stream::GpuStream;
-use crate::{Result, Stream};
+use crate::error::Result;
 
 /// Between two queries a thread sleeps for an eighth of its wait so far, within these bounds.
 const SHORTEST_PAUSE: Duration = Duration::from_micros(10);
 const LONGEST_PAUSE: Duration = Duration::from_millis(1);
 
-/// Whether the driver says that the event is pending. A failed query does not say so.
-///
-/// # Safety
-/// The event is alive and recorded.
-unsafe fn is_pending(binding: &Binding<'_>, event: Handle) -> bool {
-    // SAFETY: the caller's promise.
-    let outcome = unsafe { call!(binding.context.driver, event_query(event.0)) };
-    outcome.is_err_and(|failure| failure.status == NOT_READY)
-}
-
-/// Complete events that nothing refers to.
+/// A recorded event, ours or a caller's.
 #[derive(Debug)]
-pub(super) struct EventPool {
-    context: Arc<Context>,
-    idle: Mutex<Vec<Handle>>,
-}
-
-impl EventPool {
-    pub fn new(context: &Arc<Context>) -> Arc<Self> {
-        Arc::new(Self {
-            context: Arc::clone(context),
-            idle: Mutex::default(),
-        })
-    }
-
-    pub fn record(self: &Arc<Self>, handle: &Stream) -> Result<Recorded> {
-        let (stream, binding) = GpuStream::enter(&self.context, handle)?;
-        let raw = self.take(&binding)?;
-        let mark = stream.staging.mark();
-        // SAFETY: both are alive and of the bound device, and the event is not pending.
-        unsafe { bound_call!(&binding, event_record(raw.0, stream.raw())) }
-            .inspect_err(|_| self.destroy([raw]))?;
-        Ok(Recorded {
-            raw,
-            mark,
-            complete: AtomicBool::new(false),
-            stream: handle.clone(),
-            pool: Arc::clone(self),
-        })
-    }
-
-    fn take(&self, binding: &Binding<'_>) -> Result<Handle> {
-        if let Some(event) = lock(&self.idle).pop() {
-            return Ok(event);
-        }
-        let mut raw = ptr::null_mut();
-        // SAFETY: the pointer is to a local.
-        unsafe {
-            bound_call!(
-                binding,
-                event_create(&mut raw, EVENT_BLOCKING | EVENT_UNTIMED)
-            )
-        }?;
-        Ok(Handle(raw))
-    }
-
-    fn destroy(&self, events: impl IntoIterator<Item = Handle>) {
-        let Ok(binding) = self.context.bind_even_if_lost() else {
-            return;
-        };
-        for event in events {
-            // SAFETY: it is ours, and this is its last use. It may be pending.
-            let _ = unsafe { bound_call!(&binding, event_destroy(event.0)) };
-        }
-    }
-}
-
-impl Drop for EventPool {
-    fn drop(&mut self) {
-        self.destroy(lock(&self.idle).drain(..));
-    }
-}
-
-/// The end of one operation.
-#[derive(Debug)]
-pub(super) struct Recorded {
+pub(super) struct GpuEvent {
+    pub context: Arc<Context>,
     raw: Handle,
-    /// The stream's staged pieces before the event.
-    mark: u64,
-    complete: AtomicBool,
-    stream: Stream,
-    pool: Arc<EventPool>,
-}
-
-impl Recorded {
-    pub fn is_complete(&self) -> bool {
-        if self.complete.load(Ordering::Acquire) {
-            return true;
-        }
-        let context = &*self.pool.context;
-        if let Ok(_binding) = context.bind() {
-            // SAFETY: the event is alive and recorded.
-            match unsafe { call!(context.driver, event_query(self.raw.0)) } {
-                Ok(()) => self.complete.store(true, Ordering::Release),
-                Err(failure) if failure.status == NOT_READY => return false,
-                failed => drop(context.check(failed)),
-            }
-        }
-        self.complete.load(Ordering::Acquire) || context.usable().is_err()
-    }
-
-    pub fn finish(&self) -> Result<()> {
-        let stream: &GpuStream = self.stream.get()?;
-        let waited = self.pool.context.bind().and_then(|binding| {
-            if binding.context.driver.vendor == Vendor::Hip {
-                self.sleep_while_pending(&binding);
-            }
-            // SAFETY: the event is alive and recorded.
-            unsafe { bound_call!(&binding, event_synchronize(self.raw.0)) }
-        });
-        // SAFETY: the mark was read before the event was recorded.
-        unsafe { stream.conclude(self.mark, waited) }?;
-        self.complete.store(true, Ordering::Release);
-        Ok(())
-    }
-
-    /// HIP locks an event for the whole of a host's wait, and a stream's wait takes the same lock.
-    /// Waiting in the driver would therefore stall enqueuing until the operation is over.
-    fn sleep_while_pending(&self, binding: &Binding<'_>) {
-        let start = Instant::now();
-        // SAFETY: the event is alive and recorded.
-        while unsafe { is_pending(binding, self.raw) } {
-            thread::sleep((start.elapsed() / 8).clamp(SHORTEST_PAUSE, LONGEST_PAUSE));
-        }
-    }
-}
-
-impl Drop for Recorded {
-    fn drop(&mut self) {
-        if *self.complete.get_mut() {
-            lock(&self.pool.idle).push(self.raw);
-        } else {
-            self.pool.destroy([self.raw]);
-        }
-    }
-}
-
-/// What an [`Event`](crate::Event) of this back end holds.
-#[derive(Debug)]
-pub(super) enum GpuEvent {
-    Recorded(Recorded),
-    Adopted(Arc<Context>, Handle),
+    adopted: bool,
 }
 
 impl GpuEvent {
-    pub fn is_complete(&self) -> bool {
-        match self {
-            Self::Recorded(event) => event.is_complete(),
-            // Nobody finishes a caller's event, so one that cannot be queried has to count as over.
-            Self::Adopted(context, raw) => !context.bind().is_ok_and(|binding| {
-                // SAFETY: the contract of `adopt_event`.
-                unsafe { is_pending(&binding, *raw) }
-            }),
+    /// # Safety
+    /// As for `Device::adopt_event`.
+    pub unsafe fn adopt(context: &Arc<Context>, raw: RawEvent) -> Self {
+        Self {
+            context: Arc::clone(context),
+            raw: Handle(raw),
+            adopted: true,
         }
     }
 
-    /// The raw event and its device.
-    pub fn parts(&self) -> (RawEvent, &Context) {
-        match self {
-            Self::Recorded(event) => (event.raw.0, &event.pool.context),
-            Self::Adopted(context, raw) => (raw.0, context),
+    pub fn raw(&self) -> RawEvent {
+        self.raw.0
+    }
+
+    /// Asks the driver, with the event's device bound.
+    pub fn is_complete(&self, binding: &Binding<'_>) -> Result<bool> {
+        binding.relax();
+        // SAFETY: the event is alive and recorded.
+        match unsafe { call!(self.context.driver, event_query(self.raw())) } {
+            Err(failure) if failure.status == NOT_READY => Ok(false),
+            outcome => self.context.check(outcome).map(|()| true),
         }
+    }
+
+    /// Blocks, without spinning, until it is complete.
+    pub fn wait(&self) -> Result<()> {
+        let binding = self.context.bind()?;
+        // HIP locks an event for the whole of a host's wait, and a stream's wait takes the same lock,
+        // so waiting in the driver would stall submission. A caller's event may be one that spins.
+        if self.adopted || self.context.driver.vendor == Vendor::Hip {
+            let start = Instant::now();
+            while let Ok(complete) = self.is_complete(&binding) {
+                if complete {
+                    return Ok(());
+                }
+                self.context.usable()?;
+                thread::sleep((start.elapsed() / 8).clamp(SHORTEST_PAUSE, LONGEST_PAUSE));
+            }
+            self.context.usable()?;
+        }
+        // SAFETY: the event is alive and recorded.
+        unsafe { bound_call!(&binding, event_synchronize(self.raw())) }
+    }
+}
+
+impl Drop for GpuEvent {
+    fn drop(&mut self) {
+        if !self.adopted
+            && let Ok(binding) = self.context.bind_even_if_lost()
+        {
+            // SAFETY: it is ours, and this is its last use. It may be pending.
+            let _ = unsafe { bound_call!(&binding, event_destroy(self.raw())) };
+        }
+    }
+}
+
+/// Complete events of one device.
+#[derive(Debug)]
+pub(super) struct EventPool {
+    context: Arc<Context>,
+    flags: c_uint,
+    complete: Vec<Arc<GpuEvent>>,
+}
+
+impl EventPool {
+    pub fn untimed(context: &Arc<Context>) -> Self {
+        Self::new(context, EVENT_BLOCKING | EVENT_UNTIMED)
+    }
+
+    pub fn timed(context: &Arc<Context>) -> Self {
+        Self::new(context, EVENT_BLOCKING)
+    }
+
+    fn new(context: &Arc<Context>, flags: c_uint) -> Self {
+        Self {
+            context: Arc::clone(context),
+            flags,
+            complete: Vec::new(),
+        }
+    }
+
+    /// An event behind all that the stream has been given.
+    ///
+    /// # Safety
+    /// The stream is alive, and it and the binding are of the pool's device.
+    pub unsafe fn record(
+        &mut self,
+        binding: &Binding<'_>,
+        stream: RawStream,
+    ) -> Result<Arc<GpuEvent>> {
+        // Whoever still holds an event may yet wait on it or query it.
+        let unshared = |event: &mut Arc<GpuEvent>| Arc::get_mut(event).is_some();
+        let event = match self.complete.iter_mut().rposition(unshared) {
+            Some(index) => self.complete.swap_remove(index),
+            None => self.create(binding)?,
+        };
+        // SAFETY: the caller's promise, and the event is not pending.
+        unsafe { bound_call!(binding, event_record(event.raw(), stream)) }?;
+        Ok(event)
+    }
+
+    fn create(&self, binding: &Binding<'_>) -> Result<Arc<GpuEvent>> {
+        let mut raw = ptr::null_mut();
+        // SAFETY: the pointer is to a local.
+        unsafe { bound_call!(binding, event_create(&mut raw, self.flags)) }?;
+        Ok(Arc::new(GpuEvent {
+            context: Arc::clone(&self.context),
+            raw: Handle(raw),
+            adopted: false,
+        }))
+    }
+
+    /// Takes back an event that is known to be complete, since HIP cannot record a pending one.
+    pub fn put_back(&mut self, event: Arc<GpuEvent>) {
+        self.complete.push(event);
     }
 }

@@ -2,7 +2,8 @@
 
 use super::invalid;
 use super::probe::Limits;
-use crate::{Dimensions, Result};
+use crate::error::Result;
+use crate::launch::Dimensions;
 
 /// The threads of a block whose size the caller left open.
 const DEFAULT_THREADS: usize = 256;

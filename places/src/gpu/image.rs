@@ -6,7 +6,7 @@
 use std::ptr;
 
 use super::abi::c_void;
-use crate::{Fault, FaultKind, Result};
+use crate::error::{Fault, FaultKind, Result};
 
 /// A copy that is aligned for a binary and ends in a NUL.
 #[derive(Debug)]

@@ -1,122 +1,106 @@
-//! Device memory, and views into it.
+//! Device memory.
 
+use std::ptr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::abi::Address;
 use super::context::{Binding, Context, bound_call};
-use super::invalid;
 use super::stream::GpuStream;
-use crate::{Fault, Result};
+use crate::error::{Fault, FaultKind, Result};
+use crate::handle::{Buffer, RawBuffer, Stream};
+
+/// Both drivers align every allocation to this.
+const DRIVER_ALIGNMENT: usize = 256;
 
 #[derive(Debug)]
 struct Allocation {
-    context: Arc<Context>,
     address: Address,
-    adopted: bool,
+    /// The stream that zeroes it, and the first operation behind that.
+    stream: Stream,
+    next_operation: u64,
     freed: AtomicBool,
 }
 
-impl Allocation {
-    fn free(&self) -> Result<()> {
-        if self.adopted || self.freed.swap(true, Ordering::Relaxed) {
-            return Ok(());
-        }
-        let binding = self.context.bind_even_if_lost()?;
-        // SAFETY: it is ours and freed once. By D5 nothing uses it, which is all that this call
-        // asks of stream-ordered memory.
-        unsafe { bound_call!(&binding, free(self.address)) }
-    }
-}
-
-impl Drop for Allocation {
-    fn drop(&mut self) {
-        let _ = self.free();
-    }
-}
-
-/// A range of one allocation.
+/// What a [`Buffer`] of this back end holds.
 #[derive(Debug)]
 pub(super) struct GpuBuffer {
-    allocation: Arc<Allocation>,
-    address: Address,
-    bytes: usize,
+    pub context: Arc<Context>,
+    /// `None` for a caller's memory.
+    allocation: Option<Allocation>,
 }
 
 impl GpuBuffer {
-    /// New memory, zeroed in the stream's order.
-    pub fn allocate(binding: &Binding<'_>, stream: &GpuStream, bytes: usize) -> Result<Self> {
+    /// New memory, zeroed in the order of a stream of the bound device.
+    pub fn allocate(
+        binding: &Binding<'_>,
+        handle: &Stream,
+        bytes: usize,
+        align: usize,
+    ) -> Result<Buffer> {
+        let stream: &GpuStream = handle.get()?;
+        let padding = if align > DRIVER_ALIGNMENT { align } else { 0 };
+        let Some(padded) = bytes.checked_add(padding) else {
+            let message = format!("{bytes} bytes aligned to {align} exceed the address space");
+            return Err(Fault::new(FaultKind::OutOfMemory, message));
+        };
         let mut address = 0;
         // SAFETY: the pointer is to a local, and the stream is of the bound device.
         unsafe {
             if binding.context.has_ordered_memory {
-                bound_call!(binding, allocate_ordered(&mut address, bytes, stream.raw()))
+                bound_call!(binding, allocate_ordered(&mut address, padded, stream.raw()))
             } else {
-                bound_call!(binding, allocate(&mut address, bytes))
+                bound_call!(binding, allocate(&mut address, padded))
             }
         }
         .map_err(|fault| Fault::new(fault.kind, format!("{fault}, asked for {bytes} bytes")))?;
-        let buffer = Self::new(&stream.context, address, bytes, false);
-        // SAFETY: the range is the new allocation.
-        if let Err(fault) = unsafe { bound_call!(binding, fill(address, 0, bytes, stream.raw())) } {
-            // Stream-ordered memory may be freed only once its stream has reached the allocation.
-            if binding.context.has_ordered_memory {
-                stream.synchronize()?;
-            }
-            return Err(fault);
-        }
-        Ok(buffer)
+        let buffer = Self {
+            context: Arc::clone(stream.context()),
+            allocation: Some(Allocation {
+                address,
+                stream: handle.clone(),
+                next_operation: stream.timeline.submitted() + 1,
+                freed: AtomicBool::new(false),
+            }),
+        };
+        let start = address.next_multiple_of(padding.max(1));
+        // SAFETY: the range lies in the new allocation.
+        unsafe { bound_call!(binding, fill(start, 0, bytes, stream.raw())) }?;
+        let raw = RawBuffer(ptr::with_exposed_provenance_mut(start));
+        Ok(Buffer::new(raw, Arc::new(buffer)))
     }
 
-    pub fn adopt(context: &Arc<Context>, address: Address, bytes: usize) -> Self {
-        Self::new(context, address, bytes, true)
-    }
-
-    fn new(context: &Arc<Context>, address: Address, bytes: usize, adopted: bool) -> Self {
-        let allocation = Arc::new(Allocation {
+    pub fn adopt(context: &Arc<Context>, raw: RawBuffer) -> Buffer {
+        let buffer = Self {
             context: Arc::clone(context),
-            address,
-            adopted,
-            freed: AtomicBool::new(false),
-        });
-        Self {
-            allocation,
-            address,
-            bytes,
-        }
+            allocation: None,
+        };
+        Buffer::new(raw, Arc::new(buffer))
     }
 
-    pub fn context(&self) -> &Context {
-        &self.allocation.context
-    }
-
-    /// Its address, if it holds that many bytes.
-    pub fn address(&self, bytes: usize) -> Result<Address> {
-        if self.allocation.freed.load(Ordering::Relaxed) {
-            return Err(invalid("the buffer was freed"));
-        }
-        if bytes > self.bytes {
-            let held = self.bytes;
-            return Err(invalid(format!(
-                "{bytes} bytes do not fit a buffer of {held}"
-            )));
-        }
-        Ok(self.address)
-    }
-
-    pub fn view(&self, offset: usize) -> Result<Self> {
-        Ok(Self {
-            address: self.address(offset)? + offset,
-            bytes: self.bytes - offset,
-            allocation: Arc::clone(&self.allocation),
-        })
-    }
-
-    /// Frees the memory now, unless a view shares it. Then the last one to drop does.
     pub fn free(&self) -> Result<()> {
-        match Arc::strong_count(&self.allocation) {
-            1 => self.allocation.free(),
-            _ => Ok(()),
+        let Some(allocation) = &self.allocation else {
+            return Ok(());
+        };
+        if allocation.freed.swap(true, Ordering::Relaxed) {
+            return Ok(());
         }
+        // D5 does not cover the zeroing of memory that no operation has used. If this wait fails, the
+        // device is lost and runs nothing.
+        let timeline = &allocation.stream.get::<GpuStream>()?.timeline;
+        let _ = match timeline.submitted() >= allocation.next_operation {
+            true => timeline.wait(allocation.next_operation),
+            false => timeline.synchronize(),
+        };
+        let binding = self.context.bind_even_if_lost()?;
+        // SAFETY: it is ours and freed once. By D5 nothing uses it, which is all that this call
+        // asks of stream-ordered memory.
+        unsafe { bound_call!(&binding, free(allocation.address)) }
+    }
+}
+
+impl Drop for GpuBuffer {
+    fn drop(&mut self) {
+        let _ = self.free();
     }
 }

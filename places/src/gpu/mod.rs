@@ -4,25 +4,32 @@
 
 pub mod abi;
 mod context;
+mod copy;
 mod device;
 mod driver;
+mod encoder;
 mod event;
 mod grid;
 mod image;
 mod memory;
 mod peer;
+mod piece;
 mod pinned;
 mod probe;
 mod program;
+mod reserve;
 mod staging;
 mod stream;
+mod timeline;
+mod timing;
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use self::device::GpuDevice;
 use self::driver::{Driver, Vendor};
 use self::probe::Probe;
-use crate::{Device, DeviceInfo, Fault, FaultKind, Kind, Result};
+use crate::device::{Device, DeviceInfo, Kind};
+use crate::error::{Fault, FaultKind, Result};
 
 /// Opens a `cuda` or `hip` device.
 pub fn open(kind: Kind, index: usize) -> Result<Arc<dyn Device>> {
@@ -56,6 +63,14 @@ fn probe(kind: Kind) -> Result<Vec<Probe>> {
 
 fn invalid(message: impl Into<String>) -> Fault {
     Fault::new(FaultKind::Invalid, message)
+}
+
+/// Makes a refused call once more, unless the device is lost.
+fn twice<T>(mut call: impl FnMut() -> Result<T>) -> Result<T> {
+    call().or_else(|fault| match fault.kind {
+        FaultKind::Lost => Err(fault),
+        _ => call(),
+    })
 }
 
 /// No lock here is held across code that can leave its contents half changed.

@@ -5,8 +5,10 @@ use std::sync::Mutex;
 
 use super::abi::*;
 use super::context::{Binding, Context, bound_call};
+use super::copy::{Direction, RowCopy};
 use super::driver::{Failure, Vendor, call};
 use super::lock;
+use crate::error;
 
 /// The devices to which one device has tried to get direct access.
 #[derive(Debug, Default)]
@@ -16,29 +18,26 @@ impl Peers {
     /// Enqueues a copy to the bound device.
     ///
     /// # Safety
-    /// Both ranges are live, `from` on `source`, and the stream is of the bound device.
+    /// Both ends are live, `copy.from` on `source`, and the stream is of the bound device.
     pub unsafe fn copy(
         &self,
         binding: &Binding<'_>,
         stream: RawStream,
-        (source, from): (&Context, Address),
-        to: Address,
-        bytes: usize,
-    ) -> crate::Result<()> {
+        source: &Context,
+        copy: RowCopy,
+    ) -> error::Result<()> {
         let here = binding.context;
         if here.is_same_device(source) {
             // SAFETY: the caller's promise.
-            return unsafe { bound_call!(binding, copy(to, from, bytes, stream)) };
+            return unsafe { copy.enqueue(binding, stream, Direction::OnDevice) };
         }
         if self.is_first_copy_from(source) && enable_access(binding, source).is_err() {
-            // HIP would show this harmless error to the next caller of `hipGetLastError`.
-            // SAFETY: it takes no argument.
-            let _ = unsafe { call!(here.driver, take_last_error()) };
+            binding.forget_error();
         }
         // Unlike a plain device copy, these calls need no access: without it, the driver carries
         // the bytes through the host.
         // SAFETY: the caller's promise.
-        unsafe {
+        copy.each_run(|to, from, bytes| unsafe {
             match here.driver.vendor {
                 Vendor::Cuda => bound_call!(
                     binding,
@@ -49,7 +48,7 @@ impl Peers {
                     device_peer_copy(to, here.ordinal, from, source.ordinal, bytes, stream)
                 ),
             }
-        }
+        })
     }
 
     fn is_first_copy_from(&self, source: &Context) -> bool {
@@ -74,6 +73,7 @@ fn enable_access(binding: &Binding<'_>, source: &Context) -> Result<(), Failure<
         location_id: ordinal,
         flags: ACCESS_READ_WRITE,
     };
+    binding.relax();
     // SAFETY: the pointers are to locals, and both contexts are retained.
     unsafe {
         call!(

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use super::abi::PINNED_PORTABLE;
 use super::context::{Binding, Context, Handle, bound_call};
 use super::lock;
-use crate::Result;
+use crate::error::Result;
 
 /// What the pool takes from the driver at a time, and its largest block.
 pub(super) const SLAB_BYTES: usize = 4 << 20;
@@ -61,6 +61,7 @@ impl PinnedPool {
 
     fn grow(self: &Arc<Self>, binding: &Binding<'_>, class: usize) -> Result<Block> {
         let mut slab = ptr::null_mut();
+        binding.relax();
         // SAFETY: the pointer is to a local.
         unsafe {
             bound_call!(

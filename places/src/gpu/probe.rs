@@ -2,7 +2,8 @@
 
 use super::abi::*;
 use super::driver::{Driver, Vendor, call, text_in};
-use crate::{DeviceInfo, Fault, FaultKind, Result};
+use crate::device::DeviceInfo;
+use crate::error::{Fault, FaultKind, Result};
 
 /// The largest block and grid, per axis.
 #[derive(Clone, Copy, Debug)]
@@ -79,6 +80,7 @@ impl Probe {
             memory,
             target,
             domain: 0,
+            stages_copies: true,
         })
     }
 

@@ -12,13 +12,13 @@ use super::context::{Binding, Context, Handle, bound_call};
 use super::driver::{Vendor, call, text_in};
 use super::grid::Grid;
 use super::image::Image;
-use super::memory::GpuBuffer;
-use super::stream::GpuStream;
 use super::{invalid, lock};
-use crate::{Fault, FaultKind, Launch, Program, Result, Stream};
+use crate::command::Program;
+use crate::error::{Fault, FaultKind, Result};
+use crate::launch::Launch;
 
 /// A list that needs no allocation for most kernels.
-type Arguments<T> = SmallVec<[T; 16]>;
+type Arguments<T> = SmallVec<[T; 32]>;
 
 #[derive(Debug)]
 struct Module {
@@ -149,25 +149,9 @@ impl GpuProgram {
             let message = format!("its parameters have {expected:?} bytes, but it got {given:?}");
             return Err(invalid(message));
         }
-        let mut words = Arguments::new();
-        for argument in launch.buffers {
-            let Some(buffer) = &argument.buffer else {
-                words.push(0);
-                continue;
-            };
-            let buffer: &GpuBuffer = buffer.get()?;
-            self.module
-                .context
-                .expect_own("a buffer", buffer.context())?;
-            words.push(buffer.address(argument.bytes)? as u64);
-        }
-        words.extend(
-            launch
-                .scalars
-                .iter()
-                .map(|scalar| u64::from_ne_bytes(scalar.bytes)),
-        );
-        Ok(words)
+        let buffers = (launch.buffers.iter()).map(|argument| argument.buffer.0.expose_provenance() as u64);
+        let scalars = (launch.scalars.iter()).map(|scalar| u64::from_ne_bytes(scalar.bytes));
+        Ok(buffers.chain(scalars).collect())
     }
 
     /// Opts in to more shared memory than CUDA grants by default, if need be.
@@ -183,6 +167,7 @@ impl GpuProgram {
             let _raising = lock(&self.raising_limit);
             if too_low() {
                 let function = self.function.0;
+                binding.relax();
                 // SAFETY: the function is loaded.
                 unsafe {
                     bound_call!(
@@ -201,15 +186,26 @@ impl GpuProgram {
     }
 
     /// # Safety
-    /// As for `Program::launch`.
-    unsafe fn enqueue(&self, stream: &Stream, launch: Launch<'_>) -> Result<()> {
-        let context = &*self.module.context;
-        let (stream, binding) = GpuStream::enter(context, stream)?;
+    /// As for `Device::submit`, and the stream is of the bound device.
+    pub unsafe fn launch(&self, binding: &Binding<'_>, stream: RawStream, launch: Launch<'_>) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { self.enqueue(binding, stream, launch) }.map_err(|fault| match fault.kind {
+            // The call may be reporting the fault of any earlier kernel.
+            FaultKind::Lost => fault,
+            kind => Fault::new(kind, format!("kernel `{}`: {fault}", self.entry)),
+        })
+    }
+
+    /// # Safety
+    /// As for `launch`.
+    unsafe fn enqueue(&self, binding: &Binding<'_>, stream: RawStream, launch: Launch<'_>) -> Result<()> {
+        let context = binding.context;
+        context.expect_own("a kernel", &self.module.context)?;
         let mut words = self.arguments(launch)?;
         let Some(grid) = Grid::plan(launch.dimensions, context.limits, self.max_threads)? else {
             return Ok(());
         };
-        let shared = self.allow_shared(&binding, launch.dimensions.shared_bytes)?;
+        let shared = self.allow_shared(binding, launch.dimensions.shared_bytes)?;
         let mut pointers: Arguments<*mut c_void> = words
             .iter_mut()
             .map(|word| ptr::from_mut(word).cast())
@@ -223,11 +219,11 @@ impl GpuProgram {
             blocks: [x, y, z],
             block: [width, height, depth],
         } = grid;
-        let (function, stream, extra) = (self.function.0, stream.raw(), ptr::null_mut());
+        let (function, extra) = (self.function.0, ptr::null_mut());
         // SAFETY: the caller vouches for the arguments, which the driver copies before it returns.
         unsafe {
             bound_call!(
-                &binding,
+                binding,
                 launch(
                     function, x, y, z, width, height, depth, shared, stream, pointers, extra
                 )
@@ -236,16 +232,7 @@ impl GpuProgram {
     }
 }
 
-impl Program for GpuProgram {
-    unsafe fn launch(&self, stream: &Stream, launch: Launch<'_>) -> Result<()> {
-        // SAFETY: the caller's promise.
-        unsafe { self.enqueue(stream, launch) }.map_err(|fault| match fault.kind {
-            // The call may be reporting the fault of any earlier kernel.
-            FaultKind::Lost => fault,
-            kind => Fault::new(kind, format!("kernel `{}`: {fault}", self.entry)),
-        })
-    }
-}
+impl Program for GpuProgram {}
 
 fn parameter_sizes(binding: &Binding<'_>, function: Handle) -> Option<Vec<usize>> {
     let (driver, mut sizes) = (binding.context.driver, Vec::new());

@@ -1,109 +1,167 @@
-//! Streams, ours or a caller's.
+//! Streams, ours or a caller's, and the outcomes of their operations.
 
+use std::collections::VecDeque;
 use std::ptr;
-use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
 
 use super::abi::{RawStream, STREAM_NON_BLOCKING, STREAM_PER_THREAD};
-use super::context::{Binding, Context, Handle, bound_call};
-use super::invalid;
+use super::context::{Context, bound_call};
 use super::pinned::PinnedPool;
 use super::staging::Staging;
-use crate::{Result, Stream};
+use super::timeline::Timeline;
+use super::timing::{Clock, Timestamps};
+use super::{invalid, lock};
+use crate::device::{Progress, Report};
+use crate::error::{Fault, Result};
+
+/// What becomes a [`Report`] once its operation is over.
+#[derive(Debug)]
+pub(super) enum Outcome {
+    Failed(Fault),
+    Timed(Timestamps),
+}
+
+/// What all the streams of a device share.
+#[derive(Debug)]
+pub(super) struct Resources {
+    pub context: Arc<Context>,
+    pub clock: Arc<Clock>,
+    pub pinned: Arc<PinnedPool>,
+}
 
 #[derive(Debug)]
 pub(super) struct GpuStream {
+    pub timeline: Timeline,
     pub staging: Staging,
-    pub context: Arc<Context>,
-    raw: Handle,
+    pub clock: Arc<Clock>,
+    /// By the numbers of their operations.
+    outcomes: Mutex<VecDeque<(u64, Outcome)>>,
+    /// What `completed` last said.
+    passed: AtomicU64,
     adopted: bool,
 }
 
 impl GpuStream {
-    pub fn create(context: &Arc<Context>, pinned: &Arc<PinnedPool>) -> Result<Self> {
-        let mut raw = ptr::null_mut();
-        // SAFETY: the pointer is to a local.
+    pub fn create(resources: &Resources) -> Result<Self> {
+        let (binding, mut raw) = (resources.context.bind()?, ptr::null_mut());
+        // SAFETY: the pointer is to a local, and the stream lasts until `drop`.
         unsafe {
-            bound_call!(
-                &context.bind()?,
-                stream_create(&mut raw, STREAM_NON_BLOCKING)
-            )
-        }?;
-        Ok(Self::new(context, pinned, raw, false))
+            bound_call!(&binding, stream_create(&mut raw, STREAM_NON_BLOCKING))?;
+            Ok(Self::new(resources, raw, false))
+        }
     }
 
-    pub fn adopt(context: &Arc<Context>, pinned: &Arc<PinnedPool>, raw: RawStream) -> Result<Self> {
+    /// # Safety
+    /// As for `Device::adopt_stream`.
+    pub unsafe fn adopt(resources: &Resources, raw: RawStream) -> Result<Self> {
         if raw.addr() == STREAM_PER_THREAD {
             return Err(invalid(
                 "the per-thread default stream cannot be adopted: each thread has its own",
             ));
         }
-        Ok(Self::new(context, pinned, raw, true))
+        // SAFETY: the caller's promise.
+        Ok(unsafe { Self::new(resources, raw, true) })
     }
 
-    fn new(
-        context: &Arc<Context>,
-        pinned: &Arc<PinnedPool>,
-        raw: RawStream,
-        adopted: bool,
-    ) -> Self {
+    /// # Safety
+    /// `raw` is a stream of the device, and outlives the result.
+    unsafe fn new(resources: &Resources, raw: RawStream, adopted: bool) -> Self {
         Self {
-            staging: Staging::new(pinned),
-            context: Arc::clone(context),
-            raw: Handle(raw),
+            // SAFETY: the caller's promise.
+            timeline: unsafe { Timeline::new(&resources.context, raw) },
+            staging: Staging::new(&resources.pinned),
+            clock: Arc::clone(&resources.clock),
+            outcomes: Mutex::default(),
+            passed: AtomicU64::new(0),
             adopted,
         }
     }
 
-    /// The stream behind a handle, if it is of this device, and a binding to enqueue with.
-    pub fn enter<'a>(context: &'a Context, stream: &'a Stream) -> Result<(&'a Self, Binding<'a>)> {
-        let stream: &Self = stream.get()?;
-        context.expect_own("a stream", &stream.context)?;
-        Ok((stream, context.bind()?))
+    pub fn context(&self) -> &Arc<Context> {
+        &self.timeline.context
     }
 
     pub fn raw(&self) -> RawStream {
-        self.raw.0
+        self.timeline.raw()
     }
 
-    fn wait_until_idle(&self) -> Result<()> {
-        // SAFETY: the stream is alive.
-        unsafe { bound_call!(&self.context.bind()?, stream_synchronize(self.raw())) }
-    }
-
-    /// Settles the staged copies up to a mark, after a wait for them with this outcome.
-    ///
-    /// Nothing may go on with work still in flight. So a failed wait is made again on the whole
-    /// stream, and if that fails too, the device is given up.
-    ///
-    /// # Safety
-    /// If `waited` is a success, the stream is past the mark.
-    pub unsafe fn conclude(&self, mark: u64, waited: Result<()>) -> Result<()> {
-        if let Err(fault) = waited.or_else(|_| self.wait_until_idle()) {
-            let lost = self.context.lose(&fault.message);
-            self.staging.abandon();
-            return Err(lost);
+    /// Ends the submission of an operation. From here on, `completed` may pass it.
+    pub fn publish(&self, number: u64, outcome: Option<Outcome>) {
+        if let Some(outcome) = outcome {
+            lock(&self.outcomes).push_back((number, outcome));
         }
-        // SAFETY: one of the two waits succeeded.
-        unsafe { self.staging.settle(mark) };
-        // Another thread may have given the device up meanwhile, and abandoned these downloads.
-        self.context.usable()
+        self.timeline.publish(number);
     }
 
-    pub fn synchronize(&self) -> Result<()> {
-        let mark = self.staging.mark();
-        // SAFETY: the mark was read before the wait.
-        unsafe { self.conclude(mark, self.wait_until_idle()) }
+    pub fn completed(&self, reports: &mut Vec<(u64, Report)>) -> Progress {
+        let mut progress = Progress {
+            completed: self.passed.load(Ordering::Acquire),
+            must_land: false,
+        };
+        let submitted = self.timeline.submitted();
+        if progress.completed >= submitted {
+            return progress;
+        }
+        match self.timeline.poll().and_then(|()| self.context().usable()) {
+            Ok(()) => {
+                // SAFETY: the device is past what the timeline has reached.
+                progress = unsafe { self.staging.retire(self.timeline.reached()) };
+                self.report(progress.completed, reports);
+            }
+            Err(lost) if self.staging.abandon() => {
+                reports.extend((progress.completed + 1..=submitted).map(|number| {
+                    let fault = match self.next_outcome(number) {
+                        Some((_, Outcome::Failed(fault))) => fault,
+                        _ => lost.clone(),
+                    };
+                    (number, Report::Failed(fault))
+                }));
+                progress.completed = submitted;
+            }
+            // A download is landing, and may not be passed until it has (D8).
+            Err(_) => {}
+        }
+        self.passed.store(progress.completed, Ordering::Release);
+        progress
+    }
+
+    fn report(&self, completed: u64, reports: &mut Vec<(u64, Report)>) {
+        let mut binding = None;
+        while let Some((number, outcome)) = self.next_outcome(completed) {
+            let report = match outcome {
+                Outcome::Failed(fault) => Some(Report::Failed(fault)),
+                Outcome::Timed(timestamps) => binding
+                    .get_or_insert_with(|| self.context().bind().ok())
+                    .as_ref()
+                    .and_then(|binding| self.clock.read(binding, timestamps))
+                    .map(Report::Ran),
+            };
+            reports.extend(report.map(|report| (number, report)));
+        }
+    }
+
+    fn next_outcome(&self, last: u64) -> Option<(u64, Outcome)> {
+        let mut outcomes = lock(&self.outcomes);
+        (outcomes.front()?.0 <= last).then(|| outcomes.pop_front())?
+    }
+
+    pub fn land(&self) {
+        // SAFETY: the device is past what the timeline has reached.
+        unsafe { self.staging.land(self.timeline.reached()) }
     }
 }
 
 impl Drop for GpuStream {
     fn drop(&mut self) {
-        if !self.staging.is_settled() {
-            // Nobody is left to finish these copies, but their blocks are still in use.
-            let _ = self.wait_until_idle();
+        if self.timeline.reached() < self.timeline.submitted() {
+            // Nobody is left to complete these operations, but they may still use pinned memory.
+            let _ = self.timeline.synchronize();
         }
         self.staging.abandon();
-        if let (false, Ok(binding)) = (self.adopted, self.context.bind_even_if_lost()) {
+        if !self.adopted
+            && let Ok(binding) = self.context().bind_even_if_lost()
+        {
             // SAFETY: it is ours, and this is its last use.
             let _ = unsafe { bound_call!(&binding, stream_destroy(self.raw())) };
         }

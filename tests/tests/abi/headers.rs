@@ -32,12 +32,13 @@ macro_rules! types {
     };
 }
 
-const TYPES: [(&str, usize, [&str; 2]); 23] = types! {
+const TYPES: [(&str, usize, [&str; 2]); 27] = types! {
     c_void "void" "void",
     c_char "char" "char",
     c_uchar "unsigned char" "unsigned char",
     c_int "int" "int",
     c_uint "unsigned" "unsigned",
+    f32 "float" "float",
     usize "size_t" "size_t",
     Status "CUresult" "hipError_t",
     Ordinal "CUdevice" "hipDevice_t",
@@ -45,6 +46,8 @@ const TYPES: [(&str, usize, [&str; 2]); 23] = types! {
     FunctionAttribute "CUfunction_attribute" "hipFunction_attribute",
     JitOption "CUjit_option" "hipJitOption",
     CaptureMode "CUstreamCaptureMode" "hipStreamCaptureMode",
+    MemoryType "CUmemorytype" "",
+    CopyKind "" "hipMemcpyKind",
     Address "CUdeviceptr" "hipDeviceptr_t",
     RawContext "CUcontext" "",
     RawStream "CUstream" "hipStream_t",
@@ -55,6 +58,7 @@ const TYPES: [(&str, usize, [&str; 2]); 23] = types! {
     HostFunction "Function<void, void*>" "",
     StreamCallback "" "Function<void, hipStream_t, hipError_t, void*>",
     PoolAccess "CUmemAccessDesc" "hipMemAccessDesc",
+    PitchedCopy "CUDA_MEMCPY2D" "",
     Properties "" "hipDeviceProp_t",
 };
 
@@ -96,6 +100,10 @@ fn check_call(call: &Call, vendor: &str) -> String {
         }
         _ => format!("has_type<{ours}>(&{symbol})"),
     };
+    if symbol == "cuEventElapsedTime" {
+        // From CUDA 13 the name means a `_v2` of the same type. Every driver exports the first.
+        return format!("static_assert({signature});\n");
+    }
     let checks =
         format!("static_assert(SYMBOL({plain}) == \"{symbol}\");\nstatic_assert({signature});\n");
     // Each version of the header declares one layout of the properties.
@@ -109,6 +117,26 @@ fn check_call(call: &Call, vendor: &str) -> String {
          static_assert(offsetof(hipDeviceProp_t, gcnArchName) == {offset});\n\
          static_assert(sizeof(hipDeviceProp_t::gcnArchName) == {ARCHITECTURE_BYTES});\n#endif\n"
     )
+}
+
+fn pitched_copy_fields() -> Vec<(String, usize)> {
+    let mut fields = vec![
+        ("WidthInBytes".into(), offset_of!(PitchedCopy, row_bytes)),
+        ("Height".into(), offset_of!(PitchedCopy, rows)),
+    ];
+    for (end, start) in [("src", offset_of!(PitchedCopy, from)), ("dst", offset_of!(PitchedCopy, to))] {
+        let of_end = [
+            ("XInBytes", offset_of!(PitchedEnd, x)),
+            ("Y", offset_of!(PitchedEnd, y)),
+            ("MemoryType", offset_of!(PitchedEnd, memory_type)),
+            ("Host", offset_of!(PitchedEnd, host)),
+            ("Device", offset_of!(PitchedEnd, device)),
+            ("Array", offset_of!(PitchedEnd, array)),
+            ("Pitch", offset_of!(PitchedEnd, pitch)),
+        ];
+        fields.extend(of_end.map(|(name, offset)| (format!("{end}{name}"), start + offset)));
+    }
+    fields
 }
 
 fn program(vendor: &str, calls: &[Call], constants: &[(&str, i64)]) -> String {
@@ -133,6 +161,11 @@ fn program(vendor: &str, calls: &[Call], constants: &[(&str, i64)]) -> String {
         ("flags", offset_of!(PoolAccess, flags)),
     ] {
         source += &format!("static_assert(offsetof({access}, {field}) == {offset});\n");
+    }
+    if vendor == "cuda" {
+        for (field, offset) in pitched_copy_fields() {
+            source += &format!("static_assert(offsetof(CUDA_MEMCPY2D, {field}) == {offset});\n");
+        }
     }
     // Some constants are pointers, which a static assertion cannot turn into numbers.
     source += "int main() {\nint wrong = 0;\n";

@@ -6,26 +6,10 @@ use std::sync::{Arc, Mutex, PoisonError};
 use taskweft_places::{Fault, FaultKind, HostBuffer, HostKernel, Scalar};
 
 use super::ALIGNMENT;
+use super::aligned::{Line, aligned_copy};
 use super::iree_runtime::{Context, Module, Value};
 use super::signature::{Signature, bits};
 use crate::artifact::Artifact;
-
-/// A unit of memory with the alignment that IREE needs.
-#[derive(Clone, Copy)]
-#[repr(C, align(64))]
-pub(super) struct Line([u8; ALIGNMENT]);
-
-/// A copy of some bytes, aligned and padded with zeros.
-pub(super) fn aligned_copy(bytes: &[u8]) -> Vec<Line> {
-    let line = |chunk: &[u8]| {
-        let mut line = Line([0; ALIGNMENT]);
-        line.0[..chunk.len()].copy_from_slice(chunk);
-        line
-    };
-    let mut lines: Vec<Line> = bytes.chunks(ALIGNMENT).map(line).collect();
-    lines.resize(lines.len().max(1), line(&[]));
-    lines
-}
 
 struct Function {
     /// A context serves one call at a time, so there are as many as calls have overlapped.
@@ -54,7 +38,7 @@ pub(super) fn kernel(
 }
 
 impl Function {
-    /// `MlirProgram::launch` has checked the arguments.
+    /// `MlirProgram::expand` has checked the arguments.
     fn call(&self, buffers: &[HostBuffer<'_>], scalars: &[Scalar]) -> Result<(), String> {
         let slots = || self.signature.buffers.iter().zip(buffers);
         let mut stand_ins: Vec<Option<Vec<Line>>> = buffers.iter().map(stand_in).collect();

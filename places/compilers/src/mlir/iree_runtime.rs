@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex, PoisonError, Weak};
 
 use eerie_sys::runtime as iree;
 
-use super::cpu::{Line, aligned_copy};
+use super::aligned::{Line, aligned_copy};
 
 unsafe extern "C" {
     // The runtime has this function, but its bindings leave it out.

@@ -4,6 +4,8 @@
 //! tied to an argument by `iree.abi.output`. Its scalars are the other arguments.
 
 #[cfg(feature = "iree-runtime")]
+mod aligned;
+#[cfg(feature = "iree-runtime")]
 mod cpu;
 mod entry_point;
 mod gpu;
@@ -18,11 +20,11 @@ mod plan_tests;
 mod signature;
 mod text;
 
+use std::fmt;
 use std::sync::Arc;
 
 use taskweft_places::{
-    Argument, Code, Device, Dimensions, Fault, FaultKind, Kind, Launch, Program, Result, Scalar,
-    Stream,
+    Argument, Code, Command, Device, Dimensions, Encoder, Fault, FaultKind, Kind, Launch, Program, Result, Scalar,
 };
 
 pub(crate) use entry_point::add_entry_points;
@@ -39,11 +41,19 @@ fn invalid(message: impl Into<String>) -> Fault {
 }
 
 /// One function of an MLIR artifact, loaded on one device.
-#[derive(Debug)]
 pub struct MlirProgram {
     signature: Signature,
     scratch_bytes: usize,
     program: Arc<dyn Program>,
+}
+
+impl fmt::Debug for MlirProgram {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("MlirProgram")
+            .field("signature", &self.signature)
+            .field("scratch_bytes", &self.scratch_bytes)
+            .finish_non_exhaustive()
+    }
 }
 
 /// The name of a function's entry point, and its signature.
@@ -81,7 +91,7 @@ pub fn load(device: &Arc<dyn Device>, artifact: &Artifact, function: &str) -> Re
     } else {
         let plan = plan_reader::read(artifact, &entry, &signature).map_err(refuse)?;
         let scratch_bytes = plan.scratch_bytes;
-        let program = PlanProgram::load(device, artifact, plan)?;
+        let program = PlanProgram::load(&**device, artifact, plan)?;
         (Arc::new(program), scratch_bytes)
     };
     Ok(MlirProgram {
@@ -109,7 +119,7 @@ impl MlirProgram {
 
 impl Program for MlirProgram {
     /// The function decides its own dimensions, so those of `launch` are ignored.
-    unsafe fn launch(&self, stream: &Stream, launch: Launch<'_>) -> Result<()> {
+    unsafe fn expand(&self, launch: Launch<'_>, encoder: &mut dyn Encoder) -> Result<()> {
         let needed = self.scratch_bytes;
         let buffers = match launch.buffers {
             all if needed == 0 => all,
@@ -122,16 +132,9 @@ impl Program for MlirProgram {
             group: None,
             shared_bytes: 0,
         };
+        let launch = Launch { dimensions, ..launch };
         // SAFETY: `check` showed that the arguments suit the function. The caller promises the rest.
-        unsafe {
-            self.program.launch(
-                stream,
-                Launch {
-                    dimensions,
-                    ..launch
-                },
-            )
-        }
+        unsafe { encoder.encode(Command::Launch(&*self.program, launch)) }
     }
 }
 

@@ -4,9 +4,9 @@ use std::ffi::c_void;
 use std::{fs, ptr, slice};
 
 use taskweft_places::testing::or_skip;
-use taskweft_places::{Element, HostBuffer};
+use taskweft_places::{Element, HostBuffer, RawBuffer};
 
-use super::cpu::{Line, aligned_copy};
+use super::aligned::{Line, aligned_copy};
 use super::plan::{Plan, Range, Step};
 use super::*;
 use crate::compile::{CompileErrorKind, Compiler, Language, Request, Settings};
@@ -190,10 +190,11 @@ fn a_plan_gives_what_the_runtime_gives() {
             .collect();
         let expected = outcome(&sizes, |addresses| {
             let describe = |&bytes: &usize| Argument {
-                buffer: None,
+                buffer: RawBuffer::NULL,
                 bytes,
                 element: Element::F32,
-                shape: [bytes / 4].into(),
+                rust_type: None,
+                shape: [bytes / 4][..].into(),
                 reads: true,
                 writes: true,
             };

@@ -26,7 +26,7 @@ struct Function {
 
 fn function(artifact: &LazyLock<Artifact>, name: &str) -> Option<Function> {
     support::installed(Language::Mlir)?;
-    let device = open(Kind::Cpu, 0).unwrap();
+    let device = open(Kind::Cpu, 0, None).unwrap();
     let program = load(&device, artifact, name).unwrap();
     Some(Function { device, program })
 }
@@ -70,9 +70,10 @@ fn array(shape: &[usize], seed: usize) -> Array {
 
 fn described(shape: &[usize]) -> Argument {
     Argument {
-        buffer: None,
+        buffer: RawBuffer::NULL,
         bytes: shape.iter().product::<usize>() * 4,
         element: Element::F32,
+        rust_type: None,
         shape: shape.into(),
         reads: true,
         writes: true,
@@ -87,13 +88,16 @@ fn scalar(element: Element, value: &[u8]) -> Scalar {
 
 impl Function {
     fn call(&self, arrays: &mut [Array], scalars: &[Scalar]) -> Result<()> {
+        let mut adopted = Vec::new();
         let adopt = |array: &mut Array| {
             let mut argument = described(&array.shape);
             let address = array.memory[array.start..].as_mut_ptr().cast();
             if argument.bytes > 0 {
                 // SAFETY: the array is borrowed until the operation has finished.
                 let buffer = unsafe { self.device.adopt_buffer(address, argument.bytes) };
-                argument.buffer = Some(buffer.unwrap());
+                let buffer = buffer.unwrap();
+                argument.buffer = buffer.raw();
+                adopted.push(buffer);
             }
             argument
         };
@@ -107,11 +111,24 @@ impl Function {
                 shared_bytes: 0,
             },
         };
-        // SAFETY: nothing else uses the arrays.
-        unsafe { self.program.launch(&stream, launch)? };
-        let event = self.device.record(&stream)?;
-        self.device.flush(&stream)?;
-        self.device.finish(&event)
+        let operation = Operation {
+            stream: &stream,
+            number: 1,
+            waits: &[],
+            command: Command::Launch(&self.program, launch),
+            signal_before: false,
+            signal: true,
+            timed: false,
+        };
+        // SAFETY: nothing else uses the arrays, and all lives until the operation is passed.
+        unsafe { self.device.submit(&[operation])? };
+        self.device.wait(&stream, 1);
+        let mut reports = Vec::new();
+        assert_eq!(self.device.completed(&stream, &mut reports).completed, 1);
+        match reports.pop() {
+            Some((_, Report::Failed(fault))) => Err(fault),
+            _ => Ok(()),
+        }
     }
 
     /// The arrays' values before and after a call.

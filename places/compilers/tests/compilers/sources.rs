@@ -132,7 +132,7 @@ fn running_mlir_on_the_cpu_names_its_feature() {
         return;
     };
     let artifact = compiler.compile(&mlir(MATMUL, "cpu")).unwrap();
-    let device = taskweft_places::open(taskweft_places::Kind::Cpu, 0).unwrap();
+    let device = taskweft_places::open(taskweft_places::Kind::Cpu, 0, None).unwrap();
     let fault = taskweft_compilers::mlir::load(&device, &artifact, "matmul").unwrap_err();
     assert!(fault.message.contains("`iree` feature"), "{fault}");
 }
