@@ -1,25 +1,25 @@
-//! The twins of `weft cholesky`'s kernels. Each covers only what its launch's grid would.
+//! The host kernels for `weft cholesky`. Each covers only what its launch's grid would.
 
-use crate::twin::Parameter::{Pointer, Value};
-use crate::twin::{Call, Twin, trap};
+use crate::host_kernel::Parameter::{Pointer, Value};
+use crate::host_kernel::{Call, HostKernel, trap};
 
-pub const TWINS: &[Twin] = &[
-    Twin {
+pub const KERNELS: &[HostKernel] = &[
+    HostKernel {
         name: "cholesky_factor",
         parameters: &[Pointer, Value(4), Value(4), Value(4)],
         run: factor,
     },
-    Twin {
+    HostKernel {
         name: "cholesky_solve",
         parameters: &[Pointer, Pointer, Value(4), Value(4), Value(4)],
         run: solve,
     },
-    Twin {
+    HostKernel {
         name: "cholesky_square",
         parameters: &[Pointer, Pointer, Value(4), Value(4), Value(4)],
         run: |call| subtract_product(call, 0),
     },
-    Twin {
+    HostKernel {
         name: "cholesky_multiply",
         parameters: &[Pointer, Pointer, Pointer, Value(4), Value(4), Value(4)],
         run: |call| subtract_product(call, 1),

@@ -1,33 +1,33 @@
-//! The twins of the kernels of `weft conform`, which are in `stress/src/conform/kernels.rs`.
+//! The host kernels for `weft conform`, whose own are in `stress/src/conform/kernels.rs`.
 
 use std::thread;
 use std::time::Duration;
 
-use crate::twin::Parameter::{Pointer, Value};
-use crate::twin::{Call, Twin};
+use crate::host_kernel::Parameter::{Pointer, Value};
+use crate::host_kernel::{Call, HostKernel};
 
-pub const TWINS: &[Twin] = &[
-    Twin {
+pub const KERNELS: &[HostKernel] = &[
+    HostKernel {
         name: "conform_fold",
         parameters: &[Pointer, Pointer, Value(4), Value(4)],
         run: fold,
     },
-    Twin {
+    HostKernel {
         name: "conform_slow",
         parameters: &[Pointer, Value(4), Value(4), Value(4)],
         run: slow,
     },
-    Twin {
+    HostKernel {
         name: "conform_reverse",
         parameters: &[Pointer, Pointer, Value(4)],
         run: reverse,
     },
-    Twin {
+    HostKernel {
         name: "conform_grid",
         parameters: &[Pointer, Value(4), Value(4), Value(4)],
         run: grid,
     },
-    Twin {
+    HostKernel {
         name: "conform_scalars",
         parameters: &[Pointer, Value(1), Value(8), Value(2), Value(4), Value(4)],
         run: scalars,

@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::ffi::{c_int, c_uint};
 
 use crate::settings::SETTINGS;
-use crate::state::{Api, INVALID_VALUE, Object, Outcome, State, Vendor, breach};
+use crate::state::{Api, INVALID_VALUE, Object, Outcome, State, Vendor, violation};
 
 const CONTEXT_BASE: usize = 0xc000;
 const POOL_BASE: usize = 0xd000;
@@ -54,7 +54,7 @@ fn check_leaks(state: &State, device: usize, when: &str) {
     if !leaks.is_empty() && !SETTINGS.allow_leaks {
         leaks.sort_unstable();
         leaks.dedup();
-        breach(&format!("leaked {when}: {}", leaks.join(", ")));
+        violation(&format!("leaked {when}: {}", leaks.join(", ")));
     }
 }
 
@@ -103,7 +103,7 @@ impl Api {
 
     pub fn current(&self) -> usize {
         match (bound(self.vendor), self.vendor) {
-            (None, _) => self.breach("no context is current on this thread"),
+            (None, _) => self.violation("no context is current on this thread"),
             (Some(device), Vendor::Cuda) => self.device_of_context(CONTEXT_BASE + device),
             (Some(device), Vendor::Hip) => device,
         }
@@ -157,7 +157,7 @@ impl Api {
             (Vendor::Cuda, 75) => 8,
             (Vendor::Cuda, 76) => 0,
             (Vendor::Cuda, 115) | (Vendor::Hip, 88) => c_int::from(!SETTINGS.no_pools),
-            _ => self.breach(&format!("the double does not know attribute {attribute}")),
+            _ => self.violation(&format!("the double does not know attribute {attribute}")),
         })
     }
 

@@ -6,11 +6,11 @@ use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
 use std::{ptr, slice};
 
 use crate::devices::{bound, exchange_capture_mode};
+use crate::host_kernel::Call;
 use crate::image::Image;
-use crate::memory::{Kind, Side};
+use crate::memory::{DescribedCopy, Kind, Side};
 use crate::settings::SETTINGS;
 use crate::state::{Api, Outcome, Vendor, enter, state};
-use crate::twin::Call;
 use crate::worker::{Callback, HostFunction, Work};
 
 /// Each entry gives the call's name in the settings, its parameters, its symbols and its body.
@@ -114,6 +114,8 @@ export! {
     event_query(event: usize) [Cuda cuEventQuery, Hip hipEventQuery] |api| api.event_query(event);
     event_synchronize(event: usize) [Cuda cuEventSynchronize, Hip hipEventSynchronize]
         |api| api.event_synchronize(event);
+    event_elapsed(out: *mut f32, start: usize, end: usize) [Cuda cuEventElapsedTime, Hip hipEventElapsedTime]
+        |api| give(out, api.event_elapsed(start, end));
 
     allocate(out: *mut usize, bytes: usize) [Cuda cuMemAlloc_v2, Hip hipMalloc]
         |api| give(out, api.allocate(bytes, Kind::Plain));
@@ -134,6 +136,17 @@ export! {
     copy(to: usize, from: usize, bytes: usize, stream: usize)
         [Cuda cuMemcpyDtoDAsync_v2, Hip hipMemcpyDtoDAsync]
         |api| api.copy((api.here(), to), (api.here(), from), bytes, stream);
+    pitched_copy(copy: &DescribedCopy, stream: usize) [Cuda cuMemcpy2DAsync_v2] |api| {
+        let ends = [&copy.to, &copy.from].map(|end| api.described_end(end));
+        api.pitched_copy(ends, copy.row_bytes, copy.rows, stream)
+    };
+    pitched_copy(
+        to: usize, to_pitch: usize, from: usize, from_pitch: usize, row_bytes: usize, rows: usize,
+        kind: c_int, stream: usize
+    ) [Hip hipMemcpy2DAsync] |api| {
+        let [target, source] = api.sides(kind);
+        api.pitched_copy([(target, to, to_pitch), (source, from, from_pitch)], row_bytes, rows, stream)
+    };
 
     peer_possible(out: *mut c_int, ordinal: c_int, peer: c_int)
         [Cuda cuDeviceCanAccessPeer, Hip hipDeviceCanAccessPeer]
@@ -220,7 +233,12 @@ extern "C" fn hipGetErrorName(status: c_int) -> *const c_char {
     }
 }
 
-/// How often a call was made.
+#[unsafe(no_mangle)]
+extern "C" fn taskweft_double_skip_time(seconds: u64) {
+    crate::timing::skip(seconds);
+}
+
+/// How often a call was made. `total` counts them all.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn taskweft_double_count(call: *const c_char) -> u64 {
     // SAFETY: the caller passes a C string.

@@ -1,42 +1,42 @@
-//! The host twins of the kernels that tests launch.
+//! The host kernels that stand in for those that tests launch.
 //!
 //! The double cannot run PTX or a code object. It looks up the entry's name here instead, so a new
-//! kernel needs a twin with the same name, parameters and effect.
+//! kernel needs a host kernel with the same name, parameters and effect.
 
 use std::thread;
 use std::time::Duration;
 
-use crate::twin::Parameter::{Pointer, Value};
-use crate::twin::{Call, Twin, trap};
+use crate::host_kernel::Parameter::{Pointer, Value};
+use crate::host_kernel::{Call, HostKernel, trap};
 
-pub const TWINS: &[Twin] = &[
-    Twin {
+pub const KERNELS: &[HostKernel] = &[
+    HostKernel {
         name: "double_axpy",
         parameters: &[Pointer, Pointer, Value(4), Value(4)],
         run: axpy,
     },
-    Twin {
+    HostKernel {
         name: "double_shape",
         parameters: &[Pointer],
         run: shape,
     },
-    Twin {
+    HostKernel {
         name: "double_gate",
         parameters: &[Pointer],
         run: gate,
     },
-    Twin {
+    HostKernel {
         name: "double_trap",
         parameters: &[],
         run: |_| trap(),
     },
     // The dispatches of `tests/gpu/plans.mlir`.
-    Twin {
+    HostKernel {
         name: "call0_two_dispatch_0_matmul_64x64x64_i32",
         parameters: &[Pointer, Pointer, Pointer],
         run: |call| matmul(call, 64, 0),
     },
-    Twin {
+    HostKernel {
         name: "call0_two_dispatch_1_matmul_64x32x64_i32",
         parameters: &[Pointer, Pointer, Pointer, Value(4)],
         run: |call| matmul(call, 32, call.value(3)),

@@ -1,7 +1,7 @@
 //! A strict stand-in for the CUDA and HIP driver libraries, for tests alone.
 //!
 //! It has two devices of each kind. Their streams are threads that dawdle at random, so a missing
-//! wait gives a wrong result. A breach of a driver's rules ends the process with status 86 and a
+//! wait gives a wrong result. A violation of a driver's rules ends the process with status 86 and a
 //! line on stderr. `docs/drivers.md` lists the checks and the settings, and `kernels.rs` the
 //! kernels that can run.
 //!
@@ -14,6 +14,7 @@ mod clock;
 mod conform_kernels;
 mod devices;
 mod exports;
+mod host_kernel;
 mod image;
 mod kernels;
 mod memory;
@@ -21,6 +22,6 @@ mod modules;
 mod settings;
 mod state;
 mod streams;
-mod twin;
+mod timing;
 mod weft_kernels;
 mod worker;

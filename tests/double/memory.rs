@@ -101,6 +101,26 @@ pub enum Side {
     Device(usize),
 }
 
+/// `CUDA_MEMCPY2D`.
+#[repr(C)]
+pub struct DescribedCopy {
+    pub from: DescribedEnd,
+    pub to: DescribedEnd,
+    pub row_bytes: usize,
+    pub rows: usize,
+}
+
+#[repr(C)]
+pub struct DescribedEnd {
+    x: usize,
+    y: usize,
+    memory_type: i32,
+    host: usize,
+    device: usize,
+    _array: usize,
+    pitch: usize,
+}
+
 impl Api {
     pub fn allocate(&mut self, bytes: usize, kind: Kind) -> Outcome<usize> {
         self.mind_capture();
@@ -138,7 +158,7 @@ impl Api {
     pub fn free(mut self, address: usize, pinned: bool) -> Outcome {
         self.mind_capture();
         let Some(region) = self.state.regions.remove(&address) else {
-            self.breach("the memory was freed already, or never allocated");
+            self.violation("the memory was freed already, or never allocated");
         };
         self.require(
             (region.kind == Kind::Pinned) == pinned,
@@ -170,7 +190,7 @@ impl Api {
             found.filter(|(start, region)| address - *start <= region.storage.layout.size());
         let (&start, region) = match (found, side) {
             (Some(found), Side::Host) if found.1.kind == Kind::Pinned => found,
-            (_, Side::Host) => self.breach("an asynchronous copy used pageable or freed memory"),
+            (_, Side::Host) => self.violation("an asynchronous copy used pageable or freed memory"),
             (Some(found), Side::Device(device)) if found.1.kind != Kind::Pinned => {
                 self.require(
                     found.1.device == device,
@@ -178,7 +198,7 @@ impl Api {
                 );
                 found
             }
-            (_, Side::Device(_)) => self.breach("device memory was freed, or never allocated"),
+            (_, Side::Device(_)) => self.violation("device memory was freed, or never allocated"),
         };
         let span = Span {
             address,
@@ -232,6 +252,53 @@ impl Api {
             Ok(())
         };
         self.enqueue_on(handle, Work::Device(Box::new(copy)))
+    }
+
+    /// Each end is a side, an address and a pitch.
+    pub fn pitched_copy(
+        &mut self,
+        ends: [(Side, usize, usize); 2],
+        row_bytes: usize,
+        rows: usize,
+        handle: usize,
+    ) -> Outcome {
+        self.require(row_bytes > 0 && rows > 0, "the copy is empty");
+        let stream = self.stream(handle);
+        let [(to, to_pitch), (from, from_pitch)] = ends.map(|(side, address, pitch)| {
+            self.require(row_bytes <= pitch, "a row is longer than its pitch");
+            let bytes = (rows - 1) * pitch + row_bytes;
+            (self.touch(stream, side, address, bytes), pitch)
+        });
+        let copy = move || {
+            for row in 0..rows {
+                // SAFETY: `touch` checked both ranges, and the spans keep them alive.
+                unsafe {
+                    let source = from.start().add(row * from_pitch);
+                    ptr::copy(source, to.start().add(row * to_pitch), row_bytes);
+                }
+            }
+            Ok(())
+        };
+        self.enqueue_on(handle, Work::Device(Box::new(copy)))
+    }
+
+    pub fn described_end(&self, end: &DescribedEnd) -> (Side, usize, usize) {
+        let (side, address) = match end.memory_type {
+            1 => (Side::Host, end.host),
+            2 => (self.here(), end.device),
+            _ => self.violation("the double does not know this type of memory"),
+        };
+        (side, address + end.y * end.pitch + end.x, end.pitch)
+    }
+
+    /// The target's and the source's side, for a `hipMemcpyKind`.
+    pub fn sides(&self, kind: i32) -> [Side; 2] {
+        match kind {
+            1 => [self.here(), Side::Host],
+            2 => [Side::Host, self.here()],
+            3 => [self.here(), self.here()],
+            _ => self.violation("the double does not know this kind of copy"),
+        }
     }
 
     /// Each end is a device and an address.

@@ -5,9 +5,9 @@ use std::panic::{self, AssertUnwindSafe};
 use std::slice;
 
 use crate::clock::Clock;
+use crate::host_kernel::{Call, HostKernel, Parameter};
 use crate::image::Image;
-use crate::state::{Api, ILLEGAL_ADDRESS, INVALID_VALUE, Object, Outcome, Vendor, breach};
-use crate::twin::{Call, Parameter, Twin};
+use crate::state::{Api, ILLEGAL_ADDRESS, INVALID_VALUE, Object, Outcome, Vendor, violation};
 use crate::worker::Work;
 
 const MAX_THREADS: u32 = 1024;
@@ -23,7 +23,7 @@ pub struct Module {
 #[derive(Clone, Copy)]
 pub struct Function {
     module: usize,
-    twin: &'static Twin,
+    kernel: &'static HostKernel,
     shared_limit: u32,
 }
 
@@ -44,7 +44,7 @@ impl Api {
     fn module(&self, handle: usize) -> &Module {
         match self.own(handle) {
             Object::Module(module) => module,
-            _ => self.breach("the handle is not a module"),
+            _ => self.violation("the handle is not a module"),
         }
     }
 
@@ -63,26 +63,30 @@ impl Api {
         if !image.holds(name) {
             return Err(500);
         }
-        let twins = [
-            crate::conform_kernels::TWINS,
-            crate::kernels::TWINS,
-            crate::weft_kernels::TWINS,
-            crate::cholesky::TWINS,
+        let kernels = [
+            crate::conform_kernels::KERNELS,
+            crate::kernels::KERNELS,
+            crate::weft_kernels::KERNELS,
+            crate::cholesky::KERNELS,
         ];
-        let Some(twin) = twins.into_iter().flatten().find(|twin| twin.name == name) else {
-            self.breach(&format!(
-                "kernel `{name}` has no twin in tests/double/kernels.rs"
+        let Some(kernel) = kernels
+            .into_iter()
+            .flatten()
+            .find(|kernel| kernel.name == name)
+        else {
+            self.violation(&format!(
+                "kernel `{name}` has no host kernel in tests/double/kernels.rs"
             ));
         };
         if let Some(sizes) = image.parameter_sizes(name) {
-            let same = twin
+            let same = kernel
                 .parameters
                 .iter()
                 .map(|parameter| parameter.size())
                 .eq(sizes.clone());
             self.require(
                 same,
-                &format!("`{name}` has parameters of {sizes:?} bytes, unlike its twin"),
+                &format!("`{name}` has parameters of {sizes:?} bytes, unlike its host kernel"),
             );
         }
         let shared_limit = match self.vendor {
@@ -91,7 +95,7 @@ impl Api {
         };
         self.create(Object::Function(Function {
             module,
-            twin,
+            kernel,
             shared_limit,
         }))
     }
@@ -99,7 +103,7 @@ impl Api {
     fn function(&self, handle: usize) -> Function {
         match self.own(handle) {
             Object::Function(function) => *function,
-            _ => self.breach("the handle is not a function"),
+            _ => self.violation("the handle is not a function"),
         }
     }
 
@@ -107,7 +111,7 @@ impl Api {
         match (attribute, self.function(handle)) {
             (0, _) => Ok(MAX_THREADS as c_int),
             (8, function) => Ok(function.shared_limit as c_int),
-            _ => self.breach(&format!("the double does not know attribute {attribute}")),
+            _ => self.violation(&format!("the double does not know attribute {attribute}")),
         }
     }
 
@@ -135,7 +139,7 @@ impl Api {
     pub fn function_parameter(&self, handle: usize, index: usize) -> Outcome<(usize, usize)> {
         let sizes = self
             .function(handle)
-            .twin
+            .kernel
             .parameters
             .iter()
             .map(|parameter| parameter.size());
@@ -161,7 +165,7 @@ impl Api {
             stream,
             Function {
                 module,
-                twin,
+                kernel,
                 shared_limit,
             },
         ) = (self.stream(handle), self.function(function));
@@ -170,10 +174,10 @@ impl Api {
             return Err(INVALID_VALUE);
         }
         self.require(
-            !pointers.is_null() || twin.parameters.is_empty(),
+            !pointers.is_null() || kernel.parameters.is_empty(),
             "the arguments are missing",
         );
-        for (position, &parameter) in twin.parameters.iter().enumerate() {
+        for (position, &parameter) in kernel.parameters.iter().enumerate() {
             // SAFETY: the caller's promise.
             let bytes: &[u8] = unsafe {
                 slice::from_raw_parts(pointers.add(position).read().cast(), parameter.size())
@@ -187,9 +191,9 @@ impl Api {
             call.arguments.push((bytes.to_vec(), span));
         }
         let run = move || {
-            panic::catch_unwind(AssertUnwindSafe(|| (twin.run)(&call))).map_err(|panic| {
+            panic::catch_unwind(AssertUnwindSafe(|| (kernel.run)(&call))).map_err(|panic| {
                 if !panic.is::<()>() {
-                    breach(&format!("the twin of `{}` panicked", twin.name));
+                    violation(&format!("the host kernel of `{}` panicked", kernel.name));
                 }
                 ILLEGAL_ADDRESS
             })

@@ -6,7 +6,7 @@ use std::ops::RangeInclusive;
 use std::str::FromStr;
 use std::sync::LazyLock;
 
-use crate::state::breach;
+use crate::state::violation;
 
 pub static SETTINGS: LazyLock<Settings> = LazyLock::new(|| Settings {
     devices: number("DEVICES", 2).min(2),
@@ -71,7 +71,7 @@ fn number<T: FromStr>(name: &str, default: T) -> T {
 
 fn parse<T: FromStr>(name: &str, text: &str) -> T {
     text.parse().unwrap_or_else(|_| {
-        breach(&format!(
+        violation(&format!(
             "TASKWEFT_DOUBLE_{name} needs a number, not {text:?}"
         ))
     })

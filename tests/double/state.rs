@@ -10,7 +10,7 @@ use crate::devices::{self, DeviceState};
 use crate::memory::{Quarantine, Region};
 use crate::modules::{Function, Module};
 use crate::settings::SETTINGS;
-use crate::streams::Recording;
+use crate::streams::Event;
 use crate::worker::{self, Timeline};
 
 pub const INVALID_VALUE: c_int = 1;
@@ -28,7 +28,7 @@ pub enum Vendor {
 /// What a handle stands for.
 pub enum Object {
     Stream(usize),
-    Event(Option<Recording>),
+    Event(Event),
     Module(Module),
     Function(Function),
 }
@@ -74,15 +74,15 @@ pub static PROGRESS: Condvar = Condvar::new();
 pub fn state() -> MutexGuard<'static, State> {
     STATE
         .lock()
-        .unwrap_or_else(|_| breach("the double itself panicked"))
+        .unwrap_or_else(|_| violation("the double itself panicked"))
 }
 
-/// Ends the process, so that no caller can swallow the breach as an error.
-pub fn breach(message: &str) -> ! {
+/// Ends the process, so that no caller can swallow the violation as an error.
+pub fn violation(message: &str) -> ! {
     unsafe extern "C" {
         safe fn _exit(status: c_int) -> !;
     }
-    let _ = writeln!(io::stderr(), "driver double: BREACH: {message}");
+    let _ = writeln!(io::stderr(), "driver double: VIOLATION: {message}");
     _exit(86)
 }
 
@@ -122,6 +122,7 @@ pub fn enter(
         call == "init" || api.state.initialised[vendor as usize],
         "called before init",
     );
+    api.state.count("total");
     let turn = api.state.count(call);
     let any_turn = counts_as_any(call).then(|| api.state.count("any"));
     let due = SETTINGS
@@ -143,13 +144,13 @@ pub fn enter(
 }
 
 impl Api {
-    pub fn breach(&self, message: &str) -> ! {
-        breach(&format!("{}: {message}", self.symbol))
+    pub fn violation(&self, message: &str) -> ! {
+        violation(&format!("{}: {message}", self.symbol))
     }
 
     pub fn require(&self, holds: bool, message: &str) {
         if !holds {
-            self.breach(message);
+            self.violation(message);
         }
     }
 
@@ -166,7 +167,7 @@ impl Api {
     pub fn find(&self, handle: usize) -> &(usize, Object) {
         match self.state.objects.get(&handle) {
             Some(found) if found.0 / 2 == self.vendor as usize => found,
-            _ => self.breach("the handle was destroyed, or never made"),
+            _ => self.violation("the handle was destroyed, or never made"),
         }
     }
 

@@ -4,7 +4,18 @@ use std::ffi::c_uint;
 
 use crate::clock::Clock;
 use crate::state::{Api, Object, Outcome, Vendor};
+use crate::timing::Timestamp;
 use crate::worker::{Timeline, Work};
+
+const NOT_READY: i32 = 600;
+
+#[derive(Clone)]
+pub struct Event {
+    spins: bool,
+    /// `None` if it keeps no time.
+    timestamp: Option<Timestamp>,
+    recording: Option<Recording>,
+}
 
 /// A point in a stream.
 #[derive(Clone)]
@@ -33,7 +44,7 @@ impl Api {
         self.require(handle > 2, "a default or legacy stream was used");
         match self.own(handle) {
             Object::Stream(stream) => *stream,
-            _ => self.breach("the handle is not a stream"),
+            _ => self.violation("the handle is not a stream"),
         }
     }
 
@@ -103,20 +114,24 @@ impl Api {
     }
 
     pub fn event_create(&mut self, flags: c_uint) -> Outcome<usize> {
-        self.require(flags == 3, "the event would spin or keep time");
-        self.create(Object::Event(None))
+        self.require(flags <= 3, "the double does not know these flags");
+        self.create(Object::Event(Event {
+            spins: flags & 1 == 0,
+            timestamp: (flags & 2 == 0).then(Timestamp::default),
+            recording: None,
+        }))
     }
 
-    fn event<'a>(&self, object: &'a Object) -> Option<&'a Recording> {
+    fn event<'a>(&self, object: &'a Object) -> &'a Event {
         match object {
-            Object::Event(recording) => recording.as_ref(),
-            _ => self.breach("the handle is not an event"),
+            Object::Event(event) => event,
+            _ => self.violation("the handle is not an event"),
         }
     }
 
     fn recorded(&self, object: &Object) -> Recording {
-        let recording = self.event(object).cloned();
-        recording.unwrap_or_else(|| self.breach("the event was never recorded"))
+        let recording = self.event(object).recording.clone();
+        recording.unwrap_or_else(|| self.violation("the event was never recorded"))
     }
 
     pub fn event_destroy(&mut self, event: usize) -> Outcome {
@@ -126,26 +141,45 @@ impl Api {
 
     pub fn event_record(&mut self, event: usize, handle: usize) -> Outcome {
         let stream = self.stream(handle);
-        if let (Some(earlier), Vendor::Hip) = (self.event(self.own(event)), self.vendor) {
+        let mut recorded = self.event(self.own(event)).clone();
+        if let (Some(earlier), Vendor::Hip) = (&recorded.recording, self.vendor) {
             let over = self.state.is_over(&earlier.clock);
             self.require(over, "the event was recorded again while it may be pending");
         }
-        let entry = (self.healthy()?, Object::Event(Some(self.tail(stream))));
+        if let Some(timestamp) = &mut recorded.timestamp {
+            *timestamp = Timestamp::default();
+            self.enqueue(stream, timestamp.work())?;
+        }
+        recorded.recording = Some(self.tail(stream));
+        let entry = (self.healthy()?, Object::Event(recorded));
         self.state.objects.insert(event, entry);
         Ok(())
     }
 
     pub fn event_query(self, event: usize) -> Outcome {
+        self.mind_capture();
         let recording = self.recorded(self.own(event));
         self.healthy()?;
         if self.state.timelines[recording.stream].done < recording.number() {
-            return Err(600);
+            return Err(NOT_READY);
         }
         self.await_recording(&recording)
     }
 
     pub fn event_synchronize(self, event: usize) -> Outcome {
+        self.require(!self.event(self.own(event)).spins, "the wait would spin");
         let recording = self.recorded(self.own(event));
         self.await_recording(&recording)
+    }
+
+    pub fn event_elapsed(&self, start: usize, end: usize) -> Outcome<f32> {
+        self.mind_capture();
+        let [start, end] = [start, end].map(|event| {
+            self.recorded(self.own(event));
+            let timestamp = self.event(self.own(event)).timestamp.as_ref();
+            timestamp.unwrap_or_else(|| self.violation("the event keeps no time"))
+        });
+        self.healthy()?;
+        end.milliseconds_since(start).ok_or(NOT_READY)
     }
 }

@@ -1,7 +1,7 @@
-//! The host twins of the kernels of `weft bench`, `weft replay` and `weft race`.
+//! The host kernels for `weft bench`, `weft replay` and `weft race`.
 
-use crate::twin::Parameter::{self, Pointer, Value};
-use crate::twin::{Call, Twin};
+use crate::host_kernel::Parameter::{self, Pointer, Value};
+use crate::host_kernel::{Call, HostKernel};
 
 /// `N` parameters: pointers, and then values of these sizes.
 const fn parameters<const N: usize>(values: &[usize]) -> [Parameter; N] {
@@ -14,9 +14,9 @@ const fn parameters<const N: usize>(values: &[usize]) -> [Parameter; N] {
     all
 }
 
-macro_rules! twins {
+macro_rules! kernels {
     ($($name:literal, $pointers:literal, $values:expr, $run:expr;)*) => {
-        &[$(Twin {
+        &[$(HostKernel {
             name: $name,
             parameters: &parameters::<{ $pointers + $values.len() }>(&$values),
             run: $run,
@@ -24,7 +24,7 @@ macro_rules! twins {
     };
 }
 
-pub const TWINS: &[Twin] = twins! {
+pub const KERNELS: &[HostKernel] = kernels! {
     "weft_bench_1", 2, [8, 4, 4, 4], bench;
     "weft_bench_2", 3, [8, 4, 4, 4], bench;
     "weft_bench_3", 4, [8, 4, 4, 4], bench;

@@ -10,7 +10,7 @@ use std::{env, fs};
 use libloading::Library;
 
 /// The exit status of a process that broke a driver's rule.
-pub const BREACH: i32 = 86;
+pub const VIOLATION: i32 = 86;
 
 /// The double's library, built on first use.
 pub fn library() -> &'static Path {
@@ -41,7 +41,8 @@ pub fn attached() -> &'static Library {
     &ATTACHED
 }
 
-/// How often this process has made a call, by its name in `tests/double/exports.rs`.
+/// How often this process has made a call, by its name in `tests/double/exports.rs`. The name
+/// `total` counts every call.
 pub fn count(call: &str) -> u64 {
     type Count = unsafe extern "C" fn(*const c_char) -> u64;
     let call = CString::new(call).expect("a name without NUL");
@@ -51,6 +52,14 @@ pub fn count(call: &str) -> u64 {
             .get::<Count>(b"taskweft_double_count")
             .expect("the double")(call.as_ptr())
     }
+}
+
+/// Moves the clock of the double's devices forward.
+pub fn skip_time(seconds: u64) {
+    type Skip = extern "C" fn(u64);
+    // SAFETY: that is the function's type.
+    let skip = unsafe { attached().get::<Skip>(b"taskweft_double_skip_time") };
+    skip.expect("the double")(seconds);
 }
 
 /// Compiles it beside the running test, under a name that changes with its source.

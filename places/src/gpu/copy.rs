@@ -50,7 +50,11 @@ impl RowCopy {
         mut copy: impl FnMut(Address, Address, usize) -> Result<()>,
     ) -> Result<()> {
         if !self.has_gaps() {
-            return copy(self.to.address, self.from.address, self.row_bytes * self.rows);
+            return copy(
+                self.to.address,
+                self.from.address,
+                self.row_bytes * self.rows,
+            );
         }
         (0..self.rows).try_for_each(|row| {
             let [to, from] = [self.to, self.from].map(|end| end.address + row * end.pitch);
@@ -76,7 +80,9 @@ impl RowCopy {
         self.each_run(|to, from, bytes| unsafe {
             match direction {
                 Direction::Upload => bound_call!(binding, upload(to, host(from), bytes, stream)),
-                Direction::Download => bound_call!(binding, download(host(to), from, bytes, stream)),
+                Direction::Download => {
+                    bound_call!(binding, download(host(to), from, bytes, stream))
+                }
                 Direction::OnDevice => bound_call!(binding, copy(to, from, bytes, stream)),
             }
         })
@@ -123,7 +129,9 @@ impl RowCopy {
                 Vendor::Cuda => call!(driver, described_copy(&described, stream)),
                 Vendor::Hip => call!(
                     driver,
-                    pitched_copy(target, to.pitch, source, from.pitch, row_bytes, rows, kind, stream)
+                    pitched_copy(
+                        target, to.pitch, source, from.pitch, row_bytes, rows, kind, stream
+                    )
                 ),
             }
         };

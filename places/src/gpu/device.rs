@@ -101,7 +101,9 @@ impl Device for GpuDevice {
                 .and_then(|()| binding.as_ref().map_err(Clone::clone));
             match admitted {
                 // SAFETY: the caller's promise, and the stream is ours.
-                Ok(binding) => unsafe { GpuEncoder::submit(binding, &self.peers, stream, operation) },
+                Ok(binding) => unsafe {
+                    GpuEncoder::submit(binding, &self.peers, stream, operation)
+                },
                 Err(fault) => stream.publish(operation.number, Some(Outcome::Failed(fault))),
             }
         }

@@ -48,8 +48,12 @@ impl<'a> GpuEncoder<'a> {
             fault: None,
         };
         // SAFETY: the caller's promise.
-        let outcome = (encoder.take_waits(operation.waits)).and_then(|()| unsafe { encoder.run(operation) });
-        stream.publish(number, outcome.unwrap_or_else(|fault| Some(Outcome::Failed(fault))));
+        let outcome =
+            (encoder.take_waits(operation.waits)).and_then(|()| unsafe { encoder.run(operation) });
+        stream.publish(
+            number,
+            outcome.unwrap_or_else(|fault| Some(Outcome::Failed(fault))),
+        );
         if signal {
             stream.timeline.signal(binding, number);
         }

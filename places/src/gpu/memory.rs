@@ -48,7 +48,10 @@ impl GpuBuffer {
         // SAFETY: the pointer is to a local, and the stream is of the bound device.
         unsafe {
             if binding.context.has_ordered_memory {
-                bound_call!(binding, allocate_ordered(&mut address, padded, stream.raw()))
+                bound_call!(
+                    binding,
+                    allocate_ordered(&mut address, padded, stream.raw())
+                )
             } else {
                 bound_call!(binding, allocate(&mut address, padded))
             }

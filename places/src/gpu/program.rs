@@ -149,7 +149,8 @@ impl GpuProgram {
             let message = format!("its parameters have {expected:?} bytes, but it got {given:?}");
             return Err(invalid(message));
         }
-        let buffers = (launch.buffers.iter()).map(|argument| argument.buffer.0.expose_provenance() as u64);
+        let buffers =
+            (launch.buffers.iter()).map(|argument| argument.buffer.0.expose_provenance() as u64);
         let scalars = (launch.scalars.iter()).map(|scalar| u64::from_ne_bytes(scalar.bytes));
         Ok(buffers.chain(scalars).collect())
     }
@@ -187,7 +188,12 @@ impl GpuProgram {
 
     /// # Safety
     /// As for `Device::submit`, and the stream is of the bound device.
-    pub unsafe fn launch(&self, binding: &Binding<'_>, stream: RawStream, launch: Launch<'_>) -> Result<()> {
+    pub unsafe fn launch(
+        &self,
+        binding: &Binding<'_>,
+        stream: RawStream,
+        launch: Launch<'_>,
+    ) -> Result<()> {
         // SAFETY: the caller's promise.
         unsafe { self.enqueue(binding, stream, launch) }.map_err(|fault| match fault.kind {
             // The call may be reporting the fault of any earlier kernel.
@@ -198,7 +204,12 @@ impl GpuProgram {
 
     /// # Safety
     /// As for `launch`.
-    unsafe fn enqueue(&self, binding: &Binding<'_>, stream: RawStream, launch: Launch<'_>) -> Result<()> {
+    unsafe fn enqueue(
+        &self,
+        binding: &Binding<'_>,
+        stream: RawStream,
+        launch: Launch<'_>,
+    ) -> Result<()> {
         let context = binding.context;
         context.expect_own("a kernel", &self.module.context)?;
         let mut words = self.arguments(launch)?;

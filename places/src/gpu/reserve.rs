@@ -39,7 +39,12 @@ impl Reserve {
 
     /// # Safety
     /// D3 and D4 hold for the piece. `stream` is always the same, and is abandoned before this drops.
-    pub unsafe fn copy(&self, binding: &Binding<'_>, stream: RawStream, piece: Piece) -> Result<()> {
+    pub unsafe fn copy(
+        &self,
+        binding: &Binding<'_>,
+        stream: RawStream,
+        piece: Piece,
+    ) -> Result<()> {
         // SAFETY: the block holds any piece, and lives as long as the stream, which runs in order.
         let copy = || unsafe { piece.enqueue(binding, stream, self.block.start()) };
         let exchange = || self.enqueue_callback(binding, stream, piece);
@@ -49,7 +54,12 @@ impl Reserve {
         }
     }
 
-    fn enqueue_callback(&self, binding: &Binding<'_>, stream: RawStream, piece: Piece) -> Result<()> {
+    fn enqueue_callback(
+        &self,
+        binding: &Binding<'_>,
+        stream: RawStream,
+        piece: Piece,
+    ) -> Result<()> {
         let number = CALLBACKS_MADE.fetch_add(1, Ordering::Relaxed);
         lock(&CALLBACKS).insert(number, (piece, Arc::clone(&self.access)));
         let key = ptr::without_provenance_mut(number);

@@ -50,7 +50,9 @@ impl Clock {
             Some(started..started + seconds_between(binding, start, end)?.max(0.0))
         });
         let mut pool = lock(&self.pool);
-        timestamps.into_iter().for_each(|event| pool.put_back(event));
+        timestamps
+            .into_iter()
+            .for_each(|event| pool.put_back(event));
         range
     }
 

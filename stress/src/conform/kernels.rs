@@ -1,4 +1,4 @@
-//! The suite's kernels. The driver double has their twins in `tests/double/conform_kernels.rs`.
+//! The suite's kernels. The driver double has their host kernels in `tests/double/conform_kernels.rs`.
 
 use std::thread;
 use std::time::Duration;

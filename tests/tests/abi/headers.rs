@@ -124,7 +124,10 @@ fn pitched_copy_fields() -> Vec<(String, usize)> {
         ("WidthInBytes".into(), offset_of!(PitchedCopy, row_bytes)),
         ("Height".into(), offset_of!(PitchedCopy, rows)),
     ];
-    for (end, start) in [("src", offset_of!(PitchedCopy, from)), ("dst", offset_of!(PitchedCopy, to))] {
+    for (end, start) in [
+        ("src", offset_of!(PitchedCopy, from)),
+        ("dst", offset_of!(PitchedCopy, to)),
+    ] {
         let of_end = [
             ("XInBytes", offset_of!(PitchedEnd, x)),
             ("Y", offset_of!(PitchedEnd, y)),

@@ -21,12 +21,20 @@ fn ptx_cubins_and_code_objects_load_unless_cut_short() {
         let load = |image, entry| rig.device.load(Code::Binary { image, entry });
         let (x, y) = (rig.upload(&[1, 2, 3]), rig.upload(&[10, 20, 30]));
         let axpy = load(&image, "double_axpy").unwrap();
-        launch(&*axpy, &rig.stream, &[&x, &y], &[5, 2], line(3)).unwrap();
+        rig.launch(&*axpy, &[&x, &y], &[5, 2], line(3));
         assert_eq!(rig.download(&y, 3), [15, 30, 30]);
-        assert_fault(load(&image, "double_trap"), FaultKind::Compile, "no kernel");
+        assert_fault(
+            load(&image, "double_trap").map(drop),
+            FaultKind::Compile,
+            "no kernel",
+        );
         if image.starts_with(b"\x7fELF") {
             let half = &image[..image.len() / 2];
-            assert_fault(load(half, "double_axpy"), FaultKind::Compile, "cut short");
+            assert_fault(
+                load(half, "double_axpy").map(drop),
+                FaultKind::Compile,
+                "cut short",
+            );
         }
         return;
     }

@@ -1,6 +1,6 @@
 //! Memory, staging, and copies between devices.
 
-use taskweft_places::{FaultKind, HostRegion};
+use taskweft_places::{Command, FaultKind, HostRegion, Rows, SMALL_COPY};
 use taskweft_tests::double;
 
 use crate::child::setting;
@@ -18,7 +18,7 @@ on_both! {
         let rig = Rig::new(kind, 0);
         let buffer = rig.zeros(1000);
         assert_eq!(rig.download(&buffer, 1000), [0; 1000]);
-        assert_fault(rig.device.allocate(&rig.stream, 100), FaultKind::OutOfMemory, "100 bytes");
+        assert_fault(rig.device.allocate(&rig.stream, 100, 4), FaultKind::OutOfMemory, "100 bytes");
         rig.device.free(buffer).unwrap();
         assert_eq!(rig.download(&rig.zeros(1024), 1024), [0; 1024]);
     }
@@ -33,7 +33,7 @@ on_both! {
     }
 
     strided_regions_are_packed_and_unpacked ["", "FAIL=pinned_allocate:1:2"] |kind| {
-        // Rows that do not divide a piece, so that one is cut in the middle.
+        // Rows that do not divide a piece, and that need two.
         let (row, pitch, rows) = (1001, 1010, 1100);
         let rig = Rig::new(kind, 0);
         let buffer = rig.zeros(row * rows);
@@ -41,8 +41,8 @@ on_both! {
             HostRegion { row_bytes: row * 4, pitch: pitch * 4, rows, ..region(words) }
         };
         let (mut from, mut to) = (counting(pitch * rows), vec![7; pitch * rows]);
-        unsafe { rig.device.copy_in(&rig.stream, strided(&mut from), &buffer) }.unwrap();
-        unsafe { rig.device.copy_out(&rig.stream, &buffer, strided(&mut to)) }.unwrap();
+        rig.send(upload(strided(&mut from), &buffer));
+        rig.send(download(&buffer, strided(&mut to)));
         rig.finish();
         let packed = rig.download(&buffer, row * rows);
         for ((from, to), packed) in from.chunks(pitch).zip(to.chunks(pitch)).zip(packed.chunks(row)) {
@@ -67,32 +67,103 @@ on_both! {
         from.iter_mut().step_by(999).zip(1u32..).for_each(|(word, value)| *word = value);
         // With the stream stalled, these return only if they do not wait for it.
         for _ in 0..2 {
-            unsafe { rig.device.copy_in(&rig.stream, region(&mut from), &buffer) }.unwrap();
+            rig.send(upload(region(&mut from), &buffer));
         }
-        unsafe { rig.device.copy_out(&rig.stream, &buffer, region(&mut to)) }.unwrap();
-        let event = rig.record();
-        assert!(!rig.device.is_complete(&event));
+        let last = rig.send(download(&buffer, region(&mut to)));
+        assert_eq!(rig.poll().completed, last - 4);
         gate.open();
-        rig.device.finish(&event).unwrap();
+        rig.finish();
         assert!(from == to);
         assert_eq!(double::count("pinned_allocate"), 33, "128 MiB, and the stream's reserve");
     }
 
-    finish_lands_only_its_own_downloads [""] |kind| {
+    only_finished_downloads_land [""] |kind| {
         let rig = Rig::new(kind, 0);
         let (buffer, gate) = (rig.upload(&[5]), rig.gate());
         let (mut first, mut second) = ([0], [0]);
         let other = rig.sibling();
-        unsafe { rig.device.copy_out(&other.stream, &buffer, region(&mut first)) }.unwrap();
-        let early = other.record();
-        rig.device.wait(&other.stream, &rig.record()).unwrap();
-        unsafe { rig.device.copy_out(&other.stream, &buffer, region(&mut second)) }.unwrap();
-        let late = other.record();
-        rig.device.finish(&early).unwrap();
-        assert_eq!(first, [5]);
+        other.send(download(&buffer, region(&mut first)));
+        let early = other.signal();
+        other.send_after(&[rig.tail()], download(&buffer, region(&mut second)));
+        other.outcome(early).unwrap();
+        other.device.land(&other.stream);
+        assert_eq!((first, second), ([5], [0]));
         gate.open();
-        rig.device.finish(&late).unwrap();
+        other.finish();
         assert_eq!(second, [5]);
+        rig.finish();
+    }
+
+    completed_lands_small_downloads_and_stops_before_large_ones [""] |kind| {
+        let (rig, most) = (Rig::new(kind, 0), SMALL_COPY / 4);
+        let buffer = rig.upload(&counting(most + 1));
+        let mut hosts = [most, most + 1, 2].map(|words| vec![9; words]);
+        let [small, _, last] = hosts.each_mut().map(|host| rig.send(download(&buffer, region(host))));
+        rig.device.wait(&rig.stream, last);
+        for _ in 0..2 {
+            let progress = rig.poll();
+            assert_eq!((progress.completed, progress.must_land), (small, true));
+        }
+        assert!(hosts[0] == counting(most) && hosts[1].iter().all(|&word| word == 9));
+        rig.device.land(&rig.stream);
+        let progress = rig.poll();
+        assert_eq!((progress.completed, progress.must_land), (last, false));
+        assert!(hosts[1] == counting(most + 1) && hosts[2] == [0, 1]);
+    }
+
+    copies_and_fills_keep_to_their_rows ["", "FAIL=pitched_copy:1+:1", "FAIL=pinned_allocate:1:2"] |kind| {
+        let (rig, peer) = (Rig::new(kind, 0), Rig::new(kind, 1));
+        let (first, second, remote) = (rig.zeros(12), rig.zeros(12), peer.zeros(8));
+        let at = |buffer: &taskweft_places::Buffer, offset: usize, pitch: usize| {
+            Rows { buffer: buffer.raw(), offset: offset * 4, pitch: pitch * 4 }
+        };
+        let pairs = |words: &mut [u32]| HostRegion { row_bytes: 8, rows: 3, pitch: 12, ..region(words) };
+        let (mut from, mut to, row_bytes, rows) = ([1, 2, 0, 3, 4, 0, 5, 6], [9; 8], 8, 3);
+        rig.send(Command::Upload { from: pairs(&mut from), to: at(&first, 1, 4) });
+        rig.send(Command::Fill { buffer: second.raw(), offset: 8, bytes: 29, value: 0xff });
+        rig.send(Command::Copy { from: at(&first, 1, 4), peer: None, to: at(&second, 0, 5), row_bytes, rows });
+        rig.send(Command::Download { from: at(&second, 0, 5), to: pairs(&mut to) });
+        let across = Command::Copy { from: at(&second, 0, 5), peer: Some(&second), to: at(&remote, 1, 2), row_bytes, rows };
+        peer.send_after(&[rig.tail()], across);
+        const F: u32 = u32::MAX;
+        assert_eq!(rig.download(&first, 12), [0, 1, 2, 0, 0, 3, 4, 0, 0, 5, 6, 0]);
+        assert_eq!(rig.download(&second, 12), [1, 2, F, F, F, 3, 4, F, F, 0xff, 5, 6]);
+        assert_eq!(peer.download(&remote, 8), [0, 1, 2, 3, 4, 5, 6, 0]);
+        assert_eq!(to, [1, 2, 9, 3, 4, 9, 5, 6]);
+        let row_by_row = setting("FAIL").is_some_and(|failure| failure.starts_with("pitched"));
+        assert_eq!(["pitched_copy", "copy"].map(double::count), [3, if row_by_row { 3 } else { 0 }]);
+    }
+
+    rows_longer_than_a_block_keep_their_gaps [""] |kind| {
+        let (rig, row) = (Rig::new(kind, 0), MIB + 5);
+        let (buffer, mut from) = (rig.zeros(2 * row + 3), counting(2 * row));
+        let from_region = HostRegion { row_bytes: row * 4, pitch: row * 4, rows: 2, ..region(&mut from) };
+        let to = Rows { buffer: buffer.raw(), offset: 4, pitch: (row + 2) * 4 };
+        rig.send(Command::Upload { from: from_region, to });
+        assert!(rig.download(&buffer, 2 * row + 3) == [&[0], &from[..row], &[0, 0], &from[row..]].concat());
+    }
+
+    memory_is_aligned_as_asked ["", "NO_POOLS=1"] |kind| {
+        let rig = Rig::new(kind, 0);
+        for align in [1, 256, 512, 4096, MIB] {
+            let buffer = rig.device.allocate(&rig.stream, 400, align).unwrap();
+            assert_eq!(buffer.raw().0.addr() % align.max(64), 0);
+            assert_eq!(rig.download(&buffer, 100), [0; 100]);
+            rig.device.free(buffer).unwrap();
+        }
+        assert_fault(rig.device.allocate(&rig.stream, usize::MAX, 512), FaultKind::OutOfMemory, "bytes");
+    }
+
+    memory_that_nothing_used_is_freed_behind_its_zeroing ["", "NO_POOLS=1"] |kind| {
+        let rig = Rig::new(kind, 0);
+        for has_later_work in [false, true] {
+            let buffer = rig.device.allocate(&rig.stream, 400, 4).unwrap();
+            if has_later_work {
+                rig.send(Command::Nothing);
+            }
+            rig.device.free(buffer).unwrap();
+        }
+        assert_eq!(double::count("free"), 2);
     }
 
     peers_copy_with_or_without_access
@@ -100,7 +171,7 @@ on_both! {
         let (here, there) = (Rig::new(kind, 0), Rig::new(kind, 1));
         let (source, middle, end) = (there.upload(&[1, 2, 3]), here.zeros(3), here.zeros(3));
         for (from, to) in [(&source, &middle), (&source, &middle), (&middle, &end)] {
-            unsafe { here.device.copy_peer(&here.stream, from, to, 8) }.unwrap();
+            here.send(copy(from, to, 8));
         }
         assert_eq!(here.download(&end, 3), [1, 2, 0]);
         let refused = setting("NO_PEER").or(setting("FAIL")).is_some();
@@ -108,28 +179,19 @@ on_both! {
         assert_eq!(double::count("peer_possible"), 1);
     }
 
-    a_view_keeps_its_buffer_alive [""] |kind| {
-        let rig = Rig::new(kind, 0);
-        let buffer = rig.upload(&[1, 2, 3, 4]);
-        let view = rig.device.offset_buffer(&buffer, 8).unwrap();
-        assert_fault(rig.device.offset_buffer(&view, 9), FaultKind::Invalid, "buffer of 8");
-        rig.device.free(buffer).unwrap();
-        assert_eq!(rig.download(&view, 2), [3, 4]);
-        drop(view);
-        assert_eq!(double::count("free"), 1);
-    }
-
-    bad_handles_and_sizes_never_reach_the_driver [""] |kind| {
+    foreign_handles_never_reach_the_driver [""] |kind| {
         let other_kind = crate::child::BOTH.into_iter().find(|&other| other != kind).unwrap();
         let (rig, peer, alien) = (Rig::new(kind, 0), Rig::new(kind, 1), Rig::new(other_kind, 0));
-        let (buffer, host) = (rig.zeros(1), &mut [0u32; 2]);
+        let (buffer, foreign, trap) = (rig.zeros(1), alien.zeros(1), peer.load("double_trap"));
         let refused = |result, text| assert_fault::<()>(result, FaultKind::Invalid, text);
-        unsafe {
-            refused(rig.device.copy_in(&rig.stream, region(host), &buffer), "8 bytes do not fit");
-            refused(rig.device.copy_out(&rig.stream, &peer.zeros(2), region(host)), "a buffer of");
-            refused(rig.device.copy_peer(&rig.stream, &alien.zeros(1), &buffer, 4), "a buffer of");
-        }
+        let event = taskweft_places::Wait::Event(alien.device.record(&alien.stream).unwrap());
+        refused(rig.run(copy(&foreign, &buffer, 4)), "a buffer of");
+        refused(rig.device.free(peer.zeros(2)), "a buffer of");
+        refused(rig.run(call(&*trap)), "a kernel of");
         refused(rig.device.record(&peer.stream).map(drop), "a stream of");
-        refused(rig.device.wait(&rig.stream, &alien.record()), "an event of");
+        refused(rig.device.allocate(&peer.stream, 4, 4).map(drop), "a stream of");
+        refused(peer.outcome(rig.submit(&[peer.next(Command::Nothing)])), "a stream of");
+        refused(rig.outcome(rig.send_after(&[alien.tail()], Command::Nothing)), "a stream of");
+        refused(rig.outcome(rig.send_after(&[event], Command::Nothing)), "an event of");
     }
 }

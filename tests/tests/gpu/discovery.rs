@@ -20,7 +20,7 @@ on_both! {
             assert_eq!((&*info.description, info.memory), ("Driver double", 1 << 30));
         }
         assert_eq!(double::count("context_retain"), 0);
-        assert_fault(open(kind, 2), FaultKind::Missing, "lists 2 device");
+        assert_fault(open(kind, 2, None), FaultKind::Missing, "lists 2 device");
     }
 
     a_driver_without_devices_is_missing ["DEVICES=0"] |kind| {
@@ -32,7 +32,7 @@ on_both! {
 #[test]
 fn a_missing_or_wrong_library_is_named() {
     if let Some(kind) = child::kind() {
-        let fault = open(kind, 0).unwrap_err();
+        let fault = open(kind, 0, None).unwrap_err();
         assert_eq!(fault.kind, FaultKind::Missing);
         return println!("{fault}");
     }
@@ -61,7 +61,7 @@ fn old_drivers_work_without_the_newer_symbols() {
         let rig = Rig::new(kind, 0);
         assert!(["sm_80", "gfx90a"].contains(&&*rig.device.info().target));
         let (x, y, axpy) = (rig.upload(&[2]), rig.upload(&[1]), rig.load("double_axpy"));
-        launch(&*axpy, &rig.stream, &[&x, &y], &[3, 1], line(1)).unwrap();
+        rig.launch(&*axpy, &[&x, &y], &[3, 1], line(1));
         assert_eq!(rig.download(&y, 1), [7]);
         return assert_eq!(double::count("function_parameter"), 0);
     }

@@ -1,88 +1,143 @@
 //! Failed calls and lost devices.
 
-use taskweft_places::{Code, FaultKind, Kind, Result, open};
+use taskweft_places::*;
 use taskweft_tests::double;
 
 use crate::child;
 use crate::rig::*;
+
+fn failure(report: Report) -> Result<()> {
+    match report {
+        Report::Failed(fault) => Err(fault),
+        Report::Ran(_) => Ok(()),
+    }
+}
+
+/// Launches a kernel with too large a group, and keeps quiet about it.
+struct Careless(std::sync::Arc<dyn Program>);
+
+impl Program for Careless {
+    unsafe fn expand(&self, launch: Launch<'_>, encoder: &mut dyn Encoder) -> Result<()> {
+        let dimensions = Dimensions {
+            group: Some([4096, 1, 1]),
+            ..line(1)
+        };
+        let _ = unsafe {
+            encoder.encode(Command::Launch(
+                &*self.0,
+                Launch {
+                    dimensions,
+                    ..launch
+                },
+            ))
+        };
+        Ok(())
+    }
+}
 
 on_both! {
     a_faulting_kernel_loses_its_device_alone ["", "FAIL=pinned_allocate:1:2"] |kind| {
         let (rig, peer) = (Rig::new(kind, 0), Rig::new(kind, 1));
         let (buffer, trap, gate) = (rig.zeros(1), rig.load("double_trap"), rig.gate());
         let mut host = [9];
-        launch(&*trap, &rig.stream, &[], &[], line(1)).unwrap();
-        unsafe { rig.device.copy_out(&rig.stream, &buffer, region(&mut host)) }.unwrap();
-        let event = rig.record();
+        let first = rig.last();
+        rig.send(call(&*trap));
+        let last = rig.send(download(&buffer, region(&mut host)));
         gate.open();
-        assert_fault(rig.device.finish(&event), FaultKind::Lost, "(700)");
+        let reports = rig.pass(last);
+        assert!(reports.iter().map(|report| report.0).eq(first..=last), "{reports:?}");
+        for (_, report) in reports {
+            assert_fault(failure(report), FaultKind::Lost, "(700)");
+        }
         assert_eq!(host, [9]);
-        assert!(rig.device.is_complete(&event));
+        assert!(rig.pass(last).is_empty());
         assert_fault(rig.device.create_stream(), FaultKind::Lost, "(700)");
-        assert_fault(rig.device.synchronize(&rig.stream), FaultKind::Lost, "(700)");
-        assert_fault(peer.device.wait(&peer.stream, &event), FaultKind::Failed, ":0 is lost");
+        assert_fault(unsafe { rig.device.submit(&[rig.next(Command::Nothing)]) }, FaultKind::Lost, "(700)");
+        assert_fault(rig.outcome(last + 1), FaultKind::Lost, "(700)");
+        assert_fault(peer.outcome(peer.send_after(&[rig.tail()], Command::Nothing)), FaultKind::Failed, ":0 is lost");
         assert_eq!(peer.download(&peer.upload(&[4]), 1), [4]);
     }
 
-    synchronize_settles_what_a_failed_record_left
-        ["FAIL=event_record:3", "FAIL=event_record:3,pinned_allocate:1:2"] |kind| {
+    a_failed_operation_keeps_its_waits_and_spares_the_rest ["FAIL=launch:2"] |kind| {
+        let producer = Rig::new(kind, 0);
+        let (rig, trap) = (producer.sibling(), producer.load("double_trap"));
+        let (buffer, mut host, gate) = (producer.zeros(1), [0], producer.gate());
+        producer.send(Command::Fill { buffer: buffer.raw(), offset: 0, bytes: 1, value: 5 });
+        let failed = rig.send_after(&[producer.tail()], call(&*trap));
+        rig.send(download(&buffer, region(&mut host)));
+        rig.signal();
+        std::thread::sleep(std::time::Duration::from_millis(5));
+        assert_eq!(rig.poll().completed, 0);
+        gate.open();
+        let [(number, report)] = rig.pass(rig.last()).try_into().unwrap();
+        assert_fault(failure(report), FaultKind::Failed, "double_trap");
+        assert_eq!((number, host), (failed, [5]));
+        producer.finish();
+    }
+
+    a_program_that_panics_or_hides_a_failure_fails_alone [""] |kind| {
+        let rig = Rig::new(kind, 0);
+        assert_fault(rig.run(call(&RawProgram(|_| panic!("on purpose")))), FaultKind::Failed, "on purpose");
+        assert_fault(rig.run(call(&Careless(rig.load("double_trap")))), FaultKind::Invalid, "4096");
+        assert_eq!(rig.download(&rig.upload(&[8]), 1), [8]);
+    }
+
+    a_refused_record_is_made_again_or_the_host_waits
+        ["FAIL=event_record:3", "FAIL=event_record:3+", "FAIL=event_record:3+,pinned_allocate:1:2", "FAIL=event_create:1+"] |kind| {
         let rig = Rig::new(kind, 0);
         let (buffer, mut host) = (rig.upload(&[6]), [0]);
-        unsafe { rig.device.copy_out(&rig.stream, &buffer, region(&mut host)) }.unwrap();
-        assert_fault(rig.device.record(&rig.stream), FaultKind::Failed, "EventRecord");
-        rig.device.synchronize(&rig.stream).unwrap();
+        let signalled = Operation { signal: true, ..rig.next(download(&buffer, region(&mut host))) };
+        let lasts = child::setting("FAIL").unwrap().contains('+');
+        assert_eq!(calls(["stream_synchronize"], || _ = rig.submit(&[signalled])), [u64::from(lasts)]);
+        rig.finish();
         assert_eq!(host, [6]);
         host[0] = 1;
-        rig.finish();
+        rig.run(Command::Nothing).unwrap();
         assert_eq!(host, [1], "it landed twice");
     }
 
-    a_failed_wait_is_made_again_on_the_stream ["FAIL=event_synchronize:1+"] |kind| {
+    a_failed_wait_is_made_again_on_the_stream
+        ["FAIL=event_synchronize:1+", "FAIL=event_synchronize:1+,event_query:1+"] |kind| {
         let rig = Rig::new(kind, 0);
         assert_eq!(rig.download(&rig.upload(&[8]), 1), [8]);
     }
 
-    a_device_that_cannot_be_waited_for_is_lost ["FAIL=event_synchronize:1+,stream_synchronize:1+"] |kind| {
+    polling_gets_past_refused_calls ["FAIL=event_query:1", "FAIL=event_query:1+", "FAIL=event_record:1+"] |kind| {
         let rig = Rig::new(kind, 0);
-        assert_fault(rig.device.finish(&rig.record()), FaultKind::Lost, "StreamSynchronize");
+        let last = rig.send(Command::Nothing);
+        while rig.poll().completed < last {}
+        rig.finish();
+    }
+
+    a_device_that_cannot_be_waited_for_is_lost
+        ["FAIL=event_query:1+,event_synchronize:1+,stream_synchronize:1+", "FAIL=event_record:1+,stream_synchronize:1+"] |kind| {
+        assert_fault(Rig::new(kind, 0).run(Command::Nothing), FaultKind::Lost, "StreamSynchronize");
     }
 }
 
-/// Uses most of the trait, and ends each operation as the runtime does.
+/// Uses most of the trait.
 fn whole_run(kind: Kind) -> Result<[u32; 2]> {
-    let (device, peer) = (open(kind, 0)?, open(kind, 1)?);
-    let (stream, peer_stream) = (device.create_stream()?, peer.create_stream()?);
-    let axpy = device.load(Code::Binary {
+    let (rig, peer) = (
+        Rig::on(open(kind, 0, None)?)?,
+        Rig::on(open(kind, 1, None)?)?,
+    );
+    let axpy = rig.device.load(Code::Binary {
         image: &image(kind),
         entry: "double_axpy",
     })?;
-    let (mut from, mut to, mut buffers) = ([1u32, 2], [0; 2], Vec::new());
-    let (from_region, to_region) = (region(&mut from), region(&mut to));
-    let mut produced = None;
-    let enqueued = (|| unsafe {
-        buffers.push(device.allocate(&stream, 8)?);
-        device.copy_in(&stream, from_region, &buffers[0])?;
-        launch(
-            &*axpy,
-            &stream,
-            &[&buffers[0], &buffers[0]],
-            &[2, 2],
-            line(2),
-        )?;
-        peer.wait(&peer_stream, produced.insert(device.record(&stream)?))?;
-        buffers.push(peer.allocate(&peer_stream, 8)?);
-        peer.copy_peer(&peer_stream, &buffers[0], &buffers[1], 8)?;
-        peer.copy_out(&peer_stream, &buffers[1], to_region)
-    })();
-    let first = produced.map_or_else(
-        || device.synchronize(&stream),
-        |event| device.finish(&event),
-    );
-    let second = match peer.record(&peer_stream) {
-        Ok(event) => peer.finish(&event),
-        Err(_) => peer.synchronize(&peer_stream),
-    };
-    enqueued.and(first).and(second).map(|()| to)
+    let (mut from, mut to) = ([1u32, 2], [0; 2]);
+    let here = rig.device.allocate(&rig.stream, 8, 4)?;
+    let there = peer.device.allocate(&peer.stream, 8, 4)?;
+    rig.submit(&[Operation {
+        timed: true,
+        signal: true,
+        ..rig.next(upload(region(&mut from), &here))
+    }]);
+    rig.launch(&*axpy, &[&here, &here], &[2, 2], line(2));
+    peer.send_after(&[rig.tail()], copy(&here, &there, 8));
+    peer.send(download(&there, region(&mut to)));
+    let outcomes = [&rig, &peer].map(|rig| rig.outcome(rig.last()));
+    outcomes.into_iter().collect::<Result<()>>().map(|()| to)
 }
 
 #[test]
@@ -102,9 +157,9 @@ fn any_call_may_fail_without_a_leak_or_a_wrong_result() {
         let calls = clean
             .lines()
             .find_map(|line| line.strip_prefix("calls=")?.parse().ok());
-        for status in [999, 700] {
+        for failure in [":999", ":700", "+"] {
             let fails =
-                |turn: &usize| run(&format!("FAIL=any:{turn}:{status}")).contains("failed: ");
+                |turn: &usize| run(&format!("FAIL=any:{turn}{failure}")).contains("failed: ");
             assert!((1..=calls.unwrap()).filter(fails).count() > 30);
         }
     }

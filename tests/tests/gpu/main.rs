@@ -6,7 +6,7 @@
 mod child;
 
 mod adoption;
-mod breaches;
+mod batches;
 mod compiled;
 mod copies;
 mod discovery;
@@ -15,3 +15,6 @@ mod kernels;
 mod ordering;
 mod plans;
 mod rig;
+mod stalls;
+mod timing;
+mod violations;

@@ -10,27 +10,22 @@ use crate::rig::*;
 
 fn argument(buffer: &Buffer, words: usize, writes: bool) -> Argument {
     Argument {
-        buffer: Some(buffer.clone()),
-        bytes: words * 4,
-        element: Element::U32,
-        shape: [words].into(),
         reads: !writes,
         writes,
+        ..crate::rig::argument(buffer, words)
     }
 }
 
 fn call(rig: &Rig, program: &MlirProgram, buffers: &[Argument], scalars: &[Scalar]) -> Result<()> {
     let dimensions = line(0);
-    unsafe {
-        program.launch(
-            &rig.stream,
-            Launch {
-                buffers,
-                scalars,
-                dimensions,
-            },
-        )
-    }
+    rig.run(Command::Launch(
+        program,
+        Launch {
+            buffers,
+            scalars,
+            dimensions,
+        },
+    ))
 }
 
 fn product(a: &[u32], b: &[u32], start: u32) -> Vec<u32> {
@@ -50,10 +45,13 @@ fn product(a: &[u32], b: &[u32], start: u32) -> Vec<u32> {
 fn two_dispatches(rig: &Rig, two: &MlirProgram) {
     let inputs = [(4096, 5), (4096, 7), (2048, 11)]
         .map(|(words, period)| (0..words).map(|i| i % period).collect::<Vec<u32>>());
+    let uploaded = inputs
+        .each_ref()
+        .map(|words| (rig.upload(words), words.len()));
     let mut buffers = Vec::from(
-        inputs
+        uploaded
             .each_ref()
-            .map(|words| argument(&rig.upload(words), words.len(), false)),
+            .map(|(buffer, words)| argument(buffer, *words, false)),
     );
     let result = rig.zeros(2048);
     buffers.push(argument(&result, 2048, true));
@@ -68,7 +66,8 @@ fn two_dispatches(rig: &Rig, two: &MlirProgram) {
         "16384 scratch bytes",
     );
     let words = two.scratch_bytes() / 4;
-    buffers.push(argument(&rig.zeros(words), words, true));
+    let scratch = rig.zeros(words);
+    buffers.push(argument(&scratch, words, true));
     call(rig, two, &buffers, &start).unwrap();
     let [a, b, c] = inputs;
     assert_eq!(
@@ -81,14 +80,15 @@ fn a_fill_and_a_copy(rig: &Rig, pad: &MlirProgram) {
     let (x, result) = (rig.upload(&[1, 2, 3]), rig.zeros(5001));
     let mut buffers = vec![argument(&x, 3, false), argument(&result, 5000, true)];
     let words = pad.scratch_bytes() / 4;
-    buffers.extend((words > 0).then(|| argument(&rig.zeros(words), words, true)));
+    let scratch = (words > 0).then(|| rig.zeros(words));
+    buffers.extend(scratch.iter().map(|scratch| argument(scratch, words, true)));
     call(rig, pad, &buffers, &[]).unwrap();
     let mut expected = vec![70000; 5001];
     expected[2..5].copy_from_slice(&[1, 2, 3]);
     expected[5000] = 0;
     assert_eq!(rig.download(&result, 5001), expected);
 
-    buffers[0] = argument(&rig.device.offset_buffer(&result, 4).unwrap(), 3, false);
+    buffers[0].buffer = RawBuffer(result.raw().0.wrapping_byte_add(4));
     assert_fault(
         call(rig, pad, &buffers, &[]),
         FaultKind::Invalid,
@@ -98,15 +98,10 @@ fn a_fill_and_a_copy(rig: &Rig, pad: &MlirProgram) {
 
 fn a_fill_with_a_scalar(rig: &Rig, fill: &MlirProgram) {
     let result = rig.zeros(78);
-    let value = Scalar {
-        element: Element::U32,
-        bytes: 0x8001_02ffu64.to_le_bytes(),
-    };
-    call(rig, fill, &[argument(&result, 77, true)], &[value]).unwrap();
-    assert_eq!(
-        rig.download(&result, 78),
-        [&[0x8001_02ff; 77][..], &[0]].concat()
-    );
+    for value in [0x8001_02ff, 0x0707_0707] {
+        call(rig, fill, &[argument(&result, 77, true)], &[scalar(value)]).unwrap();
+        assert_eq!(rig.download(&result, 78), [&[value; 77][..], &[0]].concat());
+    }
 }
 
 fn request(target: &str) -> Request {

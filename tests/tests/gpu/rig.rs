@@ -1,7 +1,8 @@
 //! One device and stream, with short forms of the trait's calls.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, Ordering};
+use std::ffi::c_void;
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
 
 use taskweft_places::*;
 use taskweft_tests::double;
@@ -12,12 +13,14 @@ pub fn image(kind: Kind) -> Vec<u8> {
         return b".version 8.0\n.target sm_80\n\
             .entry double_axpy(.param .u64 x, .param .u64 y, .param .u32 a, .param .u32 n) {}\n\
             .entry double_shape(.param .u64 out) {}\n.entry double_gate(.param .u64 open) {}\n\
-            .entry double_trap() {}\n.entry no_twin() {}"
+            .entry double_trap() {}\n.entry no_host_kernel() {}"
             .to_vec();
     }
     let mut elf = vec![0; 64];
     elf[..4].copy_from_slice(b"\x7fELF");
-    elf.extend(b"double_axpy.kd\0double_shape.kd\0double_gate.kd\0double_trap.kd\0no_twin.kd\0");
+    elf.extend(
+        b"double_axpy.kd\0double_shape.kd\0double_gate.kd\0double_trap.kd\0no_host_kernel.kd\0",
+    );
     (elf[18], elf[40]) = (224, elf.len() as u8);
     elf
 }
@@ -40,37 +43,65 @@ pub fn line(items: usize) -> Dimensions {
     }
 }
 
-pub fn launch(
-    program: &dyn Program,
-    stream: &Stream,
-    buffers: &[&Buffer],
-    scalars: &[u32],
-    dimensions: Dimensions,
-) -> Result<()> {
-    let argument = |buffer: &&Buffer| Argument {
-        buffer: Some((*buffer).clone()),
-        bytes: 4,
+pub fn argument(buffer: &Buffer, words: usize) -> Argument {
+    Argument {
+        buffer: buffer.raw(),
+        bytes: words * 4,
         element: Element::U32,
-        shape: Arc::new([1]),
+        rust_type: None,
+        shape: [words][..].into(),
         reads: true,
         writes: true,
-    };
-    let scalar = |&value: &u32| Scalar {
+    }
+}
+
+pub fn scalar(value: u32) -> Scalar {
+    Scalar {
         element: Element::U32,
         bytes: u64::from(value).to_le_bytes(),
-    };
-    let buffers: Vec<Argument> = buffers.iter().map(argument).collect();
-    let scalars: Vec<Scalar> = scalars.iter().map(scalar).collect();
-    unsafe {
-        program.launch(
-            stream,
-            Launch {
-                buffers: &buffers,
-                scalars: &scalars,
-                dimensions,
-            },
-        )
     }
+}
+
+pub fn upload(from: HostRegion, to: &Buffer) -> Command<'static> {
+    let to = Rows::packed(to.raw(), from.row_bytes);
+    Command::Upload { from, to }
+}
+
+pub fn download(from: &Buffer, to: HostRegion) -> Command<'static> {
+    let from = Rows::packed(from.raw(), to.row_bytes);
+    Command::Download { from, to }
+}
+
+/// A copy from a buffer of any device.
+pub fn copy<'a>(from: &'a Buffer, to: &Buffer, bytes: usize) -> Command<'a> {
+    Command::Copy {
+        from: Rows::packed(from.raw(), bytes),
+        peer: Some(from),
+        to: Rows::packed(to.raw(), bytes),
+        row_bytes: bytes,
+        rows: 1,
+    }
+}
+
+/// A program of the caller's own driver calls, which are given the raw stream.
+pub struct RawProgram<F>(pub F);
+
+impl<F: Fn(*mut c_void) + Send + Sync + 'static> Program for RawProgram<F> {
+    unsafe fn expand(&self, _: Launch<'_>, encoder: &mut dyn Encoder) -> Result<()> {
+        encoder.raw_stream().map(&self.0)
+    }
+}
+
+/// Launches a program with no arguments.
+pub fn call(program: &dyn Program) -> Command<'_> {
+    Command::Launch(
+        program,
+        Launch {
+            buffers: &[],
+            scalars: &[],
+            dimensions: line(1),
+        },
+    )
 }
 
 #[track_caller]
@@ -82,26 +113,33 @@ pub fn assert_fault<T: std::fmt::Debug>(result: Result<T>, kind: FaultKind, text
     );
 }
 
+/// This back end is done with a command's arguments once it is submitted, so these tests keep only
+/// programs and memory alive for as long as D3 says.
 pub struct Rig {
     pub device: Arc<dyn Device>,
     pub stream: Stream,
+    numbered: AtomicU64,
+    /// What `completed` has said, and no test has taken.
+    reports: Mutex<Vec<(u64, Report)>>,
 }
 
 impl Rig {
     pub fn new(kind: Kind, index: usize) -> Self {
-        let device = open(kind, index).unwrap();
-        Self {
-            stream: device.create_stream().unwrap(),
+        Self::on(open(kind, index, None).unwrap()).unwrap()
+    }
+
+    pub fn on(device: Arc<dyn Device>) -> Result<Self> {
+        Ok(Self {
+            stream: device.create_stream()?,
             device,
-        }
+            numbered: AtomicU64::new(0),
+            reports: Mutex::default(),
+        })
     }
 
     /// Another stream of the same device.
     pub fn sibling(&self) -> Self {
-        Self {
-            device: Arc::clone(&self.device),
-            stream: self.device.create_stream().unwrap(),
-        }
+        Self::on(Arc::clone(&self.device)).unwrap()
     }
 
     pub fn load(&self, entry: &str) -> Arc<dyn Program> {
@@ -109,49 +147,133 @@ impl Rig {
         self.device.load(Code::Binary { image, entry }).unwrap()
     }
 
-    pub fn record(&self) -> Event {
-        self.device.record(&self.stream).unwrap()
+    /// The stream's next operation, with no waits, signals or timing. It must be submitted.
+    pub fn next<'a>(&'a self, command: Command<'a>) -> Operation<'a> {
+        Operation {
+            stream: &self.stream,
+            number: self.numbered.fetch_add(1, Ordering::Relaxed) + 1,
+            waits: &[],
+            command,
+            signal_before: false,
+            signal: false,
+            timed: false,
+        }
     }
 
+    pub fn last(&self) -> u64 {
+        self.numbered.load(Ordering::Relaxed)
+    }
+
+    /// A wait for the stream's last operation.
+    pub fn tail(&self) -> Wait {
+        Wait::Operation(self.stream.clone(), self.last())
+    }
+
+    /// Gives the number of the batch's last operation.
+    pub fn submit(&self, batch: &[Operation<'_>]) -> u64 {
+        if let Err(fault) = unsafe { self.device.submit(batch) } {
+            assert_eq!(fault.kind, FaultKind::Lost, "{fault}");
+        }
+        batch.last().unwrap().number
+    }
+
+    pub fn send(&self, command: Command<'_>) -> u64 {
+        self.send_after(&[], command)
+    }
+
+    pub fn send_after(&self, waits: &[Wait], command: Command<'_>) -> u64 {
+        self.submit(&[Operation {
+            waits,
+            ..self.next(command)
+        }])
+    }
+
+    /// An empty operation with a signal.
+    pub fn signal(&self) -> u64 {
+        self.submit(&[Operation {
+            signal: true,
+            ..self.next(Command::Nothing)
+        }])
+    }
+
+    pub fn launch(
+        &self,
+        program: &dyn Program,
+        buffers: &[&Buffer],
+        scalars: &[u32],
+        dimensions: Dimensions,
+    ) -> u64 {
+        let buffers: Vec<Argument> = buffers.iter().map(|buffer| argument(buffer, 1)).collect();
+        let scalars: Vec<Scalar> = scalars.iter().copied().map(scalar).collect();
+        let launch = Launch {
+            buffers: &buffers,
+            scalars: &scalars,
+            dimensions,
+        };
+        self.send(Command::Launch(program, launch))
+    }
+
+    pub fn poll(&self) -> Progress {
+        self.device
+            .completed(&self.stream, &mut self.reports.lock().unwrap())
+    }
+
+    /// Blocks until `completed` has passed an operation, and takes the reports so far.
+    pub fn pass(&self, number: u64) -> Vec<(u64, Report)> {
+        self.device.wait(&self.stream, number);
+        if self.poll().must_land {
+            self.device.land(&self.stream);
+        }
+        while self.poll().completed < number {
+            assert!(self.poll().must_land, "`wait` returned early");
+            self.device.land(&self.stream);
+        }
+        std::mem::take(&mut self.reports.lock().unwrap())
+    }
+
+    /// As `pass`, but gives the first failure.
+    pub fn outcome(&self, number: u64) -> Result<()> {
+        self.pass(number)
+            .into_iter()
+            .try_for_each(|(_, report)| match report {
+                Report::Failed(fault) => Err(fault),
+                Report::Ran(_) => Ok(()),
+            })
+    }
+
+    pub fn run(&self, command: Command<'_>) -> Result<()> {
+        self.outcome(self.send(command))
+    }
+
+    #[track_caller]
     pub fn finish(&self) {
-        self.device.finish(&self.record()).unwrap();
+        self.outcome(self.last()).unwrap();
     }
 
     pub fn zeros(&self, words: usize) -> Buffer {
-        let buffer = self.device.allocate(&self.stream, words * 4).unwrap();
-        self.finish();
+        let buffer = self.device.allocate(&self.stream, words * 4, 4).unwrap();
+        self.run(Command::Nothing).unwrap();
         buffer
     }
 
     pub fn upload(&self, words: &[u32]) -> Buffer {
         let (buffer, mut words) = (self.zeros(words.len()), words.to_vec());
-        unsafe {
-            self.device
-                .copy_in(&self.stream, region(&mut words), &buffer)
-        }
-        .unwrap();
-        self.finish();
+        self.run(upload(region(&mut words), &buffer)).unwrap();
         buffer
     }
 
     pub fn download(&self, buffer: &Buffer, words: usize) -> Vec<u32> {
         let mut words = vec![u32::MAX; words];
-        unsafe {
-            self.device
-                .copy_out(&self.stream, buffer, region(&mut words))
-        }
-        .unwrap();
-        self.finish();
+        self.run(download(buffer, region(&mut words))).unwrap();
         words
     }
 
     /// Stalls the stream until the gate is opened. Keep the gate until the stream is past it.
     pub fn gate(&self) -> Gate {
         let (flag, program) = (self.zeros(1), self.load("double_gate"));
-        launch(&*program, &self.stream, &[&flag], &[], line(1)).unwrap();
-        let address = self.device.raw_buffer(&flag).unwrap().cast();
+        self.launch(&*program, &[&flag], &[], line(1));
         Gate {
-            address,
+            address: flag.raw().0.cast(),
             _held: (flag, program),
         }
     }
@@ -173,6 +295,13 @@ impl Drop for Gate {
     fn drop(&mut self) {
         self.open();
     }
+}
+
+/// How many more of each call there are after `work`.
+pub fn calls<const N: usize>(names: [&str; N], work: impl FnOnce()) -> [u64; N] {
+    let before = names.map(double::count);
+    work();
+    std::array::from_fn(|at| double::count(names[at]) - before[at])
 }
 
 /// Calls the double directly, by the back end's name for the call. Every argument is a word.

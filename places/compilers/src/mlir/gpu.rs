@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use taskweft_places::{
-    Argument, Code, Command, Device, Dimensions, Element, Encoder, Launch, Program, RawBuffer, Result, Rows, Scalar,
+    Argument, Code, Command, Device, Dimensions, Element, Encoder, Launch, Program, RawBuffer,
+    Result, Rows, Scalar,
 };
 
 use super::plan::{Plan, Range, Step};
@@ -93,7 +94,13 @@ unsafe fn copy(encoder: &mut dyn Encoder, call: &[Argument], from: Range, to: Ra
         offset: range.offset,
         pitch: to.bytes,
     };
-    let command = Command::Copy { from: row(from), peer: None, to: row(to), row_bytes: to.bytes, rows: 1 };
+    let command = Command::Copy {
+        from: row(from),
+        peer: None,
+        to: row(to),
+        row_bytes: to.bytes,
+        rows: 1,
+    };
     // SAFETY: the caller's promise. A plan's ranges lie inside their buffers.
     unsafe { encoder.encode(command) }
 }
@@ -102,7 +109,12 @@ unsafe fn copy(encoder: &mut dyn Encoder, call: &[Argument], from: Range, to: Ra
 ///
 /// # Safety
 /// As for `expand`, and the range is one that the plan writes.
-unsafe fn fill(encoder: &mut dyn Encoder, call: &[Argument], pattern: &[u8], to: Range) -> Result<()> {
+unsafe fn fill(
+    encoder: &mut dyn Encoder,
+    call: &[Argument],
+    pattern: &[u8],
+    to: Range,
+) -> Result<()> {
     let (pattern, bytes) = match pattern {
         [first, rest @ ..] if rest.iter().all(|byte| byte == first) => (&pattern[..1], to.bytes),
         _ => (pattern, 1),
@@ -111,12 +123,26 @@ unsafe fn fill(encoder: &mut dyn Encoder, call: &[Argument], pattern: &[u8], to:
     for &value in pattern.iter().take(to.bytes) {
         let (buffer, offset) = (call[to.buffer].buffer, to.offset + filled);
         // SAFETY: the caller's promise, as the bytes are inside `to`.
-        unsafe { encoder.encode(Command::Fill { buffer, offset, bytes, value })? };
+        unsafe {
+            encoder.encode(Command::Fill {
+                buffer,
+                offset,
+                bytes,
+                value,
+            })?
+        };
         filled += bytes;
     }
     while filled < to.bytes {
         let (offset, bytes) = (to.offset + filled, filled.min(to.bytes - filled));
-        let (done, next) = (Range { bytes, ..to }, Range { offset, bytes, ..to });
+        let (done, next) = (
+            Range { bytes, ..to },
+            Range {
+                offset,
+                bytes,
+                ..to
+            },
+        );
         // SAFETY: the caller's promise, as both halves are inside `to`.
         unsafe { copy(encoder, call, done, next)? };
         filled += bytes;

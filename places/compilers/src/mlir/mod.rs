@@ -24,7 +24,8 @@ use std::fmt;
 use std::sync::Arc;
 
 use taskweft_places::{
-    Argument, Code, Command, Device, Dimensions, Encoder, Fault, FaultKind, Kind, Launch, Program, Result, Scalar,
+    Argument, Code, Command, Device, Dimensions, Encoder, Fault, FaultKind, Kind, Launch, Program,
+    Result, Scalar,
 };
 
 pub(crate) use entry_point::add_entry_points;
@@ -132,7 +133,10 @@ impl Program for MlirProgram {
             group: None,
             shared_bytes: 0,
         };
-        let launch = Launch { dimensions, ..launch };
+        let launch = Launch {
+            dimensions,
+            ..launch
+        };
         // SAFETY: `check` showed that the arguments suit the function. The caller promises the rest.
         unsafe { encoder.encode(Command::Launch(&*self.program, launch)) }
     }

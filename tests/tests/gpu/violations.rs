@@ -100,9 +100,9 @@ const CUDA: &[Kind] = &[Kind::Cuda];
 const HIP: &[Kind] = &[Kind::Hip];
 
 /// The drivers that have the rule, what the double must say, and the deed.
-type Breach = (&'static [Kind], &'static str, fn(Caller) -> Caller);
+type Violation = (&'static [Kind], &'static str, fn(Caller) -> Caller);
 
-const BREACHES: &[Breach] = &[
+const VIOLATIONS: &[Violation] = &[
     (CUDA, "no context is current", |c| {
         thread::spawn(move || c.fill()).join().unwrap()
     }),
@@ -135,9 +135,15 @@ const BREACHES: &[Breach] = &[
         stream: c.make("stream_create", &[0]),
         ..c
     }),
-    (&BOTH, "would spin", |c| Caller {
-        event: c.make("event_create", &[2]),
-        ..c
+    (&BOTH, "would spin", |c| {
+        let event = c.make("event_create", &[2]);
+        Caller { event, ..c }
+            .record()
+            .call("event_synchronize", &[event])
+    }),
+    (&BOTH, "keeps no time", |c| {
+        c.record().make("event_elapsed", &[c.event, c.event]);
+        c
     }),
     (&BOTH, "memory was freed, or", |c| {
         c.call("free", &[c.memory]).fill()
@@ -173,7 +179,9 @@ const BREACHES: &[Breach] = &[
         c.launch(c"double_shape", [0, 1])
     }),
     (&BOTH, "exceeds", |c| c.launch(c"double_shape", [1, 65536])),
-    (&BOTH, "has no twin", |c| c.launch(c"no_twin", [1, 1])),
+    (&BOTH, "has no host kernel", |c| {
+        c.launch(c"no_host_kernel", [1, 1])
+    }),
     (&BOTH, "was destroyed", |c| {
         c.call("stream_destroy", &[c.stream]).fill()
     }),
@@ -190,20 +198,20 @@ const BREACHES: &[Breach] = &[
 ];
 
 #[test]
-fn each_breach_ends_the_process() {
+fn each_violation_ends_the_process() {
     if let Some(kind) = child::kind() {
         let case: usize = child::setting("CASE").unwrap().parse().unwrap();
-        BREACHES[case].2(Caller::new(kind));
+        VIOLATIONS[case].2(Caller::new(kind));
         return;
     }
-    for (case, (kinds, message, _)) in BREACHES.iter().enumerate() {
+    for (case, (kinds, message, _)) in VIOLATIONS.iter().enumerate() {
         for &kind in *kinds {
-            let test = test_name!(each_breach_ends_the_process);
+            let test = test_name!(each_violation_ends_the_process);
             let output = child::command(test, kind, &format!("CASE={case}"))
                 .output()
                 .unwrap();
             let said = String::from_utf8_lossy(&output.stderr);
-            let caught = output.status.code() == Some(double::BREACH) && said.contains(message);
+            let caught = output.status.code() == Some(double::VIOLATION) && said.contains(message);
             assert!(
                 caught,
                 "case {case} on {kind:?}, {message}: {}\n{said}",

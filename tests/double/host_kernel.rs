@@ -1,6 +1,6 @@
-//! What the host twin of a kernel is, and what it is given.
+//! What stands in for a device's kernel on the host, and what it is given.
 
-#![allow(dead_code)] // No one set of twins needs all of it.
+#![allow(dead_code)] // No one set of kernels needs all of it.
 
 use std::marker::PhantomData;
 use std::panic;
@@ -25,7 +25,7 @@ impl Parameter {
 }
 
 /// Does on the host what one launch of a kernel does, over its whole grid.
-pub struct Twin {
+pub struct HostKernel {
     pub name: &'static str,
     pub parameters: &'static [Parameter],
     pub run: fn(&Call),
