@@ -4,6 +4,7 @@ use std::cell::Cell;
 use std::marker::PhantomData;
 use std::ptr;
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::abi::*;
 use super::driver::{Driver, Failure, Vendor, call};
@@ -33,6 +34,8 @@ pub(super) struct Context {
     pub has_ordered_memory: bool,
     name: String,
     lost: OnceLock<Fault>,
+    /// The driver has reported a sticky fault, which stops all of the device's work.
+    stopped: AtomicBool,
 }
 
 impl Context {
@@ -56,6 +59,7 @@ impl Context {
             has_ordered_memory,
             name: format!("{}:{index}", driver.vendor.kind().prefix()),
             lost: OnceLock::new(),
+            stopped: AtomicBool::new(false),
         })
     }
 
@@ -122,7 +126,10 @@ impl Context {
     /// Names the device in a call's failure, and remembers a sticky one.
     pub fn check(&self, outcome: std::result::Result<(), Failure<'_>>) -> Result<()> {
         outcome.map_err(|failure| match Fault::from(failure) {
-            fault if fault.kind == FaultKind::Lost => self.lose(&fault.message),
+            fault if fault.kind == FaultKind::Lost => {
+                self.stopped.store(true, Ordering::Release);
+                self.lose(&fault.message)
+            }
             fault => Fault::new(fault.kind, format!("{}: {fault}", self.name)),
         })
     }
@@ -135,6 +142,12 @@ impl Context {
 
     pub fn usable(&self) -> Result<()> {
         self.lost.get().cloned().map_or(Ok(()), Err)
+    }
+
+    /// The device was given up, so it may still run what `completed` has passed. Memory and code are
+    /// then left to the release of the context.
+    pub fn may_still_run(&self) -> bool {
+        self.lost.get().is_some() && !self.stopped.load(Ordering::Acquire)
     }
 
     pub fn is_same_device(&self, other: &Self) -> bool {

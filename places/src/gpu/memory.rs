@@ -88,13 +88,15 @@ impl GpuBuffer {
         if allocation.freed.swap(true, Ordering::Relaxed) {
             return Ok(());
         }
-        // D5 does not cover the zeroing of memory that no operation has used. If this wait fails, the
-        // device is lost and runs nothing.
+        // D5 does not cover the zeroing of memory that no operation has used.
         let timeline = &allocation.stream.get::<GpuStream>()?.timeline;
         let _ = match timeline.submitted() >= allocation.next_operation {
             true => timeline.wait(allocation.next_operation),
             false => timeline.synchronize(),
         };
+        if self.context.may_still_run() {
+            return self.context.usable();
+        }
         let binding = self.context.bind_even_if_lost()?;
         // SAFETY: it is ours and freed once. By D5 nothing uses it, which is all that this call
         // asks of stream-ordered memory.

@@ -82,6 +82,9 @@ impl PinnedPool {
 
 impl Drop for PinnedPool {
     fn drop(&mut self) {
+        if self.context.may_still_run() {
+            return;
+        }
         let Ok(binding) = self.context.bind_even_if_lost() else {
             return;
         };

@@ -60,7 +60,9 @@ impl Module {
 
 impl Drop for Module {
     fn drop(&mut self) {
-        if let Ok(binding) = self.context.bind_even_if_lost() {
+        if !self.context.may_still_run()
+            && let Ok(binding) = self.context.bind_even_if_lost()
+        {
             // SAFETY: it is ours, and by D3 none of its launches is pending.
             let _ = unsafe { bound_call!(&binding, module_unload(self.raw.0)) };
         }

@@ -157,7 +157,8 @@ fn any_call_may_fail_without_a_leak_or_a_wrong_result() {
         let calls = clean
             .lines()
             .find_map(|line| line.strip_prefix("calls=")?.parse().ok());
-        for failure in [":999", ":700", "+"] {
+        // A device that refuses every wait is given up, and keeps what it may still be using.
+        for failure in [":999", ":700", "+ ALLOW_LEAKS=1"] {
             let fails =
                 |turn: &usize| run(&format!("FAIL=any:{turn}{failure}")).contains("failed: ");
             assert!((1..=calls.unwrap()).filter(fails).count() > 30);
