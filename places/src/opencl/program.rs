@@ -153,7 +153,7 @@ impl Kernel {
                 .map_err(|fault| self.invalid(format_args!("parameter {index}: {fault}")))?;
                 *known = Some(value);
             }
-            Ok(())
+            Result::Ok(())
         };
         for (index, argument) in launch.buffers.iter().enumerate() {
             let mut memory = argument.buffer.0;
