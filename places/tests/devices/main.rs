@@ -1,5 +1,6 @@
 //! The device trait's contract, on `cpu` and on `opencl`.
 
+mod allocations;
 mod contract;
 mod cpu;
 mod opencl;
