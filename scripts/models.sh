@@ -6,7 +6,7 @@ cd "$(dirname "$0")/.."
 
 case "${1:-}" in
 loom) packages=(--package taskweft-scheduler --package taskweft) ;;
-shuttle) packages=(--package taskweft) ;;
+shuttle) packages=(--package taskweft-places --package taskweft) ;;
 *)
     echo "usage: $0 loom|shuttle [PACKAGE [PREFIX]]" >&2
     exit 2

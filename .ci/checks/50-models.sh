@@ -4,7 +4,7 @@ set -euo pipefail
 
 for checker in loom shuttle; do
     RUSTFLAGS="--cfg $checker" CARGO_TARGET_DIR="${CARGO_TARGET_DIR:-target}/$checker" \
-        cargo clippy --quiet --package taskweft-scheduler --package taskweft --lib --profile test \
-        -- -D warnings
+        cargo clippy --quiet --package taskweft-places --package taskweft-scheduler \
+        --package taskweft --lib --profile test -- -D warnings
     scripts/models.sh "$checker"
 done
