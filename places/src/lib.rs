@@ -22,8 +22,8 @@ mod panics;
 mod registry;
 pub mod testing;
 
-pub use cpu::{Call, FaultHook, Simulation};
 pub use command::{Command, Encoder, HostRegion, Operation, Program, Rows, Wait};
+pub use cpu::{Call, FaultHook, Simulation};
 pub use device::{Device, DeviceInfo, Kind, Progress, Report, SMALL_COPY};
 pub use error::{Fault, FaultKind, Result};
 pub use handle::{Buffer, Event, RawBuffer, Stream};
