@@ -125,10 +125,11 @@ impl<'a> GpuEncoder<'a> {
                     // SAFETY: the caller's promise.
                     return unsafe { copy.enqueue(binding, stream, Direction::OnDevice) };
                 };
-                let source = &peer.get::<GpuBuffer>()?.context;
-                binding.context.expect_peer("a buffer", source)?;
+                let source: &GpuBuffer = peer.get()?;
+                binding.context.expect_peer("a buffer", &source.context)?;
+                source.add_reader(self.stream.context());
                 // SAFETY: the caller's promise.
-                unsafe { self.peers.copy(binding, stream, source, copy) }
+                unsafe { self.peers.copy(binding, stream, &source.context, copy) }
             }
             Command::Fill {
                 buffer,

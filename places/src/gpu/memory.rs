@@ -1,11 +1,12 @@
 //! Device memory.
 
 use std::ptr;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
 
 use super::abi::Address;
 use super::context::{Binding, Context, bound_call};
+use super::lock;
 use super::stream::GpuStream;
 use crate::error::{Fault, FaultKind, Result};
 use crate::handle::{Buffer, RawBuffer, Stream};
@@ -19,6 +20,8 @@ struct Allocation {
     /// The stream that zeroes it, and the first operation behind that.
     stream: Stream,
     next_operation: u64,
+    /// The devices that have copied from it.
+    readers: Mutex<Vec<Arc<Context>>>,
     freed: AtomicBool,
 }
 
@@ -63,6 +66,7 @@ impl GpuBuffer {
                 address,
                 stream: handle.clone(),
                 next_operation: stream.timeline.submitted() + 1,
+                readers: Mutex::default(),
                 freed: AtomicBool::new(false),
             }),
         };
@@ -81,6 +85,16 @@ impl GpuBuffer {
         Buffer::new(raw, Arc::new(buffer))
     }
 
+    /// Notes that a device copies from it.
+    pub fn add_reader(&self, reader: &Arc<Context>) {
+        if let Some(allocation) = &self.allocation {
+            let mut readers = lock(&allocation.readers);
+            if !readers.iter().any(|known| Arc::ptr_eq(known, reader)) {
+                readers.push(Arc::clone(reader));
+            }
+        }
+    }
+
     pub fn free(&self) -> Result<()> {
         let Some(allocation) = &self.allocation else {
             return Ok(());
@@ -94,7 +108,10 @@ impl GpuBuffer {
             true => timeline.wait(allocation.next_operation),
             false => timeline.synchronize(),
         };
-        if self.context.may_still_run() {
+        let in_use = lock(&allocation.readers)
+            .iter()
+            .any(|reader| reader.may_still_run());
+        if in_use || self.context.may_still_run() {
             return self.context.usable();
         }
         let binding = self.context.bind_even_if_lost()?;
