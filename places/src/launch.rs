@@ -76,6 +76,21 @@ pub struct Argument {
     pub writes: bool,
 }
 
+impl Argument {
+    /// Memory for one launch alone, with no buffer yet.
+    pub fn scratch(bytes: usize) -> Self {
+        Self {
+            buffer: RawBuffer::NULL,
+            bytes,
+            element: Element::U8,
+            rust_type: None,
+            shape: SmallVec::from_slice(&[bytes]),
+            reads: false,
+            writes: true,
+        }
+    }
+}
+
 /// The index space of a launch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Dimensions {

@@ -117,7 +117,7 @@ pub mod device {
         Survey, survey,
     };
     pub use crate::base::log::{Operation, OperationKind, Trace};
-    pub use crate::core::device::{Driver, PlaceInfo};
+    pub use crate::core::place::{Driver, PlaceInfo};
 }
 
 pub mod observe {

@@ -20,10 +20,16 @@ pub enum Unfinished {
     TimedOut,
 }
 
-/// What a scheduler's user must do before a caller waits for its jobs, lest the wait never end.
+/// Work outside the scheduler that jobs wait for, and that goes faster, or goes on at all, once it
+/// knows of a waiter. Each is called under no lock, any number of times for one wait.
 pub trait WaitHook: Send + Sync {
-    /// Called on the waiting thread, under no lock, any number of times for one wait.
-    fn before_waiting(&self);
+    /// Somebody is waiting for jobs, so none should be late.
+    fn hurry(&self);
+    /// A caller is waiting for jobs, so none may be held back on purpose.
+    fn release_holds(&self);
+    /// Has a thread that would block do that work itself, while that may soon make it `is_done`. `job`
+    /// is the [identity](crate::Handle::identity) of one that the wait cannot end without.
+    fn work_while_waiting(&self, job: Option<*const ()>, is_done: &mut dyn FnMut() -> bool);
 }
 
 local! {

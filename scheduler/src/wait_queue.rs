@@ -62,7 +62,10 @@ impl<K: Ord, T> WaitQueue<K, T> {
     /// The waiters with exactly this key, first to last.
     pub fn with_key<'a>(&'a self, key: &'a K) -> impl Iterator<Item = &'a T> {
         let first = self.0.partition_point(|(other, _)| other < key);
-        let equal = self.0.range(first..).take_while(move |(other, _)| other == key);
+        let equal = self
+            .0
+            .range(first..)
+            .take_while(move |(other, _)| other == key);
         equal.map(|(_, waiter)| waiter)
     }
 

@@ -18,10 +18,11 @@ use crate::base::threads::{Threads, spawn_error};
 use crate::base::throttle::Throttle;
 use crate::core::access::Access;
 use crate::core::compile::{Compiler, Compiles};
-use crate::core::device::Engine;
+use crate::core::engine::{Client, Engine};
+use crate::core::place::Places;
 use crate::core::shared::{Exporter, Shared};
 use crate::core::task::{Task, spawn_future};
-use crate::core::wait::{block, releasing};
+use crate::core::wait::{awaited, block};
 
 const DEFAULT_PENDING: usize = 4096;
 const MOST_WORKERS: usize = 4096;
@@ -146,15 +147,21 @@ impl ContextBuilder {
         let (recorded_tasks, exporter) = resolve(self.record)?;
         let scheduler = Scheduler::start(workers, limit, self.stack_size).map_err(spawn_error)?;
         let reports = Reports::new(self.hook.map_or(Forward::Nowhere, Forward::Hook));
+        let log = Arc::new(EventLog::new(recorded_tasks, workers));
+        let engine = Arc::new(Engine::new(Client {
+            log: log.clone(),
+            reports: reports.clone(),
+        }));
         let shared = Arc::new_cyclic(|this| Shared {
             this: this.clone(),
             scheduler,
             records: recorded_tasks.is_some(),
-            log: Arc::new(EventLog::new(recorded_tasks, workers)),
+            log,
             exporter: Mutex::new(exporter),
             workers,
             throttle: Throttle::new(self.memory_budget, self.classes),
-            engine: Engine::new(&reports),
+            engine,
+            places: Places::default(),
             reports,
             compiles: Compiles::new(self.compiler.unwrap_or_default(), workers),
             threads: Threads::new(self.stack_size),
@@ -242,14 +249,14 @@ impl Context {
         let shared = self.shared().clone();
         let drained = shared.scheduler.drain();
         async move {
-            releasing(shared.id(), drained).await;
+            awaited(&shared.scheduler, drained).await;
             shared.reports.take()
         }
     }
 
     fn wait_within(&self, timeout: Option<Duration>) -> Result<()> {
         let shared = self.shared();
-        block(shared.id(), shared.scheduler.drain(), timeout)?;
+        block(&shared.scheduler, shared.scheduler.drain(), timeout)?;
         shared.reports.take()
     }
 

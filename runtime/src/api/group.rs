@@ -10,7 +10,7 @@ use crate::base::error::{Error, Result};
 use crate::core::access::Access;
 use crate::core::group::GroupState;
 use crate::core::shared::Shared;
-use crate::core::wait::{block, releasing};
+use crate::core::wait::{awaited, block};
 
 /// Waits for, limits, cancels and reports the failures of its own tasks, and of the tasks that they
 /// submit. Dropping it cancels the tasks that have not started.
@@ -102,19 +102,19 @@ impl Group {
 
     /// Waits until the group has no unfinished task, and reports, once, the failures that nobody took.
     pub fn wait(&self) -> Result<()> {
-        block(self.shared.id(), self.state.emptied(), None)?;
+        block(&self.shared.scheduler, self.state.emptied(), None)?;
         self.state.reports.take()
     }
 
     /// [`Group::wait`], giving up after this long.
     pub fn wait_timeout(&self, timeout: Duration) -> Result<()> {
-        block(self.shared.id(), self.state.emptied(), Some(timeout))?;
+        block(&self.shared.scheduler, self.state.emptied(), Some(timeout))?;
         self.state.reports.take()
     }
 
     /// [`Group::wait`] as a future. Dropping it loses nothing.
     pub async fn wait_async(&self) -> Result<()> {
-        releasing(self.shared.id(), self.state.emptied()).await;
+        awaited(&self.shared.scheduler, self.state.emptied()).await;
         self.state.reports.take()
     }
 

@@ -2,7 +2,7 @@
 
 use std::any::TypeId;
 
-use taskweft_places::Element;
+use taskweft_places::{Element, RustType};
 
 use crate::base::scalar::element_of;
 
@@ -12,8 +12,8 @@ pub(crate) struct ElementType(&'static ElementFacts);
 
 struct ElementFacts {
     size: usize,
-    id: fn() -> TypeId,
-    name: fn() -> &'static str,
+    align: usize,
+    rust_type: RustType,
     element: fn() -> Element,
 }
 
@@ -23,8 +23,11 @@ impl ElementType {
             &const {
                 ElementFacts {
                     size: size_of::<T>(),
-                    id: TypeId::of::<T>,
-                    name: std::any::type_name::<T>,
+                    align: align_of::<T>(),
+                    rust_type: RustType {
+                        id: TypeId::of::<T>,
+                        name: std::any::type_name::<T>,
+                    },
                     element: element_of::<T>,
                 }
             },
@@ -35,12 +38,17 @@ impl ElementType {
         self.0.size
     }
 
-    pub fn is<T: 'static>(self) -> bool {
-        (self.0.id)() == TypeId::of::<T>()
+    pub fn align(self) -> usize {
+        self.0.align
+    }
+
+    #[inline]
+    pub fn rust_type(self) -> &'static RustType {
+        &self.0.rust_type
     }
 
     pub fn name(self) -> &'static str {
-        (self.0.name)()
+        (self.0.rust_type.name)()
     }
 
     pub fn element(self) -> Element {

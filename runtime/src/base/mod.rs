@@ -4,6 +4,7 @@ pub(crate) mod element;
 pub(crate) mod error;
 pub(crate) mod label;
 pub(crate) mod log;
+pub(crate) mod memory;
 pub(crate) mod promise;
 pub(crate) mod report;
 pub(crate) mod scalar;

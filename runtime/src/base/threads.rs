@@ -35,6 +35,10 @@ impl Threads {
     }
 
     /// Any thread may come to run user code, such as a hook or a `Drop`, so every one starts here.
+    pub fn stack_size(&self) -> Option<usize> {
+        self.stack_size
+    }
+
     pub fn builder(&self, name: impl Into<String>) -> thread::Builder {
         let builder = thread::Builder::new().name(name.into());
         match self.stack_size {

@@ -2,8 +2,8 @@
 
 use std::sync::{Arc, Weak};
 
-use taskweft_scheduler::Scheduler;
 use taskweft_scheduler::sync::Mutex;
+use taskweft_scheduler::{Scheduler, block_on, contain};
 
 use crate::base::error::Result;
 use crate::base::log::EventLog;
@@ -11,7 +11,8 @@ use crate::base::report::Reports;
 use crate::base::threads::Threads;
 use crate::base::throttle::Throttle;
 use crate::core::compile::Compiles;
-use crate::core::device::{Engine, release_holds};
+use crate::core::engine::Engine;
+use crate::core::place::Places;
 use crate::core::wait::in_task_error;
 
 /// Reads the log once, when the context closes.
@@ -28,7 +29,8 @@ pub(crate) struct Shared {
     pub workers: usize,
     pub reports: Arc<Reports>,
     pub throttle: Throttle,
-    pub engine: Engine,
+    pub engine: Arc<Engine>,
+    pub places: Places,
     pub compiles: Compiles,
     pub threads: Threads,
 }
@@ -47,13 +49,17 @@ impl Shared {
     pub fn close(&self) -> Result<()> {
         if !taskweft_scheduler::inside_task() {
             self.engine.forbid_holds();
-            release_holds(self.id());
+            self.scheduler.hurry();
         }
         let mut written = Ok(());
         let teardown = || {
-            self.engine.shut_down();
+            // Only a thread outside any task closes, and there is no deadline.
+            let _ = block_on(self.engine.evacuate(), None);
+            self.engine.stop();
             self.threads.join();
-            self.engine.close_devices();
+            // A simulated device holds the user's hook.
+            contain(|| self.engine.close());
+            contain(|| self.places.close());
             self.throttle.warn_of_unused_classes();
             let exporter = self.exporter.lock().take();
             written = exporter.map_or(Ok(()), |export| export(&self.log));

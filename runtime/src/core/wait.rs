@@ -2,12 +2,12 @@
 
 use std::future::poll_fn;
 use std::pin::pin;
+use std::task::Poll;
 use std::time::{Duration, Instant};
 
-use taskweft_scheduler::{Unfinished, block_on, inside_task};
+use taskweft_scheduler::{Scheduler, Unfinished, block_on, inside_task};
 
 use crate::base::error::{Error, ErrorKind, Result};
-use crate::core::device::release_holds;
 
 pub(crate) fn in_task_error() -> Error {
     Error::new(
@@ -16,32 +16,54 @@ pub(crate) fn in_task_error() -> Error {
     )
 }
 
-/// Awaits the future, releasing the context's held places rather than waiting behind them.
-pub(crate) async fn releasing<F: Future>(context: u64, future: F) -> F::Output {
+/// Awaits a future of this scheduler, and sees to it that no place is held or late meanwhile.
+pub(crate) async fn awaited<F: Future>(scheduler: &Scheduler, future: F) -> F::Output {
     let mut future = pin!(future);
     poll_fn(|cx| {
         let poll = future.as_mut().poll(cx);
         if poll.is_pending() {
-            release_holds(context);
+            scheduler.before_waiting();
         }
         poll
     })
     .await
 }
 
-/// Blocks on a future of this context.
+/// Blocks on a future of this scheduler.
 pub(crate) fn block<F: Future>(
-    context: u64,
+    scheduler: &Scheduler,
+    future: F,
+    timeout: Option<Duration>,
+) -> Result<F::Output> {
+    block_for(Some(scheduler), None, future, timeout)
+}
+
+/// [`block`], on a future that cannot end before the job of this identity has.
+pub(crate) fn block_for<F: Future>(
+    scheduler: Option<&Scheduler>,
+    job: Option<*const ()>,
     future: F,
     timeout: Option<Duration>,
 ) -> Result<F::Output> {
     let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
-    let outcome = if inside_task() {
-        block_on(future, deadline)
-    } else {
-        block_on(releasing(context, future), deadline)
-    };
-    outcome.map_err(|why| match why {
+    let scheduler = scheduler.filter(|_| !inside_task());
+    let mut future = pin!(future);
+    let helping = poll_fn(|cx| {
+        let mut poll = future.as_mut().poll(cx);
+        if let (Poll::Pending, Some(hook)) = (&poll, scheduler.and_then(Scheduler::wait_hook)) {
+            hook.release_holds();
+            // The engine's work includes other tasks' code, which could overrun a deadline.
+            match deadline {
+                Some(_) => hook.hurry(),
+                None => hook.work_while_waiting(job, &mut || {
+                    poll = future.as_mut().poll(cx);
+                    poll.is_ready()
+                }),
+            }
+        }
+        poll
+    });
+    block_on(helping, deadline).map_err(|why| match why {
         Unfinished::InsideTask => in_task_error(),
         Unfinished::TimedOut => Error::new(
             ErrorKind::TimedOut,

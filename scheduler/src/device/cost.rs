@@ -149,7 +149,8 @@ impl Costs {
         self.mean_kernel += (seconds - self.mean_kernel) / self.kernels;
 
         let overhead = self.wait_price() + self.submission.median().unwrap_or(0.0);
-        let negligible = known.is_some() && seconds < overhead.clamp(NEGLIGIBLE.start, NEGLIGIBLE.end);
+        let negligible =
+            known.is_some() && seconds < overhead.clamp(NEGLIGIBLE.start, NEGLIGIBLE.end);
         let estimate = Estimate {
             seconds,
             weight: if negligible { 0.0 } else { seconds },
@@ -166,7 +167,10 @@ impl Costs {
     }
 
     pub fn copy_time(&self, kind: OperationKind, bytes: usize) -> f64 {
-        bytes as f64 / self.links[kind as usize].median().unwrap_or(FIRST_BYTES_PER_SECOND)
+        bytes as f64
+            / self.links[kind as usize]
+                .median()
+                .unwrap_or(FIRST_BYTES_PER_SECOND)
     }
 
     /// A copy is never short: somebody on another stream or on the host is waiting for it.
@@ -177,18 +181,27 @@ impl Costs {
             weight: seconds,
             is_short: false,
         };
-        (estimate, (bytes >= TELLING_COPY).then_some(Lesson::Copy(kind, bytes)))
+        (
+            estimate,
+            (bytes >= TELLING_COPY).then_some(Lesson::Copy(kind, bytes)),
+        )
     }
 
     pub fn learn(&self, lesson: &Lesson, seconds: f64) {
         match *lesson {
-            Lesson::Kernel { ref cost, size, hint } => {
+            Lesson::Kernel {
+                ref cost,
+                size,
+                hint,
+            } => {
                 cost.of_size(size).add(seconds);
                 if let Some(hint) = hint {
                     cost.hint_scale.add(seconds / hint.max(1e-9));
                 }
             }
-            Lesson::Copy(kind, bytes) => self.links[kind as usize].add(bytes as f64 / seconds.max(1e-9)),
+            Lesson::Copy(kind, bytes) => {
+                self.links[kind as usize].add(bytes as f64 / seconds.max(1e-9))
+            }
         }
     }
 
@@ -236,7 +249,10 @@ mod tests {
         let (mut costs, cost) = (Costs::default(), Arc::default());
         assert_eq!(costs.launch(Some(&cost), 1, Some(2.0)).0.seconds, 2.0);
         teach(&costs, &cost, 1, Some(2.0), &[0.5; 3]);
-        assert!(is_near(costs.launch(Some(&cost), 1, Some(8.0)).0.seconds, 2.0));
+        assert!(is_near(
+            costs.launch(Some(&cost), 1, Some(8.0)).0.seconds,
+            2.0
+        ));
     }
 
     #[test]

@@ -79,8 +79,13 @@ impl<E: Clone> Timeline<E> {
     /// From this operation on, the stream is behind all of `clock`.
     pub fn add_clock(&self, first: u64, clock: &Points) {
         let (retired, past) = (self.retired(), &mut *self.past.lock());
-        while past.clocks.get(1).is_some_and(|&(next, _)| next <= retired + 1) {
-            past.spare.extend(past.clocks.pop_front().map(|(_, clock)| clock));
+        while past
+            .clocks
+            .get(1)
+            .is_some_and(|&(next, _)| next <= retired + 1)
+        {
+            past.spare
+                .extend(past.clocks.pop_front().map(|(_, clock)| clock));
         }
         let mut copy = past.spare.pop().unwrap_or_default();
         copy.reset(clock.iter());
@@ -109,14 +114,18 @@ impl<E: Clone> Timeline<E> {
             return None;
         }
         let failures = &self.past.lock().failures;
-        let index = failures.binary_search_by_key(&number, |&(own, _)| own).ok()?;
+        let index = failures
+            .binary_search_by_key(&number, |&(own, _)| own)
+            .ok()?;
         Some(failures[index].1.clone())
     }
 
     /// Forgets the failures up to `last` that are not `needed`, and returns how many are left.
     pub fn sweep(&self, last: Point, needed: &BTreeSet<Point>) -> usize {
         let failures = &mut self.past.lock().failures;
-        failures.retain(|&(number, _)| number > last.number || needed.contains(&last.stream.at(number)));
+        failures.retain(|&(number, _)| {
+            number > last.number || needed.contains(&last.stream.at(number))
+        });
         failures.len()
     }
 }
@@ -142,7 +151,11 @@ pub(crate) struct Entry<E> {
 }
 
 impl<E: Clone> Entry<E> {
-    pub fn new(domain: (Kind, usize), kernel_streams: usize, streams: impl Iterator<Item = Option<Stream>>) -> Self {
+    pub fn new(
+        domain: (Kind, usize),
+        kernel_streams: usize,
+        streams: impl Iterator<Item = Option<Stream>>,
+    ) -> Self {
         Self {
             domain,
             kernel_streams,
@@ -208,7 +221,9 @@ impl<E: Clone> Directory<E> {
 
     #[inline]
     pub fn entry(&self, device: usize) -> &Entry<E> {
-        self.0[device].get().expect("only an added device has an index")
+        self.0[device]
+            .get()
+            .expect("only an added device has an index")
     }
 
     #[inline]

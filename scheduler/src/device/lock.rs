@@ -51,7 +51,10 @@ impl<T, const RANK: usize> Ranked<T, RANK> {
 #[inline]
 pub(crate) fn assert_unlocked() {
     if CHECKED {
-        assert!(HELD.get().iter().all(|&(count, _)| count == 0), "a lock is held");
+        assert!(
+            HELD.get().iter().all(|&(count, _)| count == 0),
+            "a lock is held"
+        );
     }
 }
 
@@ -98,7 +101,12 @@ mod tests {
         let data = [(); 2].map(DatumLock::new);
         let leaf = LeafLock::new(());
         assert!(!is_refused(|| {
-            drop((devices[0].lock(), data[0].lock(), data[1].lock(), leaf.lock()));
+            drop((
+                devices[0].lock(),
+                data[0].lock(),
+                data[1].lock(),
+                leaf.lock(),
+            ));
             assert_unlocked();
         }));
         assert!(is_refused(|| drop((devices[0].lock(), devices[1].lock()))));

@@ -147,7 +147,9 @@ impl<O: Clone> Pool<O> {
     }
 
     pub fn owners(&self) -> impl Iterator<Item = &O> {
-        self.slots.iter().filter_map(|(_, slot)| slot.owner.as_ref())
+        self.slots
+            .iter()
+            .filter_map(|(_, slot)| slot.owner.as_ref())
     }
 
     pub fn give_back(&mut self, grant: Grant) {
@@ -156,7 +158,10 @@ impl<O: Clone> Pool<O> {
             return self.orphans.push(grant);
         }
         self.idle_bytes += grant.block.class.bytes;
-        self.idle.entry(grant.block.class).or_default().push_back(grant);
+        self.idle
+            .entry(grant.block.class)
+            .or_default()
+            .push_back(grant);
     }
 
     fn take_idle(&mut self, class: Class) -> Option<Grant> {
@@ -183,11 +188,18 @@ impl<O: Clone> Pool<O> {
     /// The budget that is left beyond these blocks, or else the excess.
     pub fn spare(&self, wanted: &Wanted) -> Result<usize, usize> {
         let total = self.held.saturating_add(self.shortfall(wanted).0);
-        self.budget.checked_sub(total).ok_or_else(|| total - self.budget)
+        self.budget
+            .checked_sub(total)
+            .ok_or_else(|| total - self.budget)
     }
 
     /// Prefers an idle block that is free now, then new memory within `spare`, and only then a wait.
-    pub fn grant(&mut self, class: Class, spare: &mut usize, is_retired: impl Fn(Point) -> bool) -> Grant {
+    pub fn grant(
+        &mut self,
+        class: Class,
+        spare: &mut usize,
+        is_retired: impl Fn(Point) -> bool,
+    ) -> Grant {
         let oldest = self.idle.get(&class).and_then(VecDeque::front);
         let busy = oldest.is_some_and(|grant| !grant.uses.iter().all(is_retired));
         if busy && class.bytes <= *spare {
@@ -212,12 +224,18 @@ impl<O: Clone> Pool<O> {
     }
 
     /// Frees one idle block that is not wanted, the largest that it can.
-    pub fn free_surplus(&mut self, wanted: &Wanted, mut is_retired: impl FnMut(Point) -> bool) -> bool {
+    pub fn free_surplus(
+        &mut self,
+        wanted: &Wanted,
+        mut is_retired: impl FnMut(Point) -> bool,
+    ) -> bool {
         let surplus: Vec<Class> = (self.idle.iter().rev())
             .filter(|(class, list)| list.len() > wanted.get(class).copied().unwrap_or(0))
             .map(|(&class, _)| class)
             .collect();
-        surplus.into_iter().any(|class| self.free_oldest(class, &mut is_retired))
+        surplus
+            .into_iter()
+            .any(|class| self.free_oldest(class, &mut is_retired))
     }
 
     /// Frees idle blocks, largest first, until they hold at most `keep` bytes or the usual share.
@@ -238,7 +256,10 @@ impl<O: Clone> Pool<O> {
     /// Lets go of the adopted blocks that nothing uses any more (E7).
     #[inline]
     pub fn release_orphans(&mut self, is_retired: impl Fn(Point) -> bool) {
-        for grant in self.orphans.extract_if(.., |grant| grant.uses.iter().all(&is_retired)) {
+        for grant in self
+            .orphans
+            .extract_if(.., |grant| grant.uses.iter().all(&is_retired))
+        {
             self.slots.remove(grant.block.slot);
             self.to_free.push(grant.block);
         }
@@ -246,16 +267,30 @@ impl<O: Clone> Pool<O> {
 
     /// The owner of the block that was used longest ago, and before `now`. A search surveys the blocks
     /// at most once, and passes over those that it has `deferred`.
-    pub fn next_victim(&mut self, now: u64, surveyed: &mut bool, deferred: &[(u64, usize)]) -> Option<(O, (u64, usize))> {
+    pub fn next_victim(
+        &mut self,
+        now: u64,
+        surveyed: &mut bool,
+        deferred: &[(u64, usize)],
+    ) -> Option<(O, (u64, usize))> {
         loop {
             if self.victims.is_empty() && !std::mem::replace(surveyed, true) {
-                let all = self.slots.iter().map(|(index, slot)| (slot.last_used, index));
+                let all = self
+                    .slots
+                    .iter()
+                    .map(|(index, slot)| (slot.last_used, index));
                 self.victims = all.filter(|victim| !deferred.contains(victim)).collect();
                 self.victims.sort_unstable_by(|a, b| b.cmp(a));
             }
             let victim @ (last_used, index) = self.victims.pop()?;
-            let slot = self.slots.get(index).filter(|slot| slot.last_used == last_used);
-            if let Some(owner) = slot.filter(|_| last_used != now).and_then(|slot| slot.owner.clone()) {
+            let slot = self
+                .slots
+                .get(index)
+                .filter(|slot| slot.last_used == last_used);
+            if let Some(owner) = slot
+                .filter(|_| last_used != now)
+                .and_then(|slot| slot.owner.clone())
+            {
                 return Some((owner, victim));
             }
         }

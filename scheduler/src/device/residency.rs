@@ -85,15 +85,28 @@ impl<C: Client> Regions<C> {
 
     /// The regions of other partitions that share any of these contents.
     pub fn overlapping(&self, (partition, _): Key, rect: Rect) -> SmallVec<[Key; 4]> {
-        let whole = self.whole.iter().filter(|_| partition != 0).map(|region| (WHOLE, region));
-        let parts = self.parts.range(..(partition, 0)).chain(self.parts.range((partition + 1, 0)..));
+        let whole = self
+            .whole
+            .iter()
+            .filter(|_| partition != 0)
+            .map(|region| (WHOLE, region));
+        let parts = self
+            .parts
+            .range(..(partition, 0))
+            .chain(self.parts.range((partition + 1, 0)..));
         let others = whole.chain(parts.map(|(&key, region)| (key, &**region)));
-        others.filter(|(_, region)| region.rect.overlaps(rect)).map(|(key, _)| key).collect()
+        others
+            .filter(|(_, region)| region.rect.overlaps(rect))
+            .map(|(key, _)| key)
+            .collect()
     }
 
     /// Forgets a region that says nothing any more, and tells whether none is left.
     pub fn forget_if_idle(&mut self, directory: &Directory<C::Error>, key: Key) -> bool {
-        if self.get(key).is_some_and(|region| region.is_idle(directory)) {
+        if self
+            .get(key)
+            .is_some_and(|region| region.is_idle(directory))
+        {
             match key {
                 WHOLE => self.whole = None,
                 _ => drop(self.parts.remove(&key)),
@@ -105,7 +118,10 @@ impl<C: Client> Regions<C> {
     /// Gives back every block.
     pub fn release(&mut self, directory: &Directory<C::Error>) {
         let parts = self.parts.values_mut().map(|region| &mut **region);
-        self.whole.iter_mut().chain(parts).for_each(|region| region.release(directory));
+        self.whole
+            .iter_mut()
+            .chain(parts)
+            .for_each(|region| region.release(directory));
     }
 }
 
@@ -183,28 +199,39 @@ impl Replica {
 impl<C: Client> Region<C> {
     #[inline]
     pub fn on(&mut self, device: usize) -> Option<&mut Replica> {
-        self.replicas.iter_mut().find(|replica| replica.device == device)
+        self.replicas
+            .iter_mut()
+            .find(|replica| replica.device == device)
     }
 
     #[inline]
     pub fn is_valid_on(&self, device: usize) -> bool {
-        self.replicas.iter().any(|replica| replica.device == device && replica.is_valid())
+        self.replicas
+            .iter()
+            .any(|replica| replica.device == device && replica.is_valid())
     }
 
     /// Whether the host is known to have the contents.
     pub fn is_on_host(&self, directory: &Directory<C::Error>) -> bool {
-        self.host_valid && self.download.is_none_or(|point| directory.is_retired(point))
+        self.host_valid
+            && self
+                .download
+                .is_none_or(|point| directory.is_retired(point))
     }
 
     /// What a task must follow that reads, or that also writes.
     #[inline]
     pub fn predecessors(&self, writes: bool) -> impl Iterator<Item = Point> + '_ {
-        self.writer.into_iter().chain(self.readers.iter().filter(move |_| writes))
+        self.writer
+            .into_iter()
+            .chain(self.readers.iter().filter(move |_| writes))
     }
 
     fn is_idle(&self, directory: &Directory<C::Error>) -> bool {
         let mut operations = self.predecessors(true).chain(self.download);
-        self.replicas.is_empty() && self.failure.is_none() && operations.all(|point| directory.is_retired(point))
+        self.replicas.is_empty()
+            && self.failure.is_none()
+            && operations.all(|point| directory.is_retired(point))
     }
 
     /// Notes a kernel that reads the contents.
@@ -218,7 +245,12 @@ impl<C: Client> Region<C> {
 
     /// Notes a kernel that writes the contents. Returns what it would prove: see [`Replica::unproven`].
     #[inline]
-    pub fn note_write(&mut self, directory: &Directory<C::Error>, device: usize, point: Point) -> Option<Point> {
+    pub fn note_write(
+        &mut self,
+        directory: &Directory<C::Error>,
+        device: usize,
+        point: Point,
+    ) -> Option<Point> {
         self.writer = Some(point);
         self.readers.reset([]);
         let replica = self.on(device)?;
@@ -233,7 +265,11 @@ impl<C: Client> Region<C> {
         let shared = self.replicas.len() > 1;
         if shared {
             let backed_up = self.is_on_host(directory);
-            for other in self.replicas.iter_mut().filter(|other| other.device != device) {
+            for other in self
+                .replicas
+                .iter_mut()
+                .filter(|other| other.device != device)
+            {
                 other.contents = match other.contents {
                     _ if backed_up => Contents::Stale,
                     Contents::Valid => Contents::Backup(self.version),
@@ -249,7 +285,11 @@ impl<C: Client> Region<C> {
     }
 
     /// Makes the replicas that `stale` picks out of date.
-    pub fn invalidate(&mut self, directory: &Directory<C::Error>, stale: impl Fn(&Replica) -> bool) {
+    pub fn invalidate(
+        &mut self,
+        directory: &Directory<C::Error>,
+        stale: impl Fn(&Replica) -> bool,
+    ) {
         for replica in self.replicas.iter_mut().filter(|replica| stale(replica)) {
             replica.contents = Contents::Stale;
         }
@@ -258,7 +298,9 @@ impl<C: Client> Region<C> {
 
     /// Gives back every block, pinned or not.
     pub fn release(&mut self, directory: &Directory<C::Error>) {
-        self.replicas.iter_mut().for_each(|replica| replica.pinned = false);
+        self.replicas
+            .iter_mut()
+            .for_each(|replica| replica.pinned = false);
         self.invalidate(directory, |_| true);
     }
 
@@ -267,7 +309,11 @@ impl<C: Client> Region<C> {
         let proven = |replica: &Replica| replica.is_valid() && replica.unproven.is_none();
         let newest = match self.is_on_host(directory) || self.replicas.iter().any(proven) {
             true => Some(u64::MAX),
-            false => self.replicas.iter().filter_map(Replica::proven_backup).max(),
+            false => self
+                .replicas
+                .iter()
+                .filter_map(Replica::proven_backup)
+                .max(),
         };
         let mut index = 0;
         while let Some(replica) = self.replicas.get_mut(index) {
@@ -277,7 +323,12 @@ impl<C: Client> Region<C> {
             if replica.contents == Contents::Stale {
                 (replica.filler, replica.unproven) = (None, None);
                 if !replica.pinned {
-                    let Replica { device, block, uses, .. } = self.replicas.swap_remove(index);
+                    let Replica {
+                        device,
+                        block,
+                        uses,
+                        ..
+                    } = self.replicas.swap_remove(index);
                     directory.entry(device).give_back(Grant { block, uses });
                     continue;
                 }
@@ -296,12 +347,18 @@ impl<C: Client> Region<C> {
 
     /// Draws the conclusions from an operation that was to change the contents somewhere, and failed.
     /// A replica that held contents before keeps them, as host memory does when a host task fails.
-    pub fn note_failure(&mut self, directory: &Directory<C::Error>, point: Point, error: &C::Error) {
+    pub fn note_failure(
+        &mut self,
+        directory: &Directory<C::Error>,
+        point: Point,
+        error: &C::Error,
+    ) {
         if self.download == Some(point) {
             (self.download, self.host_valid) = (None, false);
         }
         if self.writer == Some(point) {
-            self.failure.get_or_insert_with(|| C::first_cause(error).clone());
+            self.failure
+                .get_or_insert_with(|| C::first_cause(error).clone());
         }
         for replica in &mut self.replicas {
             if replica.filler == Some(point) && replica.unproven.is_some() {
@@ -329,8 +386,12 @@ impl<C: Client> Region<C> {
     #[cold]
     fn recover(&mut self, directory: &Directory<C::Error>, error: &C::Error) {
         if !self.host_valid && !self.replicas.iter().any(Replica::is_valid) {
-            self.failure.get_or_insert_with(|| C::first_cause(error).clone());
-            let backups = self.replicas.iter_mut().filter(|replica| replica.proven_backup().is_some());
+            self.failure
+                .get_or_insert_with(|| C::first_cause(error).clone());
+            let backups = self
+                .replicas
+                .iter_mut()
+                .filter(|replica| replica.proven_backup().is_some());
             match backups.max_by_key(|replica| replica.proven_backup()) {
                 Some(backup) => backup.contents = Contents::Valid,
                 // What the host has is old but initialised, and the mark keeps tasks from relying on it.

@@ -193,12 +193,14 @@ impl<C: Client> Ring<C> {
     /// `None` if it has retired.
     #[inline]
     pub fn get(&self, number: u64) -> Option<&Record<C>> {
-        self.records.get(number.checked_sub(self.retired + 1)? as usize)
+        self.records
+            .get(number.checked_sub(self.retired + 1)? as usize)
     }
 
     #[inline]
     pub fn get_mut(&mut self, number: u64) -> Option<&mut Record<C>> {
-        self.records.get_mut(number.checked_sub(self.retired + 1)? as usize)
+        self.records
+            .get_mut(number.checked_sub(self.retired + 1)? as usize)
     }
 
     /// Whether the driver has operations that it has not been seen to complete.

@@ -33,7 +33,9 @@ pub(crate) fn reduce<E: Clone>(directory: &Directory<E>, dependencies: &mut Poin
     if dependencies.len() > 1 {
         for later in dependencies.clone().iter() {
             let timeline = directory.timeline(later.stream);
-            timeline.with_clock(later.number, |clock| dependencies.retain(|point| !clock.covers(point)));
+            timeline.with_clock(later.number, |clock| {
+                dependencies.retain(|point| !clock.covers(point))
+            });
         }
     }
 }
@@ -49,13 +51,27 @@ impl SyncMap {
 
     /// Of reduced dependencies, those that the stream is not behind yet.
     #[inline]
-    pub fn waits<'a>(&'a self, stream: usize, reduced: &'a Points) -> impl Iterator<Item = Point> + 'a {
-        let (own, clock) = (StreamId::new(self.device, stream), &self.streams[stream].clock);
-        reduced.iter().filter(move |&point| point.stream != own && !clock.covers(point))
+    pub fn waits<'a>(
+        &'a self,
+        stream: usize,
+        reduced: &'a Points,
+    ) -> impl Iterator<Item = Point> + 'a {
+        let (own, clock) = (
+            StreamId::new(self.device, stream),
+            &self.streams[stream].clock,
+        );
+        reduced
+            .iter()
+            .filter(move |&point| point.stream != own && !clock.covers(point))
     }
 
     /// Whether the stream is behind an unfinished kernel that the dependencies do not follow.
-    pub fn is_behind_unrelated<E: Clone>(&self, directory: &Directory<E>, stream: usize, dependencies: &Points) -> bool {
+    pub fn is_behind_unrelated<E: Clone>(
+        &self,
+        directory: &Directory<E>,
+        stream: usize,
+        dependencies: &Points,
+    ) -> bool {
         let mut unrelated = self.streams[stream].clock.clone();
         unrelated.retain(|point| {
             point.stream.index() < directory.entry(point.stream.device()).kernel_streams
@@ -63,7 +79,9 @@ impl SyncMap {
         });
         for needed in dependencies.iter() {
             let timeline = directory.timeline(needed.stream);
-            timeline.with_clock(needed.number, |clock| unrelated.retain(|point| !clock.covers(point)));
+            timeline.with_clock(needed.number, |clock| {
+                unrelated.retain(|point| !clock.covers(point))
+            });
         }
         !unrelated.iter().all(|point| directory.is_retired(point))
     }
@@ -76,7 +94,9 @@ impl SyncMap {
             let ahead = point.number.checked_sub(stream.retired + 1)?;
             stream.estimates.get(ahead as usize).map(|&(_, end)| end)
         };
-        let own = dependencies.iter().filter(|point| point.stream.device() == self.device);
+        let own = dependencies
+            .iter()
+            .filter(|point| point.stream.device() == self.device);
         own.filter_map(end).fold(self.now, f64::max)
     }
 
@@ -85,31 +105,55 @@ impl SyncMap {
         let stream = &self.streams[stream];
         // A stream that is slower than its estimate still has all its backlog ahead of it.
         let free = self.now + stream.backlog;
-        stream.estimates.back().map_or(free, |&(_, end)| end.max(free))
+        stream
+            .estimates
+            .back()
+            .map_or(free, |&(_, end)| end.max(free))
     }
 
     /// The stream with the earliest start, counting `penalty` for each wait. Of equals, the first.
     #[inline]
-    pub fn choose(&self, candidates: impl Iterator<Item = usize>, reduced: &Points, penalty: f64) -> Option<usize> {
+    pub fn choose(
+        &self,
+        candidates: impl Iterator<Item = usize>,
+        reduced: &Points,
+        penalty: f64,
+    ) -> Option<usize> {
         let ready = self.ready_time(reduced);
         let rated = candidates.map(|stream| {
             let waits = self.waits(stream, reduced).count();
-            (self.free_time(stream).max(ready) + penalty * waits as f64, stream)
+            (
+                self.free_time(stream).max(ready) + penalty * waits as f64,
+                stream,
+            )
         });
-        rated.reduce(|best, next| if next.0 < best.0 { next } else { best }).map(|(_, stream)| stream)
+        rated
+            .reduce(|best, next| if next.0 < best.0 { next } else { best })
+            .map(|(_, stream)| stream)
     }
 
     /// How long from now until one of these streams could start an operation.
     pub fn delay(&self, streams: Range<usize>, dependencies: &Points) -> f64 {
-        let free = streams.map(|stream| self.free_time(stream)).fold(f64::INFINITY, f64::min);
+        let free = streams
+            .map(|stream| self.free_time(stream))
+            .fold(f64::INFINITY, f64::min);
         free.max(self.ready_time(dependencies)) - self.now
     }
 
     /// Appends an operation after its reduced dependencies (E2), and leaves of them those to wait for.
     #[inline]
-    pub fn append<E: Clone>(&mut self, directory: &Directory<E>, stream: usize, reduced: &mut Points, weight: f64) -> Point {
+    pub fn append<E: Clone>(
+        &mut self,
+        directory: &Directory<E>,
+        stream: usize,
+        reduced: &mut Points,
+        weight: f64,
+    ) -> Point {
         let end = self.free_time(stream).max(self.ready_time(reduced)) + weight;
-        let (own, state) = (StreamId::new(self.device, stream), &mut self.streams[stream]);
+        let (own, state) = (
+            StreamId::new(self.device, stream),
+            &mut self.streams[stream],
+        );
         state.backlog += weight;
         state.estimates.push_back((weight, end));
         let point = own.at(state.retired + state.estimates.len() as u64);
@@ -121,8 +165,12 @@ impl SyncMap {
                 let timeline = directory.timeline(wait.stream);
                 timeline.with_clock(wait.number, |clock| state.clock.extend(clock.iter()));
             }
-            state.clock.retain(|known| known.stream != own && !directory.is_retired(known));
-            directory.timeline(own).add_clock(point.number, &state.clock);
+            state
+                .clock
+                .retain(|known| known.stream != own && !directory.is_retired(known));
+            directory
+                .timeline(own)
+                .add_clock(point.number, &state.clock);
         }
         point
     }

@@ -200,7 +200,11 @@ impl AdmissionControl {
 
     /// Blocks at the limit, calling `before_blocking` once it is really reached.
     #[cold]
-    pub fn admit_blocking(&self, before_blocking: &dyn Fn()) -> Result<Permit<'_>, Refusal> {
+    pub fn admit_blocking(
+        &self,
+        before_pausing: &dyn Fn(),
+        before_blocking: &dyn Fn(),
+    ) -> Result<Permit<'_>, Refusal> {
         let first = if self.batch_size() > 1 {
             Need::Batch
         } else {
@@ -210,6 +214,7 @@ impl AdmissionControl {
             return outcome;
         }
         if first == Need::Batch {
+            before_pausing();
             let batch = self.permits_freed.until(|| self.attempt(Need::Batch));
             if let Ok(outcome) = block_on(batch, Some(Instant::now() + BATCH_TIMEOUT)) {
                 return outcome;

@@ -11,16 +11,23 @@ use std::sync::Arc;
 use smallvec::smallvec;
 
 use super::current::Parent;
-use super::node::{Node, Nodes, Options, Polled, Schedule};
+use super::node::{Node, Nodes, Options, Polled, Schedule, attend};
 use super::scheduler::Scheduler;
 use super::tracker;
 use crate::sync::local;
+use crate::wait::inside_task;
 
-/// Inline jobs that became ready while this thread ran another. `None` while it runs none.
-type Deferred = Option<VecDeque<(Arc<Scheduler>, Node)>>;
+/// Inline jobs that became ready while this thread ran another.
+struct Deferred {
+    running: bool,
+    jobs: VecDeque<(Arc<Scheduler>, Node)>,
+}
+
+/// A thread keeps the memory for this many of them.
+const KEPT_DEFERRED: usize = 1024;
 
 local! {
-    static DEFERRED: RefCell<Deferred> = RefCell::new(None);
+    static DEFERRED: RefCell<Deferred> = RefCell::new(Deferred { running: false, jobs: VecDeque::new() });
 }
 
 impl Schedule for Scheduler {
@@ -39,11 +46,13 @@ impl Scheduler {
     /// Takes a new node.
     #[inline]
     pub(super) fn submit(&self, node: Node, options: Options) {
-        if options.inline || options.priority != 0 {
-            self.schedule(&mut smallvec![node], None);
-        } else {
+        if !options.inline && options.priority == 0 {
             self.pool.push(node);
             self.pool.notify();
+        } else if inside_task() {
+            self.resume(node);
+        } else {
+            attend(node, |node| self.resume(node));
         }
     }
 
@@ -99,15 +108,14 @@ impl Scheduler {
 
     /// Runs ready jobs here, from a loop rather than by recursion, so that no chain deepens the stack.
     fn run_inline(&self, nodes: &mut Nodes) {
-        let nested = DEFERRED.try_with(|deferred| match &mut *deferred.borrow_mut() {
-            Some(deferred) => {
-                deferred.extend(nodes.drain(..).map(|node| (self.share(), node)));
-                true
+        let nested = DEFERRED.try_with(|deferred| {
+            let deferred = &mut *deferred.borrow_mut();
+            if deferred.running {
+                deferred
+                    .jobs
+                    .extend(nodes.drain(..).map(|node| (self.share(), node)));
             }
-            idle => {
-                *idle = Some(VecDeque::new());
-                false
-            }
+            std::mem::replace(&mut deferred.running, true)
         });
         if matches!(nested, Ok(true)) {
             return;
@@ -117,8 +125,11 @@ impl Scheduler {
         }
         let pop = |deferred: &RefCell<Deferred>| {
             let mut deferred = deferred.borrow_mut();
-            let next = deferred.as_mut()?.pop_front();
-            deferred.take_if(|_| next.is_none());
+            let next = deferred.jobs.pop_front();
+            if next.is_none() {
+                deferred.running = false;
+                deferred.jobs.shrink_to(KEPT_DEFERRED);
+            }
             next
         };
         while let Ok(Some((scheduler, node))) = DEFERRED.try_with(pop) {

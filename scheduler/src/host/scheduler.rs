@@ -88,17 +88,21 @@ impl Scheduler {
         self.admission.try_admit(admission)
     }
 
-    /// A permit for one job. At the limit it calls `before_blocking`, under no lock, and blocks.
+    /// A permit for one job. At the limit it tells the wait hook, and blocks.
     #[inline]
-    pub fn admit(&self, before_blocking: impl Fn()) -> Result<Permit<'_>, Refusal> {
-        self.admission
-            .admit_quickly()
-            .map_or_else(|| self.admission.admit_blocking(&before_blocking), Ok)
+    pub fn admit(&self) -> Result<Permit<'_>, Refusal> {
+        let blocking = || {
+            self.admission
+                .admit_blocking(&|| self.hurry(), &|| self.before_waiting())
+        };
+        self.admission.admit_quickly().map_or_else(blocking, Ok)
     }
 
-    /// A permit for one job. At the limit it calls `before_blocking` and yields.
-    pub async fn admit_async(&self, before_blocking: impl Fn()) -> Result<Permit<'_>, Refusal> {
-        self.admission.admit_eventually(before_blocking).await
+    /// A permit for one job. At the limit it tells the wait hook, and yields.
+    pub async fn admit_async(&self) -> Result<Permit<'_>, Refusal> {
+        self.admission
+            .admit_eventually(|| self.before_waiting())
+            .await
     }
 
     /// Ends when the jobs admitted before this call have finished, with their descendants.
@@ -107,15 +111,26 @@ impl Scheduler {
         async move { scheduler.admission.drained(generation).await }
     }
 
-    /// Sets what [`Scheduler::before_waiting`] calls. Only the first call has an effect.
+    /// Only the first call has an effect.
     pub fn set_wait_hook(&self, hook: Weak<dyn WaitHook>) {
         self.wait_hook.get_or_init(|| hook);
     }
 
-    /// Calls the wait hook, if one is set and alive. Hold no lock.
+    /// The wait hook, if one is set and alive.
+    pub fn wait_hook(&self) -> Option<Arc<dyn WaitHook>> {
+        self.wait_hook.get()?.upgrade()
+    }
+
+    /// Tells the wait hook that jobs are waited for. Hold no lock.
+    pub fn hurry(&self) {
+        self.wait_hook().inspect(|hook| hook.hurry());
+    }
+
+    /// Tells the wait hook that a caller waits for jobs. Hold no lock.
     pub fn before_waiting(&self) {
-        if let Some(hook) = self.wait_hook.get().and_then(Weak::upgrade) {
-            hook.before_waiting();
+        if let Some(hook) = self.wait_hook() {
+            hook.release_holds();
+            hook.hurry();
         }
     }
 
@@ -194,9 +209,13 @@ mod tests {
     struct Calls(AtomicUsize);
 
     impl WaitHook for Calls {
-        fn before_waiting(&self) {
+        fn hurry(&self) {}
+
+        fn release_holds(&self) {
             self.0.fetch_add(1, Relaxed);
         }
+
+        fn work_while_waiting(&self, _: Option<*const ()>, _: &mut dyn FnMut() -> bool) {}
     }
 
     #[test]

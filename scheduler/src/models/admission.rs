@@ -9,7 +9,7 @@ use crate::sync::explore::race;
 #[test]
 fn backpressure_admits_one_at_a_time_and_strands_nobody() {
     fn pass(rig: &Rig, admitted: &Counter) {
-        let permit = rig.scheduler.admit(|| ()).unwrap();
+        let permit = rig.scheduler.admit().unwrap();
         assert_eq!(admitted.add(), 1);
         assert_eq!(rig.scheduler.pending(), 1);
         admitted.subtract();
@@ -28,9 +28,9 @@ fn backpressure_admits_one_at_a_time_and_strands_nobody() {
 #[test]
 fn any_free_permit_admits_a_blocked_submitter() {
     model(0, 2, 4, |rig| {
-        let long = rig.scheduler.admit(|| ()).unwrap();
+        let long = rig.scheduler.admit().unwrap();
         let (gate, _) = rig.gated(&[]);
-        let ((), admitted) = race(move || gate.open(), || rig.scheduler.admit(|| ()));
+        let ((), admitted) = race(move || gate.open(), || rig.scheduler.admit());
         assert!(admitted.is_ok());
         drop(long);
     });

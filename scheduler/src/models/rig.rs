@@ -164,7 +164,7 @@ impl Rig {
         accesses: Accesses<'_>,
         poll: impl FnMut(&mut JobContext<'_>) -> Poll<T> + Send + 'static,
     ) -> Handle<T> {
-        self.start(self.scheduler.admit(|| ()).unwrap(), accesses, poll)
+        self.start(self.scheduler.admit().unwrap(), accesses, poll)
     }
 
     /// A job that calls [`touch`].

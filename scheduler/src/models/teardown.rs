@@ -15,7 +15,7 @@ fn a_submission_is_refused_or_runs_before_teardown() {
         let (other, same) = (rig.clone(), x.clone());
         let (admitted, seen) = race(
             move || {
-                let permit = other.scheduler.admit(|| ());
+                let permit = other.scheduler.admit();
                 let start = |permit| {
                     other.start(permit, &[(&same, Exclusive)], |job| Poll::Ready(touch(job)))
                 };
@@ -58,10 +58,10 @@ fn closing_waits_for_a_suspended_job() {
 #[test]
 fn closing_turns_a_blocked_submitter_away() {
     model(0, 1, 4, |rig| {
-        let full = rig.scheduler.admit(|| ()).unwrap();
+        let full = rig.scheduler.admit().unwrap();
         let other = rig.clone();
         let (refusal, ()) = race(
-            move || other.scheduler.admit(|| ()).err(),
+            move || other.scheduler.admit().err(),
             || rig.scheduler.refuse_more(),
         );
         assert_eq!(refusal, Some(Refusal::Closed));
@@ -77,7 +77,7 @@ fn a_job_after_closing_can_have_no_child() {
         let inner = rig.clone();
         let permit = rig.scheduler.try_admit(Admission::Always).unwrap();
         let job = rig.start(permit, &[], move |_| {
-            Poll::Ready(inner.scheduler.admit(|| ()).err())
+            Poll::Ready(inner.scheduler.admit().err())
         });
         assert_eq!(output(job), Some(Refusal::Closed));
     });

@@ -10,8 +10,10 @@ use super::matrix::Matrix;
 use crate::api::context::Context;
 use crate::base::element::ElementType;
 use crate::base::error::{Error, ErrorKind, Result};
-use crate::core::data::{Datum, Form, HostMemory, Poison, Rect};
+use crate::base::memory::HostMemory;
+use crate::core::data::{Datum, Form, Poison};
 use crate::core::shared::Shared;
+use taskweft_scheduler::device::Rect;
 
 /// Data of type `T`, whose elements are `E`.
 pub(crate) fn make<T: ?Sized, E: 'static>(

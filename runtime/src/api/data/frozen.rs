@@ -6,8 +6,9 @@ use std::ops::Deref;
 use super::handle::Data;
 use super::retrieve::start_and_wait;
 use crate::base::error::{Error, Result};
+use crate::base::memory::HostMemory;
 use crate::core::access::AccessMode;
-use crate::core::data::{HostMemory, flag};
+use crate::core::data::flag;
 use crate::core::task::{Task, submit_internal};
 
 /// Data that will never change again. Any thread may read it at any time, through `Deref`.

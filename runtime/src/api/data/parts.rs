@@ -9,7 +9,8 @@ use super::handle::Data;
 use super::matrix::Matrix;
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::throttle::available_memory;
-use crate::core::data::{Datum, Part, Rect, new_key};
+use crate::core::data::{Datum, Part, new_key};
+use taskweft_scheduler::device::Rect;
 
 fn steps(len: usize, step: usize) -> impl Iterator<Item = Range<usize>> + Clone {
     (0..len)

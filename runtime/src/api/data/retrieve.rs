@@ -7,8 +7,9 @@ use taskweft_scheduler::inside_task;
 use super::handle::Data;
 use super::matrix::Matrix;
 use crate::base::error::{Error, Result};
+use crate::base::memory::HostMemory;
 use crate::core::access::AccessMode;
-use crate::core::data::{Datum, DatumRef, HostMemory, Poison, gone};
+use crate::core::data::{Datum, DatumRef, Poison, gone};
 use crate::core::task::{Task, submit_internal};
 use crate::core::wait::in_task_error;
 

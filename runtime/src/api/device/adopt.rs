@@ -2,10 +2,10 @@
 
 use std::ffi::c_void;
 use std::fmt;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use bytemuck::Pod;
-use taskweft_places::{Device, Event};
+use taskweft_places::{Device, Event, Launch};
 use taskweft_scheduler::inside_task;
 
 use super::builder::DeviceTaskBuilder;
@@ -14,15 +14,18 @@ use crate::api::data::Data;
 use crate::base::error::{BoxError, Error, Result};
 use crate::base::promise::{Promise, PromiseGuard};
 use crate::core::access::DeviceAccess;
-use crate::core::device::{Action, Follower, Port};
-use crate::core::kernel::Bound;
+use crate::core::data::DeviceUse;
+use crate::core::device::{Action, Follower};
+use crate::core::place::OpenPlace;
 use crate::core::task::Task;
 use crate::core::wait::{block, in_task_error};
+
+const USING: &str = "using the caller's stream or event";
 
 /// The driver's own handles for one task. See [`DeviceTaskBuilder::enqueue`].
 pub struct RawLaunch<'a> {
     stream: *mut c_void,
-    bound: &'a Bound,
+    launch: Launch<'a>,
 }
 
 impl RawLaunch<'_> {
@@ -34,18 +37,18 @@ impl RawLaunch<'_> {
 
     /// The number of buffers: one for each access but tokens, and then the scratch buffers.
     pub fn buffers(&self) -> usize {
-        self.bound.addresses.len()
+        self.launch.buffers.len()
     }
 
     /// A buffer's `CUdeviceptr`, HIP pointer, `cl_mem` or address. It is null for empty data, and
     /// panics if there is no such buffer.
     pub fn buffer(&self, index: usize) -> *mut c_void {
-        std::ptr::with_exposed_provenance_mut(self.bound.addresses[index])
+        self.launch.buffers[index].buffer.0
     }
 
     /// A buffer's size in bytes. It panics if there is no such buffer.
     pub fn bytes(&self, index: usize) -> usize {
-        self.bound.arguments[index].bytes
+        self.launch.buffers[index].bytes
     }
 }
 
@@ -69,10 +72,10 @@ impl<A: DeviceAccess> DeviceTaskBuilder<'_, A> {
     where
         F: FnOnce(&RawLaunch<'_>) -> Result<(), BoxError> + Send + 'static,
     {
-        let body = move |stream: *mut c_void, bound: &Bound| {
-            enqueue(&RawLaunch { stream, bound }).map_err(Error::failed)
+        let body = move |stream: *mut c_void, launch: Launch<'_>| {
+            enqueue(&RawLaunch { stream, launch }).map_err(Error::failed)
         };
-        self.with_action(Action::Raw(Box::new(body))).submit()
+        self.submit(Action::Raw(Box::new(body)))
     }
 
     /// Starts the task only after all that the caller's stream has been given so far.
@@ -82,9 +85,7 @@ impl<A: DeviceAccess> DeviceTaskBuilder<'_, A> {
     pub unsafe fn after_stream(self, stream: *mut c_void) -> Self {
         self.after(|device| {
             // SAFETY: the caller's promise.
-            let stream = unsafe { device.adopt_stream(stream) }?;
-            let event = device.record(&stream)?;
-            device.flush(&stream).map(|()| event)
+            device.record(&unsafe { device.adopt_stream(stream) }?)
         })
     }
 
@@ -109,39 +110,40 @@ impl<A: DeviceAccess> DeviceTaskBuilder<'_, A> {
         if inside_task() {
             return Err(in_task_error());
         }
+        let place = self.only_place()?.clone();
+        let (device, told, shared) = (place.device()?, Promise::new(), self.spec.shared);
         // SAFETY: the caller's promise.
-        let stream = self.with_device(|device| unsafe { device.adopt_stream(stream) })?;
-        let (told, context) = (Promise::new(), self.spec.shared.id());
-        let task = self
-            .with_action(Action::Lead(Follower {
-                stream,
-                told: PromiseGuard::new(&told, || None),
-            }))
-            .submit();
-        block(context, told.get(), None)?
-            .clone()
-            .unwrap_or_else(|| task.wait())
+        let stream =
+            unsafe { device.adopt_stream(stream) }.map_err(|fault| place.error(fault, USING))?;
+        let task = self.submit(Action::Lead(Box::new(Follower {
+            device,
+            stream,
+            told: PromiseGuard::new(&told, || None),
+        })));
+        match block(&shared.scheduler, told.get(), None)?.clone() {
+            Some(led) => led.map_err(|fault| place.error(fault, "ordering the caller's stream")),
+            None => task.wait(),
+        }
     }
 
     fn after(mut self, event: impl FnOnce(&dyn Device) -> taskweft_places::Result<Event>) -> Self {
-        match self.with_device(event) {
-            Ok(event) => self.launch.after.push(Arc::new(OnceLock::from(event))),
+        let make = |place: &Arc<OpenPlace>| {
+            event(&*place.device()?).map_err(|fault| place.error(fault, USING))
+        };
+        match self.only_place().and_then(make) {
+            Ok(event) => self.launch.after.push(event),
             Err(error) => self.refuse(error),
         }
         self
     }
 
-    fn with_device<T>(
-        &self,
-        adopt: impl FnOnce(&dyn Device) -> taskweft_places::Result<T>,
-    ) -> Result<T> {
-        let [port]: &[Arc<Port>] = &self.launch.ports[..] else {
-            return Err(Error::invalid(
+    fn only_place(&self) -> Result<&Arc<OpenPlace>> {
+        match &self.launch.places[..] {
+            [place] => Ok(place),
+            _ => Err(Error::invalid(
                 "a caller's stream or event needs exactly one open place",
-            ));
-        };
-        adopt(&*port.device)
-            .map_err(|fault| port.error(fault, "using the caller's stream or event"))
+            )),
+        }
     }
 }
 
@@ -149,15 +151,17 @@ impl Place {
     /// CUDA's primary `CUcontext` or the `cl_context`, for making streams and buffers that the place can
     /// use. It is null on other places and after closing.
     pub fn raw_context(&self) -> *mut c_void {
-        self.port()
-            .map_or(std::ptr::null_mut(), |port| port.device.raw_context())
+        self.open
+            .device()
+            .map_or(std::ptr::null_mut(), |device| device.raw_context())
     }
 
     /// The `cl_device_id`. It is null on other places, whose device is the number in their name, and
     /// after closing.
     pub fn raw_device(&self) -> *mut c_void {
-        self.port()
-            .map_or(std::ptr::null_mut(), |port| port.device.raw_device())
+        self.open
+            .device()
+            .map_or(std::ptr::null_mut(), |device| device.raw_device())
     }
 
     /// Wraps the caller's device memory as data, with no copy. Tasks on this place use the buffer
@@ -172,7 +176,7 @@ impl Place {
         buffer: *mut c_void,
         len: usize,
     ) -> Result<Data<[T]>> {
-        let (shared, port) = (&self.0.shared, self.port()?);
+        let (shared, place, device) = (&self.shared, &self.open, self.open.device()?);
         // Closing waits for this permit, so it will find the replica.
         let _permit = shared
             .scheduler
@@ -181,12 +185,11 @@ impl Place {
         let data = Data::<[T]>::elsewhere(shared, len)?;
         if data.datum.bytes() > 0 {
             // SAFETY: the caller's promise.
-            let adopted = unsafe { port.device.adopt_buffer(buffer, data.datum.bytes()) };
-            shared.engine.adopt(
-                &data.datum,
-                &port,
-                adopted.map_err(|fault| port.error(fault, "adopting a buffer"))?,
-            )?;
+            let adopted = unsafe { device.adopt_buffer(buffer, data.datum.bytes()) };
+            let buffer = adopted.map_err(|fault| place.error(fault, "adopting a buffer"))?;
+            shared
+                .engine
+                .adopt(&place.dispatcher, &DeviceUse::idle(&data.datum), &buffer)?;
         }
         Ok(data)
     }

@@ -77,19 +77,18 @@ impl<'a, A: DeviceAccess> DeviceTaskBuilder<'a, A> {
             launch: LaunchSpec::default(),
         };
         for place in places {
-            let port = if place.0.shared.id() == builder.spec.shared.id() {
-                place.port()
-            } else {
-                Err(Error::invalid(format!(
+            let open = match place.shared.id() == builder.spec.shared.id() {
+                true => place.open.check_open(),
+                false => Err(Error::invalid(format!(
                     "its place {place} belongs to another context"
-                )))
+                ))),
             };
-            match port {
-                Ok(port) => builder.launch.ports.push(port),
+            match open {
+                Ok(()) => builder.launch.places.push(place.open.clone()),
                 Err(error) => builder.refuse(error),
             }
         }
-        if builder.launch.ports.is_empty() {
+        if builder.launch.places.is_empty() {
             builder.refuse(Error::invalid("it has no place to run on"));
         }
         builder
@@ -152,7 +151,8 @@ impl<'a, A: DeviceAccess> DeviceTaskBuilder<'a, A> {
     /// Submits the task with the kernel's Rust or MLIR implementation, whose arguments can be checked.
     /// It blocks at the limits as [`TaskBuilder::run`] does, but never for a compile.
     pub fn launch(self, kernel: &Kernel) -> Task<()> {
-        self.with_kernel(kernel, false).submit()
+        let action = self.action_of(kernel, false);
+        self.submit(action)
     }
 
     /// Like [`launch`](Self::launch), with any implementation of the kernel.
@@ -161,12 +161,14 @@ impl<'a, A: DeviceAccess> DeviceTaskBuilder<'a, A> {
     /// The kernel takes exactly these parameters, stays within its buffers for these
     /// [items](Self::items), and changes no buffer that the task only reads.
     pub unsafe fn launch_unchecked(self, kernel: &Kernel) -> Task<()> {
-        self.with_kernel(kernel, true).submit()
+        let action = self.action_of(kernel, true);
+        self.submit(action)
     }
 
     /// Like [`launch`](Self::launch), but leaves the submission to the caller, who need not block.
     pub fn prepare(self, kernel: &Kernel) -> Prepared<'a, ()> {
-        self.with_kernel(kernel, false).prepared()
+        let action = self.action_of(kernel, false);
+        self.prepared(action)
     }
 
     /// Like [`launch_unchecked`](Self::launch_unchecked), but leaves the submission to the caller.
@@ -174,15 +176,24 @@ impl<'a, A: DeviceAccess> DeviceTaskBuilder<'a, A> {
     /// # Safety
     /// As for [`launch_unchecked`](Self::launch_unchecked).
     pub unsafe fn prepare_unchecked(self, kernel: &Kernel) -> Prepared<'a, ()> {
-        self.with_kernel(kernel, true).prepared()
+        let action = self.action_of(kernel, true);
+        self.prepared(action)
     }
 
-    pub(super) fn with_kernel(self, kernel: &Kernel, unchecked: bool) -> Self {
-        if let [port] = &self.launch.ports[..] {
-            // The compile starts now, beside the task's predecessors. The task asks again for any error.
-            let _ = kernel.load(self.spec.shared, port, unchecked);
+    #[inline]
+    fn action_of(&self, kernel: &Kernel, unchecked: bool) -> Action {
+        self.start_compile(kernel, unchecked);
+        Action::Kernel(kernel.clone(), unchecked)
+    }
+
+    /// The compile starts now, beside the task's predecessors. The task asks again for any error.
+    #[inline]
+    fn start_compile(&self, kernel: &Kernel, unchecked: bool) {
+        if let [place] = &self.launch.places[..]
+            && kernel.resolved(place, unchecked, |_| ()).is_none()
+        {
+            let _ = kernel.load(self.spec.shared, place, unchecked);
         }
-        self.with_action(Action::Kernel(kernel.clone(), unchecked))
     }
 
     pub(crate) fn into_repeatable(
@@ -190,29 +201,37 @@ impl<'a, A: DeviceAccess> DeviceTaskBuilder<'a, A> {
         kernel: &Kernel,
         unchecked: bool,
     ) -> (TaskSpec<'a, A>, RepeatLaunch) {
-        let Self { mut spec, launch } = self.with_kernel(kernel, unchecked);
+        self.start_compile(kernel, unchecked);
+        let Self { mut spec, launch } = self;
         spec.state
             .options_mut()
             .name
             .get_or_insert_with(|| kernel.label());
-        (spec, RepeatLaunch::new(launch, kernel, unchecked))
+        let kernel = kernel.clone();
+        (
+            spec,
+            RepeatLaunch {
+                spec: launch,
+                kernel,
+                unchecked,
+            },
+        )
     }
 
-    pub(super) fn with_action(mut self, action: Action) -> Self {
-        self.launch.action = Some(action);
-        self
+    #[inline]
+    pub(super) fn submit(self, action: Action) -> Task<()> {
+        let (permit, shared) = (self.spec.admit(), self.spec.shared);
+        self.spec.submit(permit, |kept| {
+            DeviceBody::<A>::new(shared, kept, self.launch, action)
+        })
     }
 
-    pub(super) fn submit(self) -> Task<()> {
-        let permit = self.spec.admit();
-        self.spec
-            .submit(permit, |kept| DeviceBody::<A>::new(kept, self.launch))
-    }
-
-    fn prepared(self) -> Prepared<'a, ()> {
-        let launch = self.launch;
+    fn prepared(self, action: Action) -> Prepared<'a, ()> {
+        let (launch, shared) = (self.launch, self.spec.shared);
         Prepared::new(self.spec, move |spec, permit| {
-            spec.submit(permit, |kept| DeviceBody::<A>::new(kept, launch))
+            spec.submit(permit, |kept| {
+                DeviceBody::<A>::new(shared, kept, launch, action)
+            })
         })
     }
 }

@@ -4,12 +4,14 @@ use std::ffi::c_void;
 use std::sync::Arc;
 
 use taskweft_places::{Device, Kind, Stream};
+use taskweft_scheduler::device::{COPY_STREAMS, Settings};
 
 use super::place::Place;
 use super::simulation::Simulation;
 use crate::api::context::Context;
 use crate::base::error::{Error, Result};
-use crate::core::device::{COPY_STREAMS, Driver, Lane, PlaceInfo, Port, start_watchers};
+use crate::core::engine::Engine;
+use crate::core::place::{Driver, PlaceInfo};
 
 const DEFAULT_STREAMS: usize = 4;
 const MOST_STREAMS: usize = 256;
@@ -152,7 +154,11 @@ impl PlaceBuilder<'_> {
     fn real_device(&self, kind: Kind, index: usize) -> taskweft_places::Result<Arc<dyn Device>> {
         self.device
             .clone()
-            .map_or_else(|| taskweft_places::open(kind, index), Ok)
+            .map_or_else(|| taskweft_places::open(kind, index, self.stack_size()), Ok)
+    }
+
+    fn stack_size(&self) -> Option<usize> {
+        self.context.shared().threads.stack_size()
     }
 
     fn failed(&self, fault: taskweft_places::Fault) -> Error {
@@ -189,7 +195,7 @@ impl PlaceBuilder<'_> {
         let (kind, index) = parse(self.name)?;
         self.check(kind)?;
         let existing = || {
-            let port = shared.engine.find(kind, index)?;
+            let open = shared.places.find(kind, index)?;
             let refusal = || {
                 Error::invalid(format!(
                     "{} is open already, so its settings are fixed",
@@ -197,7 +203,10 @@ impl PlaceBuilder<'_> {
                 ))
             };
             Some(if reuse {
-                Ok(Place::of(shared, &port))
+                Ok(Place {
+                    shared: shared.clone(),
+                    open,
+                })
             } else {
                 Err(refusal())
             })
@@ -210,41 +219,33 @@ impl PlaceBuilder<'_> {
             .scheduler
             .try_admit(taskweft_scheduler::Admission::Unlimited)
             .map_err(|_| Error::closed())?;
-        let _opening = shared.engine.opening.lock();
+        let opening = shared.places.opening();
         if let Some(outcome) = existing() {
             return outcome;
         }
         let (device, streams) = self
             .open_device(kind, index)
             .map_err(|fault| self.failed(fault))?;
-        let info = PlaceInfo::new(device.info().clone());
         let simulated = self.simulation.as_ref().and_then(Simulation::memory_size);
-        let budget = self.budget.or(simulated).unwrap_or(info.memory() / 10 * 9);
-        // No allocation is larger, and the pool's sums then cannot overflow.
-        let budget = budget.min(isize::MAX.unsigned_abs());
-        let port = shared
-            .engine
-            .add_device(streams.len(), |index, first_stream| Port {
-                programs: Default::default(),
-                lanes: streams
-                    .into_iter()
-                    .map(|stream| Lane {
-                        stream,
-                        watchlist: Default::default(),
-                    })
-                    .collect(),
-                device,
-                info,
-                index,
-                first_stream,
-                compute_streams: self.streams,
-                budget,
-                max_in_flight: self.max_in_flight,
-                log: shared.log.clone(),
-            });
-        start_watchers(shared, &port)?;
-        shared.engine.offer(&port);
-        Ok(Place::of(shared, &port))
+        let budget = self
+            .budget
+            .or(simulated)
+            .unwrap_or(device.info().memory / 10 * 9);
+        let settings = Settings {
+            kernel_streams: self.streams,
+            // No allocation is larger, and the pool's sums then cannot overflow.
+            budget: budget.min(isize::MAX.unsigned_abs()),
+            max_in_flight: self.max_in_flight,
+            // A timeline wants each completion as it happens.
+            eager: shared.records,
+        };
+        shared
+            .scheduler
+            .set_wait_hook(Arc::<Engine>::downgrade(&shared.engine));
+        Ok(Place {
+            shared: shared.clone(),
+            open: opening.add(&shared.engine, &shared.threads, device, streams, settings)?,
+        })
     }
 
     fn check(&self, kind: Kind) -> Result<()> {
@@ -274,7 +275,9 @@ impl PlaceBuilder<'_> {
         index: usize,
     ) -> taskweft_places::Result<(Arc<dyn Device>, Vec<Stream>)> {
         let device = match &self.simulation {
-            Some(simulation) => taskweft_places::open_simulated(index, simulation.settings()),
+            Some(simulation) => {
+                taskweft_places::open_simulated(index, simulation.settings(), self.stack_size())
+            }
             None => self.real_device(kind, index),
         }?;
         let stream = |number: usize| match self.adopted.get(number) {

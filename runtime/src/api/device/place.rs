@@ -1,75 +1,53 @@
 //! The handle to an open place.
 
 use std::fmt;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
 use taskweft_scheduler::inside_task;
 
 use crate::base::error::{Error, Result};
 use crate::base::log::Trace;
-use crate::core::device::{PlaceInfo, Port, hold};
 use crate::core::kernel::Kernel;
+use crate::core::place::{OpenPlace, PlaceInfo};
 use crate::core::shared::Shared;
 use crate::core::task::{Task, spawn_future};
 
 /// An open device of one context. Clones name the same place, and do not keep the context open.
 #[derive(Clone)]
-pub struct Place(pub(super) Arc<PlaceState>);
-
-pub(super) struct PlaceState {
-    pub shared: Arc<Shared>,
-    /// Gone once the context is closed.
-    pub port: Weak<Port>,
-    pub index: usize,
-    pub info: PlaceInfo,
-    pub streams: usize,
-    pub budget: usize,
+pub struct Place {
+    pub(super) shared: Arc<Shared>,
+    pub(super) open: Arc<OpenPlace>,
 }
 
 impl Place {
-    pub(super) fn of(shared: &Arc<Shared>, port: &Arc<Port>) -> Self {
-        Self(Arc::new(PlaceState {
-            shared: shared.clone(),
-            port: Arc::downgrade(port),
-            index: port.index,
-            info: port.info.clone(),
-            streams: port.compute_streams,
-            budget: port.budget,
-        }))
-    }
-
-    pub(super) fn port(&self) -> Result<Arc<Port>> {
-        self.0.port.upgrade().ok_or_else(Error::closed)
-    }
-
     /// Its name, such as `cuda:0`.
     pub fn name(&self) -> &str {
-        self.0.info.name()
+        self.open.info.name()
     }
 
     /// What the device says about itself.
     pub fn info(&self) -> &PlaceInfo {
-        &self.0.info
+        &self.open.info
     }
 
     /// The number of streams that run kernels.
     pub fn streams(&self) -> usize {
-        self.0.streams
+        self.open.settings.kernel_streams
     }
 
     /// The bytes of device memory that it may hold.
     pub fn memory_budget(&self) -> usize {
-        self.0.budget
+        self.open.settings.budget
     }
 
     /// The bytes of device memory that it holds, in replicas and in its pool.
     pub fn memory_in_use(&self) -> usize {
-        self.0.shared.engine.memory(self.0.index).0
+        self.open.dispatcher.memory().0
     }
 
     /// The most bytes that it has held at once.
     pub fn peak_memory(&self) -> usize {
-        self.0.shared.engine.memory(self.0.index).1
+        self.open.dispatcher.memory().1
     }
 
     /// Plans this place's tasks but sends none, so that a test sees a schedule that no completion has
@@ -81,23 +59,28 @@ impl Place {
         if inside_task() {
             return Err(Error::invalid("a task cannot hold a place"));
         }
-        hold(&self.0.shared, self.0.index)
+        self.shared
+            .engine
+            .hold(&self.open.dispatcher)
+            .then_some(())
+            .ok_or_else(Error::closed)
     }
 
     /// Sends what was held.
     pub fn release(&self) {
-        self.0.shared.engine.release(Some(self.0.index));
+        self.shared.engine.release(&self.open.dispatcher);
     }
 
     /// Compiles and loads a kernel ahead of its first launch.
     #[track_caller]
     pub fn load(&self, kernel: &Kernel) -> Task<()> {
-        let shared = &self.0.shared;
+        let shared = &self.shared;
         let loading = self
-            .port()
-            .and_then(|port| kernel.load(shared, &port, true));
+            .open
+            .check_open()
+            .and_then(|()| kernel.load(shared, &self.open, true));
         spawn_future(shared, format!("load {}", kernel.name()), async move {
-            loading?.loaded().await.map(drop)
+            loading?.loaded().await
         })
     }
 }
@@ -131,11 +114,15 @@ impl Place {
     /// # Ok::<(), taskweft::Error>(())
     /// ```
     pub fn start_trace(&self, limit: usize) {
-        self.0.shared.log.restart_trace(self.0.index, Some(limit));
+        self.shared
+            .log
+            .restart_trace(self.open.dispatcher.index(), Some(limit));
     }
 
     /// Ends the record and returns it.
     pub fn take_trace(&self) -> Trace {
-        self.0.shared.log.restart_trace(self.0.index, None)
+        self.shared
+            .log
+            .restart_trace(self.open.dispatcher.index(), None)
     }
 }

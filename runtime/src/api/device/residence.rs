@@ -5,12 +5,17 @@ use super::place::Place;
 use crate::api::access::Read;
 use crate::api::data::{Data, Frozen};
 use crate::core::access::{AccessMode, DeviceAccess, UntypedAccess};
-use crate::core::device::{Action, Intent};
+use crate::core::device::{Action, Residence};
 use crate::core::task::{Task, TaskSpec};
 
 #[track_caller]
-fn keep<T: ?Sized>(data: &Data<T>, place: &Place, name: &'static str, intent: Intent) -> Task<()> {
-    let how = if matches!(intent, Intent::Unpin) {
+fn keep<T: ?Sized>(
+    data: &Data<T>,
+    place: &Place,
+    name: &'static str,
+    residence: Residence,
+) -> Task<()> {
+    let how = if matches!(residence, Residence::Unpin) {
         // It commutes, because as a reader it could overtake the pin before it.
         AccessMode::LOOK.commuting()
     } else {
@@ -19,8 +24,7 @@ fn keep<T: ?Sized>(data: &Data<T>, place: &Place, name: &'static str, intent: In
     let spec = TaskSpec::new(&data.datum.shared, UntypedAccess(data.datum.clone(), how));
     DeviceTaskBuilder::new(spec, [place])
         .name(name)
-        .with_action(Action::Keep(intent))
-        .submit()
+        .submit(Action::Keep(residence))
 }
 
 impl<T: ?Sized> Data<T>
@@ -30,19 +34,19 @@ where
     /// Copies the contents to a place, as a reader in the order, unless they are there already.
     #[track_caller]
     pub fn prefetch(&self, place: &Place) -> Task<()> {
-        keep(self, place, "prefetch", Intent::Prefetch)
+        keep(self, place, "prefetch", Residence::Prefetch)
     }
 
     /// [Prefetches](Data::prefetch), and keeps the memory on the place from being evicted.
     #[track_caller]
     pub fn pin(&self, place: &Place) -> Task<()> {
-        keep(self, place, "pin", Intent::Pin)
+        keep(self, place, "pin", Residence::Pin)
     }
 
     /// Undoes [`Data::pin`].
     #[track_caller]
     pub fn unpin(&self, place: &Place) -> Task<()> {
-        keep(self, place, "unpin", Intent::Unpin)
+        keep(self, place, "unpin", Residence::Unpin)
     }
 }
 

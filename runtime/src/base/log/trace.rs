@@ -16,7 +16,7 @@ pub struct Operation {
 
 impl Operation {
     fn on_stream(sent: &Sent<'_>) -> Self {
-        let packed = |id: &OperationId| (id.stream as u64) << 48 | id.number;
+        let packed = |id: &OperationId| (id.stream as u64) << 47 | id.number;
         Self {
             kind: sent.kind,
             task: sent.task_name.map(str::to_owned),

@@ -17,8 +17,8 @@ pub struct Sink<F> {
     pub(crate) in_order: bool,
 }
 
-#[derive(Default)]
-pub struct Scalars(pub(crate) smallvec::SmallVec<[taskweft_places::Scalar; 4]>);
+#[derive(Clone, Default)]
+pub struct Scalars(pub(crate) smallvec::SmallVec<[taskweft_places::Scalar; 8]>);
 
 /// Tells the host's accesses from a device's.
 #[derive(Clone, Copy)]

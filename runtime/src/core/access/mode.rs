@@ -7,7 +7,7 @@ use taskweft_scheduler::{Mode, RawAccess};
 use super::declare::{Lender, Sink};
 use crate::base::error::Error;
 use crate::base::log::AccessRecord;
-use crate::core::data::{Datum, DatumRef};
+use crate::core::data::{Datum, DatumRef, DeviceUse};
 
 /// The task relies on the contents, so it is skipped if they are failed.
 const NEEDS: u8 = 1;
@@ -113,6 +113,19 @@ pub(crate) struct DataAccess<'a> {
     tag: u8,
 }
 
+impl<'a> From<DataAccess<'a>> for DeviceUse<'a> {
+    #[inline]
+    fn from(access: DataAccess<'a>) -> Self {
+        Self {
+            datum: access.datum,
+            needs: access.needs(),
+            fetches: access.fetches(),
+            writes: access.writes(),
+            insists: access.insists(),
+        }
+    }
+}
+
 impl DataAccess<'_> {
     pub fn needs(self) -> bool {
         self.tag & NEEDS != 0
@@ -125,11 +138,6 @@ impl DataAccess<'_> {
     /// Whether the old contents must be brought along. An overwrite that may be called off keeps them.
     pub fn fetches(self) -> bool {
         self.tag & (NEEDS | INTACT) != 0
-    }
-
-    /// Tokens have nothing to pass to a kernel.
-    pub fn is_argument(self) -> bool {
-        self.datum.element.size() > 0
     }
 
     pub fn insists(self) -> bool {

@@ -10,19 +10,20 @@
 use std::any::Any;
 use std::cell::UnsafeCell;
 use std::mem::MaybeUninit;
-use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
+use std::sync::{Arc, OnceLock};
 
 use taskweft_scheduler::Tracked;
-use taskweft_scheduler::sync::{AtomicU32, AtomicUsize, Mutex, Ordering};
+use taskweft_scheduler::sync::{AtomicU32, Mutex, Ordering};
 
-use super::memory::HostMemory;
 use super::poison::{Poison, PoisonMap};
-use super::rect::Rect;
 use crate::base::element::ElementType;
 use crate::base::error::{Error, Result};
 use crate::base::log::{DataName, DefaultName};
+use crate::base::memory::HostMemory;
+use crate::core::engine::Residency;
 use crate::core::shared::Shared;
+use taskweft_scheduler::device::Rect;
 
 pub(crate) type DatumRef = Tracked<Datum>;
 
@@ -75,8 +76,8 @@ pub(crate) struct Datum {
     pub shape: Arc<[usize]>,
     /// In the whole's elements. Anything but a matrix is one row.
     pub rect: Rect,
-    /// One more than the engine's index for this whole, or zero. Changed under the engine's lock.
-    pub family: AtomicUsize,
+    /// Where a whole's contents are, once a place has used them.
+    pub(super) residency: OnceLock<Arc<Residency>>,
     pub(crate) cold: Mutex<Cold>,
 }
 
@@ -114,7 +115,7 @@ impl Datum {
             element,
             shape: shape.into(),
             rect,
-            family: AtomicUsize::new(0),
+            residency: OnceLock::new(),
             cold: Mutex::default(),
         }
     }
@@ -260,19 +261,6 @@ impl Datum {
         let mut cold = self.cold.lock();
         cold.poison.add(rect, Poison::Failed(error));
         self.set_flag(flag::POISONED, true);
-    }
-
-    /// Ends the whole's contents and gives up their memory. The caller has exclusive access.
-    pub(crate) fn take_memory(&self) -> Option<HostMemory> {
-        self.set_flag(flag::GONE, true);
-        self.shared.engine.forget(self);
-        self.cold.lock().memory.take()
-    }
-}
-
-impl Drop for Datum {
-    fn drop(&mut self) {
-        self.shared.engine.forget(self);
     }
 }
 

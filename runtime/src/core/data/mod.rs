@@ -1,11 +1,9 @@
 //! A datum: its memory on the host, and which of its contents are poisoned.
 
 mod datum;
-mod memory;
+mod device_use;
 mod poison;
-mod rect;
 
 pub(crate) use datum::{Datum, DatumRef, Form, Grid, Part, flag, gone, new_key};
-pub(crate) use memory::HostMemory;
+pub(crate) use device_use::DeviceUse;
 pub(crate) use poison::Poison;
-pub(crate) use rect::Rect;

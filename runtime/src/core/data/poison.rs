@@ -1,7 +1,7 @@
 //! Which rectangles of a datum hold no good contents.
 
-use super::rect::Rect;
 use crate::base::error::Error;
+use taskweft_scheduler::device::Rect;
 
 #[derive(Clone)]
 pub(crate) enum Poison {

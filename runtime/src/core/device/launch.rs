@@ -1,47 +1,57 @@
 //! The body of a device task. It ends its accesses once it is planned, and itself once it has retired.
 
-use std::ffi::c_void;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker, ready};
 
 use smallvec::SmallVec;
-use taskweft_places::{Argument, Dimensions, Element};
+use taskweft_places::{Argument, Dimensions, Event};
+use taskweft_scheduler::device::{Access, Intent, Launch, Planned, Request};
+use taskweft_scheduler::sync::Mutex;
 use taskweft_scheduler::{JobContext, discard};
 
-use super::engine::{Errand, Intent, Request};
 use super::load::Loading;
-use super::port::{Port, operation_id};
-use super::work::{Code, EventSlot, Follower, Launch, Op, RawBody};
-use crate::base::error::{Error, Result, catch};
-use crate::base::label::{Label, TaskName};
+use super::running::{Follower, RawBody, Running, Work};
+use crate::base::error::{Error, Result};
+use crate::base::label::TaskName;
 use crate::base::log::Stage;
 use crate::base::report::Outcome;
-use crate::core::access::{DataAccess, DeviceAccess, Scalars, data_accesses};
-use crate::core::kernel::{Bound, Call, Kernel, Loaded};
+use crate::core::access::{DeviceAccess, Scalars, data_accesses};
+use crate::core::data::DeviceUse;
+use crate::core::engine::{Attempt, operation_id};
+use crate::core::kernel::{Code, Kernel, Loaded};
+use crate::core::place::OpenPlace;
+use crate::core::shared::Shared;
 use crate::core::task::{Body, BodyKind, TaskState};
+
+/// What is to become of a datum's replica on a place.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Residence {
+    Prefetch,
+    Pin,
+    Unpin,
+}
 
 pub(crate) enum Action {
     /// `true` if the caller vouches for implementations whose signature cannot be checked.
     Kernel(Kernel, bool),
     Raw(RawBody),
-    Lead(Follower),
-    Keep(Intent),
+    Lead(Box<Follower>),
+    Keep(Residence),
 }
 
-/// A device task, but for its accesses.
-#[derive(Default)]
+/// A device task, but for its accesses and its action.
+#[derive(Clone, Default)]
 pub(crate) struct LaunchSpec {
     /// One place, or those to choose from.
-    pub ports: SmallVec<[Arc<Port>; 1]>,
+    pub places: SmallVec<[Arc<OpenPlace>; 1]>,
     pub cost: Option<f64>,
     pub items: Option<[usize; 3]>,
     pub group: Option<[usize; 3]>,
     pub shared_bytes: usize,
     pub scalars: Scalars,
     pub scratch: SmallVec<[usize; 2]>,
-    pub after: Vec<EventSlot>,
-    pub action: Option<Action>,
+    pub after: Vec<Event>,
 }
 
 pub(crate) struct DeviceBody<A: DeviceAccess> {
@@ -52,29 +62,37 @@ pub(crate) struct DeviceBody<A: DeviceAccess> {
 /// The part that does not depend on the types of the accesses.
 struct DeviceTask {
     spec: LaunchSpec,
-    loading: Option<Pin<Box<dyn Future<Output = Result<Loaded>> + Send>>>,
-    planning: Option<(Intent, Arc<Label>)>,
-    errand: Errand,
-    sent: Option<Arc<Op>>,
+    /// Until it has become `running`.
+    action: Option<Action>,
+    running: Option<Running>,
+    /// Its place in program order.
+    submission: u64,
+    loading: Option<Pin<Box<dyn Future<Output = Result<()>> + Send>>>,
+    attempt: Attempt,
+    planned: Option<Planned<Error>>,
 }
 
-type Accesses<'a> = SmallVec<[DataAccess<'a>; 8]>;
+type Accesses<'a> = SmallVec<[DeviceUse<'a>; 20]>;
 
-fn accesses_of<'a>(job: &JobContext<'a>) -> Accesses<'a> {
+#[inline]
+fn accesses_of<'a>(job: &JobContext<'a>) -> impl Iterator<Item = DeviceUse<'a>> + use<'a> {
     // SAFETY: the accesses of a task that is being polled are granted.
-    unsafe { data_accesses(job.accesses()) }.collect()
+    unsafe { data_accesses(job.accesses()) }.map(DeviceUse::from)
 }
 
 impl<A: DeviceAccess> DeviceBody<A> {
-    pub fn new(kept: A::Kept, spec: LaunchSpec) -> Self {
+    #[inline]
+    pub fn new(shared: &Shared, kept: A::Kept, spec: LaunchSpec, action: Action) -> Self {
         Self {
             kept,
             task: DeviceTask {
                 spec,
+                action: Some(action),
+                running: None,
+                submission: shared.engine.next_submission(),
                 loading: None,
-                planning: None,
-                errand: Errand::default(),
-                sent: None,
+                attempt: Attempt::default(),
+                planned: None,
             },
         }
     }
@@ -82,16 +100,19 @@ impl<A: DeviceAccess> DeviceBody<A> {
 
 impl<A: DeviceAccess> Body for DeviceBody<A> {
     type Output = ();
-
     const KIND: BodyKind = BodyKind::Device;
     const HAS_INPUTS: bool = A::INPUTS;
 
     fn default_name(&self) -> Option<TaskName> {
-        self.task.default_name()
+        match (&self.task.action, &self.task.running) {
+            (Some(Action::Kernel(kernel, _)), _) => Some(kernel.label()),
+            (_, running) => Some(running.as_ref()?.kernel()?.0.label()),
+        }
     }
 
+    #[inline]
     fn is_starting(&self) -> bool {
-        self.task.sent.is_none()
+        self.task.planned.is_none()
     }
 
     fn poll_inputs(&mut self, waker: &Waker) -> Poll<Result<()>> {
@@ -99,16 +120,35 @@ impl<A: DeviceAccess> Body for DeviceBody<A> {
     }
 
     /// The kernel comes before the throttle, since its compile may need the same memory.
+    #[inline]
     fn poll_prepare(&mut self, state: &TaskState, job: &JobContext<'_>) -> Poll<Result<()>> {
-        self.task
-            .poll_bound(&|scalars| A::scalars(&self.kept, scalars), state, job)
+        if self.task.running.is_some() {
+            return Poll::Ready(Ok(()));
+        }
+        ready!(self.task.poll_work(state, job))?;
+        if A::INPUTS {
+            let mut inputs = Scalars::default();
+            A::scalars(&self.kept, &mut inputs);
+            self.task.spec.scalars.0.insert_from_slice(0, &inputs.0);
+        }
+        Poll::Ready(self.task.check_signature(job))
     }
 
-    unsafe fn poll(&mut self, state: &TaskState, job: &mut JobContext<'_>) -> Poll<Result<()>> {
-        match self.task.sent {
-            None => self.task.poll_sent(state, job),
-            Some(_) => self.task.poll_retired(),
+    fn skip(&mut self, _: &Error, state: &TaskState) {
+        if let Some(place) = self.task.spec.places.first() {
+            state
+                .shared()
+                .engine
+                .abandon(&place.dispatcher, &mut self.task.attempt);
         }
+    }
+
+    #[inline]
+    unsafe fn poll(&mut self, state: &TaskState, job: &mut JobContext<'_>) -> Poll<Result<()>> {
+        if self.task.planned.is_none() {
+            ready!(self.task.poll_planned(state, job))?;
+        }
+        self.task.poll_retired(state.shared())
     }
 
     /// Once a launch has started, it is the engine that poisons its data.
@@ -116,230 +156,188 @@ impl<A: DeviceAccess> Body for DeviceBody<A> {
         false
     }
 
-    fn finish(&mut self, outcome: Outcome<()>, state: &TaskState) -> Outcome<()> {
-        if self.task.sent.is_none() {
-            state.shared().engine.abandon(&self.task.errand);
-        }
-        discard((self.task.spec.action.take(), self.task.planning.take()));
+    #[inline]
+    fn finish(&mut self, outcome: Outcome<()>, _: &TaskState) -> Outcome<()> {
+        discard((self.task.action.take(), self.task.running.take()));
         outcome
     }
 }
 
 impl DeviceTask {
-    fn default_name(&self) -> Option<TaskName> {
-        match &self.spec.action {
-            Some(Action::Kernel(kernel, _)) => Some(kernel.label()),
-            _ => None,
-        }
+    /// Of its places, the one where it would start soonest.
+    #[cold]
+    fn choose_place(&mut self, shared: &Shared, job: &JobContext<'_>) {
+        let accesses: Accesses<'_> = accesses_of(job).collect();
+        let able = self.spec.places.iter().filter(|place| match &self.action {
+            Some(Action::Kernel(kernel, unchecked)) => {
+                kernel.runs_on(place.info.device.kind, *unchecked)
+            }
+            _ => true,
+        });
+        let rated = able.map(|place| {
+            (
+                shared
+                    .engine
+                    .delay(&place.dispatcher, &accesses, &self.spec.scratch),
+                place,
+            )
+        });
+        let best = rated.min_by(|a, b| a.0.total_cmp(&b.0));
+        let chosen = best
+            .map_or(&self.spec.places[0], |(_, place)| place)
+            .clone();
+        self.spec.places = smallvec::smallvec![chosen];
     }
 
-    /// Chooses the place, loads the kernel there, and binds its arguments.
-    fn poll_bound(
-        &mut self,
-        inputs: &dyn Fn(&mut Scalars),
-        state: &TaskState,
-        job: &JobContext<'_>,
-    ) -> Poll<Result<()>> {
-        if self.planning.is_some() {
-            return Poll::Ready(Ok(()));
+    /// Chooses the place, and loads the kernel there.
+    fn poll_work(&mut self, state: &TaskState, job: &JobContext<'_>) -> Poll<Result<()>> {
+        if self.spec.places.len() > 1 {
+            self.choose_place(state.shared(), job);
         }
-        let accesses = accesses_of(job);
-        if self.spec.ports.len() > 1 {
-            let body = &self.spec.action;
-            let able = self.spec.ports.iter().filter(|port| match body {
-                Some(Action::Kernel(kernel, unchecked)) => {
-                    kernel.runs_on(port.info.device.kind, *unchecked)
-                }
-                _ => true,
-            });
-            let chosen = state
-                .shared()
-                .engine
-                .choose_place(able, &accesses, &self.spec.scratch)
-                .unwrap_or(&self.spec.ports[0])
-                .clone();
-            self.spec.ports = smallvec::smallvec![chosen];
-        }
-        let loaded = ready!(self.poll_kernel(state, job))?;
-        let intent = self.intent(loaded, &accesses, inputs, state, job)?;
-        self.planning = Some((intent, Arc::new(state.label_or(|| self.default_name()))));
+        let resolved = loop {
+            let Some(Action::Kernel(kernel, unchecked)) = &self.action else {
+                break None;
+            };
+            if let Some(loading) = &mut self.loading {
+                let loaded = ready!(
+                    loading
+                        .as_mut()
+                        .poll(&mut Context::from_waker(&job.waker()))
+                );
+                self.loading = None;
+                loaded?;
+            }
+            match kernel.load(state.shared(), &self.spec.places[0], *unchecked)? {
+                Loading::Ready(resolved) => break Some(resolved),
+                pending => self.loading = Some(Box::pin(pending.loaded())),
+            }
+        };
+        let loaded = match resolved.as_ref().map(|resolved| &resolved.code) {
+            Some(Code::Loaded(loaded)) => Some(loaded.upgrade().ok_or_else(Error::closed)?),
+            _ => None,
+        };
+        let work = match (
+            self.action
+                .take_if(|action| !matches!(action, Action::Keep(_))),
+            resolved,
+        ) {
+            (Some(Action::Kernel(kernel, _)), Some(resolved)) => Work::Kernel {
+                kernel,
+                resolved,
+                loaded,
+            },
+            (Some(Action::Raw(body)), _) => Work::Raw(Mutex::new(Some(body))),
+            (Some(Action::Lead(follower)), _) => Work::Lead(Mutex::new(Some(follower))),
+            _ => return Poll::Ready(Ok(())),
+        };
+        // SAFETY: the task ends only after its launch has retired.
+        let context = unsafe { state.context().for_any_thread(job) };
+        self.running = Some(Running::new(work, state.label(), context));
         Poll::Ready(Ok(()))
     }
 
-    fn poll_sent(&mut self, state: &TaskState, job: &mut JobContext<'_>) -> Poll<Result<()>> {
-        let engine = &state.shared().engine;
-        let (intent, label) = self.planning.as_mut().expect("the task is prepared");
-        let accesses = accesses_of(job);
-        let request = Request {
-            port: &self.spec.ports[0],
-            claims: &accesses,
-            scratch: &self.spec.scratch,
-            after: &self.spec.after,
-            cost: self.spec.cost,
-            priority: state.priority(),
-            label,
+    /// Checks the arguments of an MLIR function, and adds its scratch memory.
+    #[inline]
+    fn check_signature(&mut self, job: &JobContext<'_>) -> Result<()> {
+        if let Some(Work::Kernel {
+            loaded: Some(loaded),
+            ..
+        }) = self.running.as_ref().map(|running| &running.work)
+            && let Loaded::Mlir(program) = &**loaded
+        {
+            let data = accesses_of(job).filter_map(|access| access.argument());
+            let scratch = self.spec.scratch.iter().copied().map(Argument::scratch);
+            let arguments: SmallVec<[Argument; 8]> = data.chain(scratch).collect();
+            (program.check(&arguments, &self.spec.scalars.0))
+                .map_err(|fault| self.spec.places[0].error(fault, "a launch"))?;
+            self.spec
+                .scratch
+                .extend(Some(program.scratch_bytes()).filter(|&bytes| bytes > 0));
+        }
+        Ok(())
+    }
+
+    fn poll_planned(&mut self, state: &TaskState, job: &mut JobContext<'_>) -> Poll<Result<()>> {
+        let (engine, spec) = (&*state.shared().engine, &self.spec);
+        let mut accesses = Accesses::new();
+        accesses.extend(accesses_of(job));
+        let default_items = || {
+            let mut buffers = accesses
+                .iter()
+                .filter(|access| access.datum.element.size() > 0);
+            let sized_by = buffers
+                .clone()
+                .find(|access| access.writes)
+                .or_else(|| buffers.next());
+            [sized_by.map_or(1, |access| access.datum.len()), 1, 1]
         };
-        let planned = engine.plan(&request, intent, &mut self.errand, job);
+        let intent = match (&self.running, &self.action) {
+            (Some(running), _) => Intent::Launch(Launch {
+                task: running,
+                scalars: &spec.scalars.0,
+                dimensions: Dimensions {
+                    items: spec.items.unwrap_or_else(default_items),
+                    group: spec.group,
+                    shared_bytes: spec.shared_bytes,
+                },
+                cost: running.kernel().map(|(_, resolved)| &resolved.cost),
+                hint: spec.cost,
+                // Other tasks wait for its class or its memory, and a caller for its stream.
+                eager: state.is_throttled() || matches!(running.work, Work::Lead(_)),
+            }),
+            (_, Some(Action::Keep(Residence::Pin))) => Intent::Pin,
+            (_, Some(Action::Keep(Residence::Unpin))) => Intent::Unpin,
+            _ => Intent::Prefetch,
+        };
+        let request = Request {
+            intent,
+            accesses: &accesses,
+            scratch: &spec.scratch,
+            after: &spec.after,
+            priority: state.priority(),
+            submission: self.submission,
+            attended: job.is_attended(),
+        };
+        let dispatcher = &*spec.places[0].dispatcher;
+        // SAFETY: the accesses are granted. The arguments were checked, or will be as a Rust kernel asks
+        // for them, or the caller vouched for them. A job never moves, and this one ends only once
+        // `poll_retired` has seen its launch retire.
+        let (planned, follow_up) = unsafe {
+            engine.plan(
+                dispatcher,
+                &request,
+                &mut self.attempt,
+                &job.borrowed_waker(),
+            )
+        };
         // The data may be gone once the accesses are released.
         drop(accesses);
-        if let Poll::Ready(Ok(op)) = &planned {
-            if let Some(op) = op {
-                state.reach(|| Stage::Planned(operation_id(op.stamp)));
+        let poll = planned.map_ok(|planned| {
+            if let Planned::Launch(point) | Planned::Fill(point, _) = planned {
+                state.reach(|| Stage::Planned(operation_id(point)));
             }
+            self.planned = Some(planned);
             state.release(job);
-        }
-        engine.send();
-        self.sent = ready!(planned)?;
-        match self.sent {
-            Some(_) => Poll::Pending,
-            None => Poll::Ready(Ok(())),
-        }
-    }
-
-    fn poll_retired(&mut self) -> Poll<Result<()>> {
-        let Some((op, outcome)) = self
-            .sent
-            .as_ref()
-            .and_then(|op| Some((op, op.outcome.get()?)))
-        else {
-            return Poll::Pending;
-        };
-        // A prefetch may wait for another task's launch, whose failure is not its own.
-        let own = matches!(self.planning, Some((Intent::Launch(_), _)));
-        let raised = own.then(|| op.raised.lock().take()).flatten();
-        let outcome = outcome.clone().map_err(|error| match raised {
-            Some(raised) if raised.kind() == error.kind() => raised,
-            _ if !own && error.originates_in_task() => Error::skipped(&error),
-            other => {
-                discard(other);
-                error
-            }
         });
-        Poll::Ready(outcome)
+        engine.follow_up(dispatcher, follow_up);
+        poll
     }
 
-    fn poll_kernel(
-        &mut self,
-        state: &TaskState,
-        job: &JobContext<'_>,
-    ) -> Poll<Result<Option<Loaded>>> {
-        let Some(Action::Kernel(kernel, unchecked)) = &self.spec.action else {
-            return Poll::Ready(Ok(None));
-        };
-        let loading = match &mut self.loading {
-            Some(loading) => loading,
-            None => match kernel.load(state.shared(), &self.spec.ports[0], *unchecked)? {
-                Loading::Ready(loaded) => return Poll::Ready(Ok(Some(loaded))),
-                pending => self.loading.insert(Box::pin(pending.loaded())),
-            },
-        };
-        loading
-            .as_mut()
-            .poll(&mut Context::from_waker(&job.waker()))
-            .map_ok(Some)
-    }
-
-    fn intent(
-        &mut self,
-        loaded: Option<Loaded>,
-        accesses: &[DataAccess<'_>],
-        inputs: &dyn Fn(&mut Scalars),
-        state: &TaskState,
-        job: &JobContext<'_>,
-    ) -> Result<Intent> {
-        let mut bound = self.bind(accesses, inputs);
-        let no_items = self.spec.items.is_some_and(|items| items.contains(&0));
-        let (code, follower) = match (
-            loaded,
-            self.spec
-                .action
-                .take_if(|body| !matches!(body, Action::Kernel(..))),
-        ) {
-            (_, Some(Action::Keep(intent))) => return Ok(intent),
-            (_, Some(Action::Lead(follower))) => (Code::Nothing, Some(follower)),
-            (_, Some(Action::Raw(body))) => (as_part_of_task(body, state, job), None),
-            (Some(Loaded::Rust(body)), _) if !no_items => {
-                let body = Box::new(move |_: *mut c_void, bound: &Bound| Call::run(&*body, bound));
-                (as_part_of_task(body, state, job), None)
+    #[inline]
+    fn poll_retired(&mut self, shared: &Shared) -> Poll<Result<()>> {
+        Poll::Ready(match &self.planned {
+            Some(Planned::Launch(point) | Planned::Fill(point, _))
+                if !shared.engine.is_retired(*point) =>
+            {
+                return Poll::Pending;
             }
-            (Some(Loaded::Unchecked(program)), _) => (Code::Program(program), None),
-            (Some(Loaded::Mlir(program)), _) => {
-                let port = &self.spec.ports[0];
-                program
-                    .check(&bound.arguments, &bound.scalars)
-                    .map_err(|fault| port.error(fault, "a launch"))?;
-                if program.scratch_bytes() > 0 {
-                    self.spec.scratch.push(program.scratch_bytes());
-                    add_scratch(&mut bound, program.scratch_bytes());
-                }
-                (Code::Program(program), None)
-            }
-            _ => (Code::Nothing, None),
-        };
-        Ok(Intent::Launch(Some(Box::new(Launch {
-            code,
-            bound,
-            blocks: SmallVec::new(),
-            follower,
-        }))))
-    }
-
-    fn bind(&self, accesses: &[DataAccess<'_>], inputs: &dyn Fn(&mut Scalars)) -> Bound {
-        let spec = &self.spec;
-        let buffers = || accesses.iter().filter(|access| access.is_argument());
-        let sized_by = buffers()
-            .find(|access| access.writes())
-            .or_else(|| buffers().next());
-        let items = spec
-            .items
-            .unwrap_or([sized_by.map_or(1, |access| access.datum.len()), 1, 1]);
-        let mut scalars = Scalars::default();
-        inputs(&mut scalars);
-        scalars.0.extend_from_slice(&spec.scalars.0);
-        let argument = |access: &DataAccess<'_>| Argument {
-            buffer: None,
-            bytes: access.datum.bytes(),
-            element: access.datum.element.element(),
-            shape: access.datum.shape.clone(),
-            reads: access.needs(),
-            writes: access.writes(),
-        };
-        let mut bound = Bound {
-            arguments: buffers().map(argument).collect(),
-            types: buffers().map(|access| Some(access.datum.element)).collect(),
-            addresses: SmallVec::new(),
-            scalars: scalars.0,
-            dimensions: Dimensions {
-                items,
-                group: spec.group,
-                shared_bytes: spec.shared_bytes,
+            Some(Planned::Launch(_)) => self.running.as_mut().map_or(Ok(()), Running::outcome),
+            // A prefetch may wait for another task's launch, whose failure is not its own.
+            Some(Planned::Fill(_, failure)) => match failure.get() {
+                Some(error) if error.originates_in_task() => Err(Error::skipped(error)),
+                failure => failure.cloned().map_or(Ok(()), Err),
             },
-        };
-        spec.scratch
-            .iter()
-            .for_each(|&bytes| add_scratch(&mut bound, bytes));
-        bound
+            _ => Ok(()),
+        })
     }
-}
-
-fn add_scratch(bound: &mut Bound, bytes: usize) {
-    let shape = Arc::from([bytes]);
-    bound.arguments.push(Argument {
-        buffer: None,
-        bytes,
-        element: Element::U8,
-        shape,
-        reads: false,
-        writes: true,
-    });
-    bound.types.push(None);
-}
-
-/// Wraps user code that another thread runs, so that what it submits counts with this task.
-fn as_part_of_task(body: RawBody, state: &TaskState, job: &JobContext<'_>) -> Code {
-    // SAFETY: the task ends only after its operation has retired.
-    let context = unsafe { state.context().for_any_thread(job) };
-    Code::Raw(Box::new(move |stream, bound| {
-        context.enter(|| catch(|| body(stream, bound)))
-    }))
 }

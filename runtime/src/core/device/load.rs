@@ -1,34 +1,39 @@
 //! Compiles and loads kernels in the background, once however many threads ask.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use taskweft_compilers::compile::{Artifact, Request};
 use taskweft_compilers::mlir::{self};
-use taskweft_places::{Code, Kind};
+use taskweft_places::{Code, Device, Kind};
 
-use super::port::Port;
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::log::Event;
 use crate::base::promise::{Promise, PromiseGuard};
 use crate::base::throttle::Demand;
 use crate::core::compile::{CompileError, Language, Source};
-use crate::core::kernel::{Implementation, Kernel, Loaded};
+use crate::core::kernel::{self, Implementation, Kernel, Loaded, Resolved};
+use crate::core::place::{Load, OpenPlace};
 use crate::core::shared::Shared;
 use crate::core::task::spawn_future;
 
 /// What a running compile counts for in the context's memory budget.
 const COMPILE_BYTES: usize = 512 << 20;
 
+/// A place looks for programs to unload when it has so many, and then whenever that number has doubled.
+const FIRST_SWEEP: usize = 8;
+
 pub(crate) enum Loading {
-    Ready(Loaded),
-    Pending(Arc<Promise<Result<Loaded>>>),
+    Ready(Arc<Resolved>),
+    Pending(Load),
 }
 
 impl Loading {
-    pub async fn loaded(self) -> Result<Loaded> {
+    /// After this, the kernel's next load on that place is ready.
+    pub async fn loaded(self) -> Result<()> {
         match self {
-            Self::Ready(loaded) => Ok(loaded),
-            Self::Pending(promise) => promise.get().await.clone(),
+            Self::Ready(_) => Ok(()),
+            Self::Pending(load) => load.get().await.clone().map(drop),
         }
     }
 }
@@ -42,56 +47,107 @@ fn is_final(error: &Error) -> bool {
 }
 
 impl Kernel {
+    /// Shows the kernel as the place runs it, if it has before. It takes no lock.
+    #[inline]
+    pub(crate) fn resolved<T>(
+        &self,
+        place: &OpenPlace,
+        unchecked: bool,
+        show: impl FnOnce(&Arc<Resolved>) -> T,
+    ) -> Option<T> {
+        let is_it = |own: &&Arc<Resolved>| {
+            own.place.as_ptr() == Arc::as_ptr(&place.token) && own.unchecked == unchecked
+        };
+        self.0.resolved.load().iter().find(is_it).map(show)
+    }
+
     /// The kernel as the place runs it. The first call starts to compile it.
+    #[inline]
     pub(crate) fn load(
         &self,
         shared: &Shared,
-        port: &Arc<Port>,
+        place: &Arc<OpenPlace>,
         unchecked: bool,
     ) -> Result<Loading> {
-        let index = self
-            .best(port.info.device.kind, unchecked)
-            .ok_or_else(|| self.unfit(port))?;
-        if let Implementation::Rust(body) = &self.0.implementations[index] {
-            return Ok(Loading::Ready(Loaded::Rust(body.clone())));
+        match self.resolved(place, unchecked, Arc::clone) {
+            Some(resolved) => Ok(Loading::Ready(resolved)),
+            None => self.resolve(shared, place, unchecked),
         }
-        let key = (Arc::as_ptr(&self.0).addr(), index);
-        let mut programs = port.programs.0.lock();
-        if let Some((_, promise)) = programs.get(&key) {
-            match promise.peek() {
-                None => return Ok(Loading::Pending(promise.clone())),
-                Some(Ok(loaded)) => return Ok(Loading::Ready(loaded.clone())),
-                Some(Err(error)) if is_final(error) => return Err(error.clone()),
-                Some(Err(_)) => {}
-            }
-        }
-        // Unloading is a driver call, so it waits until the lock is free.
-        let full = programs.len() == programs.capacity();
-        let unused: Vec<_> = programs
-            .extract_if(|_, (kernel, _)| full && kernel.strong_count() == 0)
-            .collect();
-        let promise = Promise::new();
-        programs.insert(key, (Arc::downgrade(&self.0), promise.clone()));
-        drop(programs);
-        drop(unused);
-        let guard = PromiseGuard::new(&promise, || Err(Error::closed()));
-        let load = load(
-            shared.share(),
-            port.clone(),
-            self.name().to_owned(),
-            self.0.implementations[index].clone(),
-        );
-        spawn_future(shared, "compile", async move {
-            guard.set(load.await);
-            Ok(())
-        })
-        .ignore();
-        Ok(Loading::Pending(promise))
     }
 
-    fn unfit(&self, port: &Port) -> Error {
-        let (name, place) = (self.name(), port.info.name());
-        Error::invalid(if self.runs_on(port.info.device.kind, true) {
+    #[cold]
+    fn resolve(&self, shared: &Shared, place: &Arc<OpenPlace>, unchecked: bool) -> Result<Loading> {
+        let index =
+            (self.best(place.info.device.kind, unchecked)).ok_or_else(|| self.unfit(place))?;
+        let code = match &self.0.implementations[index] {
+            Implementation::Rust(body) => kernel::Code::Rust(body.clone()),
+            _ => {
+                let load = self.start_loading(shared, place, index)?;
+                match load.peek() {
+                    Some(loaded) => kernel::Code::Loaded(Arc::downgrade(&loaded.clone()?)),
+                    None => return Ok(Loading::Pending(load)),
+                }
+            }
+        };
+        let resolved = Arc::new(Resolved {
+            place: Arc::downgrade(&place.token),
+            unchecked,
+            code,
+            cost: Arc::default(),
+        });
+        self.0.resolved.rcu(|known| {
+            let stays = |own: &&Arc<Resolved>| {
+                own.place.strong_count() > 0
+                    && !(own.place.ptr_eq(&resolved.place) && own.unchecked == unchecked)
+            };
+            known
+                .iter()
+                .filter(stays)
+                .chain([&resolved])
+                .cloned()
+                .collect::<Vec<_>>()
+        });
+        Ok(Loading::Ready(resolved))
+    }
+
+    /// The load of one implementation, which is started now unless one is under way or its outcome stands.
+    fn start_loading(&self, shared: &Shared, place: &Arc<OpenPlace>, index: usize) -> Result<Load> {
+        let (device, own) = (place.device()?, Promise::new());
+        let mut entry = (place.programs.entry((Arc::as_ptr(&self.0).addr(), index)))
+            .or_insert_with(|| (Arc::downgrade(&self.0), own.clone()));
+        let retried = matches!(entry.1.peek(), Some(Err(error)) if !is_final(error));
+        let _failed = retried.then(|| std::mem::replace(&mut entry.1, own.clone()));
+        let current = entry.1.clone();
+        drop(entry);
+        if Arc::ptr_eq(&current, &own) {
+            let count = place.programs.len();
+            if count >= place.sweep_at.load(Ordering::Relaxed).max(FIRST_SWEEP) {
+                place.unload(|kernel| kernel.strong_count() == 0);
+                place
+                    .sweep_at
+                    .store(2 * place.programs.len(), Ordering::Relaxed);
+            }
+            let guard = PromiseGuard::new(&own, || Err(Error::closed()));
+            let implementation = self.0.implementations[index].clone();
+            let load = load(
+                shared.share(),
+                place.clone(),
+                device,
+                self.name().to_owned(),
+                implementation,
+            );
+            spawn_future(shared, "compile", async move {
+                guard.set(load.await);
+                Ok(())
+            })
+            .ignore();
+        }
+        Ok(current)
+    }
+
+    fn unfit(&self, place: &OpenPlace) -> Error {
+        let (name, kind, place) = (self.name(), place.info.device.kind, place.info.name());
+        Error::invalid(if self.runs_on(kind, true) {
             format!(
                 "the arguments of kernel {name:?} cannot be checked on {place}; use launch_unchecked"
             )
@@ -103,10 +159,11 @@ impl Kernel {
 
 async fn load(
     shared: Arc<Shared>,
-    port: Arc<Port>,
+    place: Arc<OpenPlace>,
+    device: Arc<dyn Device>,
     name: String,
     implementation: Implementation,
-) -> Result<Loaded> {
+) -> Result<Arc<Loaded>> {
     let compiled = match &implementation {
         Implementation::Mlir(source) => Some((Language::Mlir, source)),
         Implementation::Text(Kind::Cuda, source) => Some((Language::Cuda, source)),
@@ -115,19 +172,25 @@ async fn load(
     };
     let artifact = match compiled {
         Some((language, source)) => {
-            compile(&shared, language.request(source, &name, port.info.target())).await?
+            compile(
+                &shared,
+                language.request(source, &name, place.info.target()),
+            )
+            .await?
         }
         None => Arc::default(),
     };
     let _thread = shared.compiles.threads.clone().acquire(1).await;
+    let log = shared.log.clone();
     let loaded = shared.threads.run("weft-load", move || {
         let entry = |source: &Source| source.entry.clone().unwrap_or_else(|| name.clone());
-        let unchecked = |code: Code<'_>| port.device.load(code).map(Loaded::Unchecked);
+        let unchecked = |code: Code<'_>| device.load(code).map(Loaded::Unchecked);
         let loaded = match &implementation {
-            Implementation::Rust(body) => Ok(Loaded::Rust(body.clone())),
-            Implementation::Mlir(source) => mlir::load(&port.device, &artifact, &entry(source))
-                .map(|program| Loaded::Mlir(Arc::new(program))),
-            Implementation::Text(Kind::OpenCl, source) => port.log.compiling(&name, || {
+            Implementation::Rust(_) => unreachable!("a Rust kernel needs no loading"),
+            Implementation::Mlir(source) => {
+                mlir::load(&device, &artifact, &entry(source)).map(Loaded::Mlir)
+            }
+            Implementation::Text(Kind::OpenCl, source) => log.compiling(&name, || {
                 unchecked(Code::OpenCl {
                     source: &source.text,
                     entry: &entry(source),
@@ -140,7 +203,9 @@ async fn load(
             }),
             Implementation::Binary(_, image, entry) => unchecked(Code::Binary { image, entry }),
         };
-        loaded.map_err(|fault| port.error(fault, &format!("loading kernel {name:?}")))
+        loaded
+            .map(Arc::new)
+            .map_err(|fault| place.error(fault, &format!("loading kernel {name:?}")))
     });
     loaded.get().await.clone()
 }

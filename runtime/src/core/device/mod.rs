@@ -1,21 +1,10 @@
-//! Loads kernels, and plans and sends the operations of device tasks.
+//! The body of a device task: it finds its place and its program, and has the engine plan it.
 
-mod engine;
-mod hold;
-mod info;
 mod launch;
 mod load;
-mod port;
 mod repeat;
-mod send;
-mod watch;
-mod work;
+mod running;
 
-pub(crate) use engine::{Engine, Errand, Intent};
-pub(crate) use hold::{hold, release_holds};
-pub use info::{Driver, PlaceInfo};
-pub(crate) use launch::{Action, DeviceBody, LaunchSpec};
-pub(crate) use port::{COPY_STREAMS, Lane, Port};
+pub(crate) use launch::{Action, DeviceBody, LaunchSpec, Residence};
 pub(crate) use repeat::RepeatLaunch;
-pub(crate) use watch::start_watchers;
-pub(crate) use work::Follower;
+pub(crate) use running::Follower;

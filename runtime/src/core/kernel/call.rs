@@ -1,14 +1,14 @@
 //! What a Rust kernel sees of its launch.
 
-use std::any::type_name;
+use std::any::{TypeId, type_name};
 use std::cell::Cell;
 use std::fmt;
 use std::ptr::{self, NonNull};
 
 use bytemuck::Pod;
 use smallvec::SmallVec;
+use taskweft_places::{Argument, Launch};
 
-use super::bound::Bound;
 use crate::base::error::{BoxError, Error, Result};
 use crate::base::scalar::{Scalar, element_of};
 
@@ -26,18 +26,16 @@ enum Lent {
 /// Buffers are numbered as the task's accesses are, leaving out tokens, and scratch buffers follow. A
 /// value is a buffer of one element, and a matrix or tile is packed row by row.
 pub struct Call<'a> {
-    bound: &'a Bound,
-    lent: SmallVec<[Cell<Lent>; 16]>,
+    launch: Launch<'a>,
+    lent: SmallVec<[Cell<Lent>; 32]>,
 }
 
 impl<'a> Call<'a> {
-    pub(crate) fn run(kernel: &RustKernel, bound: &'a Bound) -> Result<()> {
-        let lent = bound
-            .addresses
-            .iter()
-            .map(|_| Cell::new(Lent::No))
-            .collect();
-        kernel(&Self { bound, lent }).map_err(|error| match error.downcast::<Error>() {
+    /// # Safety
+    /// The buffers are initialised host memory, which nothing that conflicts uses during the call.
+    pub(crate) unsafe fn run(kernel: &RustKernel, launch: Launch<'a>) -> Result<()> {
+        let lent = SmallVec::from_elem(Cell::new(Lent::No), launch.buffers.len());
+        kernel(&Self { launch, lent }).map_err(|error| match error.downcast::<Error>() {
             Ok(ours) if !ours.originates_in_task() => *ours,
             Ok(other) => Error::failed(other),
             Err(error) => Error::failed(error),
@@ -61,7 +59,7 @@ impl<'a> Call<'a> {
 
     /// The task's [work items](crate::DeviceTaskBuilder::items).
     pub fn items(&self) -> [usize; 3] {
-        self.bound.dimensions.items
+        self.launch.dimensions.items
     }
 
     /// A buffer's elements. It fails if they are not `T`s, or if the buffer is lent for writing.
@@ -80,8 +78,8 @@ impl<'a> Call<'a> {
 
     /// A scalar, counting from the first. It fails if it is not a `T`.
     pub fn scalar<T: Scalar>(&self, index: usize) -> Result<T> {
-        let count = self.bound.scalars.len();
-        let scalar = self.bound.scalars.get(index);
+        let count = self.launch.scalars.len();
+        let scalar = self.launch.scalars.get(index);
         let scalar = scalar.ok_or_else(|| {
             Error::invalid(format!("the kernel wants scalar {index}, but has {count}"))
         })?;
@@ -99,40 +97,42 @@ impl<'a> Call<'a> {
         ))
     }
 
-    fn argument(&self, buffer: usize) -> Result<&taskweft_places::Argument> {
+    fn argument(&self, buffer: usize) -> Result<&Argument> {
         let missing = || {
             Error::invalid(format!(
                 "the kernel wants buffer {buffer}, but has {}",
                 self.buffers()
             ))
         };
-        self.bound.arguments.get(buffer).ok_or_else(missing)
+        self.launch.buffers.get(buffer).ok_or_else(missing)
     }
 
     /// Initialised, aligned memory that the engine keeps from conflicting operations during the call.
     fn lend<T: Pod>(&self, buffer: usize, how: Lent) -> Result<*mut [T]> {
         let argument = self.argument(buffer)?;
-        let address: *mut T = ptr::with_exposed_provenance_mut(self.bound.addresses[buffer]);
+        let address: *mut T = argument.buffer.0.cast();
         let before = self.lent[buffer].get();
-        let problem =
-            if let Some(element) = self.bound.types[buffer].filter(|element| !element.is::<T>()) {
-                format!("as {}, but it holds {}", type_name::<T>(), element.name())
-            } else if how == Lent::Exclusively && !argument.writes {
-                "for writing, but the task only reads it".to_owned()
-            } else if before != Lent::No && (before, how) != (Lent::Shared, Lent::Shared) {
-                "twice, which only readers may".to_owned()
-            } else if !address.is_aligned() {
-                format!("as {}, but it is not aligned for that", type_name::<T>())
-            } else {
-                self.lent[buffer].set(how);
-                let first = NonNull::new(address)
-                    .unwrap_or(NonNull::dangling())
-                    .as_ptr();
-                return Ok(ptr::slice_from_raw_parts_mut(
-                    first,
-                    argument.bytes.checked_div(size_of::<T>()).unwrap_or(0),
-                ));
-            };
+        let problem = if let Some(element) = argument
+            .rust_type
+            .filter(|element| (element.id)() != TypeId::of::<T>())
+        {
+            format!("as {}, but it holds {}", type_name::<T>(), (element.name)())
+        } else if how == Lent::Exclusively && !argument.writes {
+            "for writing, but the task only reads it".to_owned()
+        } else if before != Lent::No && (before, how) != (Lent::Shared, Lent::Shared) {
+            "twice, which only readers may".to_owned()
+        } else if !address.is_aligned() {
+            format!("as {}, but it is not aligned for that", type_name::<T>())
+        } else {
+            self.lent[buffer].set(how);
+            let first = NonNull::new(address)
+                .unwrap_or(NonNull::dangling())
+                .as_ptr();
+            return Ok(ptr::slice_from_raw_parts_mut(
+                first,
+                argument.bytes.checked_div(size_of::<T>()).unwrap_or(0),
+            ));
+        };
         Err(Error::invalid(format!(
             "the kernel wants buffer {buffer} {problem}"
         )))

@@ -4,9 +4,11 @@ use std::borrow::Cow;
 use std::fmt;
 use std::sync::Arc;
 
+use arc_swap::ArcSwap;
 use taskweft_places::Kind;
 
 use super::call::{Call, RustKernel};
+use super::resolved::Resolved;
 use crate::base::error::{BoxError, Result};
 use crate::core::compile::Source;
 
@@ -57,10 +59,12 @@ impl Implementation {
 #[must_use]
 pub struct Kernel(pub(crate) Arc<Definition>);
 
-#[derive(Clone)]
 pub(crate) struct Definition {
     name: Cow<'static, str>,
     pub implementations: Vec<Implementation>,
+    /// What a launch needs, for each place that it has run on. A thread that does not find its place here
+    /// asks that place, so no order rests on this.
+    pub resolved: ArcSwap<Vec<Arc<Resolved>>>,
 }
 
 impl Kernel {
@@ -69,6 +73,7 @@ impl Kernel {
         Self(Arc::new(Definition {
             name: name.into(),
             implementations: Vec::new(),
+            resolved: ArcSwap::default(),
         }))
     }
 
@@ -81,12 +86,14 @@ impl Kernel {
         self.0.name.clone()
     }
 
-    fn with(mut self, implementation: Implementation) -> Self {
-        // This moves a definition that a place has loaded, so the place sees a new kernel.
-        Arc::make_mut(&mut self.0)
-            .implementations
-            .insert(0, implementation);
-        self
+    /// Places see the result as a new kernel.
+    fn with(self, implementation: Implementation) -> Self {
+        let earlier = self.0.implementations.iter().cloned();
+        Self(Arc::new(Definition {
+            name: self.label(),
+            implementations: [implementation].into_iter().chain(earlier).collect(),
+            resolved: ArcSwap::default(),
+        }))
     }
 
     /// For `cpu` places: a function that does the whole launch on the stream's thread.

@@ -1,12 +1,10 @@
 //! Kernels, and what they see of a launch.
 
-mod bound;
 mod call;
 mod definition;
-mod programs;
+mod resolved;
 
-pub(crate) use bound::Bound;
 pub use call::Call;
-pub(crate) use definition::Implementation;
 pub use definition::Kernel;
-pub(crate) use programs::{Loaded, Programs};
+pub(crate) use definition::{Definition, Implementation};
+pub(crate) use resolved::{Code, Loaded, Resolved};

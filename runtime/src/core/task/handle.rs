@@ -6,13 +6,12 @@ use std::pin::Pin;
 use std::task::{self, Poll, Waker};
 use std::time::Duration;
 
-use taskweft_scheduler::Handle;
+use taskweft_scheduler::{Handle, Scheduler};
 
 use crate::base::error::{Error, Result};
 use crate::base::log::{TaskId, note_awaited};
 use crate::base::report::{Outcome, UnobservedError};
-use crate::core::device::release_holds;
-use crate::core::wait::block;
+use crate::core::wait::block_for;
 
 /// A submitted task's outcome. Wait for it, await it on any executor, or name it as an access of
 /// another task.
@@ -87,9 +86,14 @@ impl<R> Task<R> {
         if let Poll::Ready(outcome) = self.poll_if_settled() {
             return outcome;
         }
-        block(
-            self.context,
-            poll_fn(|cx| self.poll_quietly(cx.waker())),
+        let (scheduler, job) = match &self.state {
+            State::Submitted(handle) => (handle.scheduler(), handle.identity()),
+            State::Refused(_) => (None, None),
+        };
+        block_for(
+            scheduler.as_deref(),
+            job,
+            poll_fn(|cx| self.poll_outcome(cx.waker())),
             timeout,
         )
         .unwrap_or_else(|gave_up| {
@@ -104,12 +108,24 @@ impl<R> Task<R> {
     fn poll_if_settled(&mut self) -> Poll<Result<R>> {
         match &self.state {
             State::Submitted(handle) if !handle.is_settled() => Poll::Pending,
-            _ => self.poll_quietly(Waker::noop()),
+            _ => self.poll_outcome(Waker::noop()),
         }
     }
 
     /// Polls without releasing held places: a task that waits for its input blocks nobody.
     pub(crate) fn poll_quietly(&mut self, waker: &Waker) -> Poll<Result<R>> {
+        self.poll_telling(waker, Scheduler::hurry)
+    }
+
+    fn poll_telling(&mut self, waker: &Waker, tell: fn(&Scheduler)) -> Poll<Result<R>> {
+        let poll = self.poll_outcome(waker);
+        if let (Poll::Pending, State::Submitted(handle)) = (&poll, &self.state) {
+            handle.scheduler().as_deref().into_iter().for_each(tell);
+        }
+        poll
+    }
+
+    fn poll_outcome(&mut self, waker: &Waker) -> Poll<Result<R>> {
         if self.id != 0 && note_awaited(self.context, self.id) {
             self.id = 0;
         }
@@ -124,11 +140,7 @@ impl<R> Future for Task<R> {
     type Output = Result<R>;
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut task::Context<'_>) -> Poll<Result<R>> {
-        let poll = self.poll_quietly(cx.waker());
-        if poll.is_pending() {
-            release_holds(self.context);
-        }
-        poll
+        self.poll_telling(cx.waker(), Scheduler::before_waiting)
     }
 }
 

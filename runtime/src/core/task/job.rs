@@ -29,12 +29,14 @@ impl<B: Body> Job for TaskJob<B> {
             && is_starting
             // SAFETY: a job is polled only when its accesses are granted.
             && unsafe { self.state.is_plain(job.accesses()) };
-        if is_starting
-            && !is_plain
-            && let Err(error) = ready!(self.poll_start(job))
-        {
-            self.body.skip(&error, &self.state);
-            return Poll::Ready(self.fail(error, false, job));
+        if !is_plain {
+            if let Some(error) = self.state.take_skipped() {
+                return self.poll_skipped(error, job);
+            }
+            if is_starting && let Err(error) = ready!(self.poll_start(job)) {
+                self.body.skip(&error, &self.state);
+                return self.poll_skipped(error, job);
+            }
         }
         // SAFETY: the steps succeeded in this poll or an earlier one, or a plain task needs none.
         Poll::Ready(match ready!(unsafe { self.body.poll(&self.state, job) }) {
@@ -43,6 +45,10 @@ impl<B: Body> Job for TaskJob<B> {
                     clear_poison(job);
                 }
                 self.body.finish(Ok(value), &self.state)
+            }
+            Err(error) if matches!(B::KIND, BodyKind::Device) && self.body.is_starting() => {
+                self.body.skip(&error, &self.state);
+                return self.poll_skipped(error, job);
             }
             Err(error) => self.fail(error, self.body.has_started(), job),
         })
@@ -77,6 +83,14 @@ impl<B: Body> TaskJob<B> {
             self.state.reach(|| Stage::Inputs);
         }
         inputs
+    }
+
+    #[cold]
+    fn poll_skipped(&mut self, mut error: Error, job: &JobContext<'_>) -> Poll<Outcome<B::Output>> {
+        if Self::USES_DATA {
+            error = ready!(self.state.poll_skipped(error, job));
+        }
+        Poll::Ready(self.fail(error, false, job))
     }
 
     #[cold]

@@ -4,10 +4,9 @@ use std::sync::Arc;
 
 use taskweft_scheduler::{Admission, Permit, Refusal, inside_task};
 
-use crate::core::device::release_holds;
 use crate::core::group::{GroupState, Membership};
 use crate::core::shared::Shared;
-use crate::core::wait::{block, releasing};
+use crate::core::wait::{awaited, block};
 
 /// A task's permit under the context's limit and under its groups'.
 pub(crate) struct TaskPermit<'a> {
@@ -40,34 +39,34 @@ impl<'a> TaskPermit<'a> {
     #[inline]
     pub fn blocking(shared: &'a Shared, group: Option<&Arc<GroupState>>) -> Self {
         loop {
-            let permit = shared.scheduler.admit(|| release_holds(shared.id())).ok();
+            let permit = shared.scheduler.admit().ok();
             match (Self::join(shared, permit, group), group) {
                 (Some(permit), _) => return permit,
                 // Only a thread outside any task is ever turned away, so this wait cannot fail.
-                (None, Some(group)) => drop(block(shared.id(), group.has_capacity(), None)),
+                (None, Some(group)) => drop(block(&shared.scheduler, group.has_capacity(), None)),
                 (None, None) => {}
             }
         }
     }
 
     pub fn if_free(shared: &'a Shared, group: Option<&Arc<GroupState>>) -> Option<Self> {
-        match shared.scheduler.try_admit(Admission::Limited) {
+        let permit = match shared.scheduler.try_admit(Admission::Limited) {
             Err(Refusal::Full) => None,
             admitted => Self::join(shared, admitted.ok(), group),
+        };
+        if permit.is_none() {
+            shared.scheduler.hurry();
         }
+        permit
     }
 
     /// It holds no permit across a suspension, so a future that is dropped or forgotten keeps none.
     pub async fn eventually(shared: &'a Shared, group: Option<&Arc<GroupState>>) -> Self {
         loop {
             if let Some(group) = group {
-                releasing(shared.id(), group.has_capacity()).await;
+                awaited(&shared.scheduler, group.has_capacity()).await;
             }
-            let permit = shared
-                .scheduler
-                .admit_async(|| release_holds(shared.id()))
-                .await
-                .ok();
+            let permit = shared.scheduler.admit_async().await.ok();
             if let Some(permit) = Self::join(shared, permit, group) {
                 return permit;
             }

@@ -19,8 +19,8 @@ use crate::base::log::{
 use crate::base::report::UnobservedError;
 use crate::base::throttle::ThrottlePermits;
 use crate::core::access::{access_records, data_accesses, refusal};
-use crate::core::data::{Datum, flag};
-use crate::core::device::Errand;
+use crate::core::data::{Datum, DeviceUse, flag};
+use crate::core::engine::Attempt;
 use crate::core::group::{GroupState, Membership, unless_cancelled};
 use crate::core::shared::Shared;
 
@@ -45,7 +45,9 @@ struct Cold {
     /// Data of another context, kept so that its drop runs where a panic is caught.
     foreign: Vec<Arc<Slot<Datum>>>,
     keep_alive: Option<Arc<Shared>>,
-    fetch: Errand,
+    fetch: Attempt,
+    /// Why it cannot start, while it waits for the operations that it follows.
+    skipped: Option<Error>,
     throttled: Throttled,
     trace: Option<Box<TraceOwner>>,
     /// Last, so that a group empties only after everything else is let go.
@@ -270,15 +272,50 @@ impl TaskState {
             .any(|access| access.datum.whole().flags() & flag::ON_DEVICE != 0)
         {
             self.reach(|| Stage::Fetching);
-            ready!(self.shared().engine.bring_home(
-                accesses.clone(),
+            // A caller that goes on to wait will tell the engine itself.
+            let (engine, eager) = (&self.shared().engine, !job.is_attended());
+            let (uses, attempt) = (
+                accesses.clone().map(DeviceUse::from),
                 &mut self.cold_mut().fetch,
-                job
-            ))?;
+            );
+            ready!(engine.poll_host(uses, attempt, &job.borrowed_waker(), eager))?;
         }
         // Failures on a device come to light only now, also where another reader fetched the data.
         self.check(job)?;
         Poll::Ready(accesses.try_for_each(|access| access.datum.bind()))
+    }
+
+    /// Holds back the failure of a task that has not started, until the operations that it follows have
+    /// retired. Their own failures come first in its data.
+    #[cold]
+    pub(super) fn poll_skipped(&mut self, why: Error, job: &JobContext<'_>) -> Poll<Error> {
+        // SAFETY: the accesses of a task that is being polled are granted.
+        let uses = unsafe { data_accesses(job.accesses()) }.map(DeviceUse::from);
+        match self
+            .shared()
+            .engine
+            .poll_predecessors(uses, &job.borrowed_waker())
+        {
+            Poll::Ready(()) => Poll::Ready(why),
+            Poll::Pending => {
+                self.cold_mut().skipped = Some(why);
+                Poll::Pending
+            }
+        }
+    }
+
+    /// The failure that [`poll_skipped`](Self::poll_skipped) has held back.
+    #[inline]
+    pub(super) fn take_skipped(&mut self) -> Option<Error> {
+        self.cold.as_mut()?.skipped.take()
+    }
+
+    /// Whether it takes from a class or from the memory budget.
+    #[inline]
+    pub fn is_throttled(&self) -> bool {
+        self.cold
+            .as_ref()
+            .is_some_and(|cold| !cold.options.demand.is_light())
     }
 
     /// Waits for the task's class and its declared memory.

@@ -108,7 +108,7 @@ impl Lane<'_> {
             .commands
             .send(Command::Arrive(digest, failure));
         let others = self.connection.agreement.others(digest);
-        let theirs = block(self.context().shared().id(), others, None)?;
+        let theirs = block(&self.context().shared().scheduler, others, None)?;
         self.connection.agreement.check().and(ours).and(theirs)
     }
 
@@ -127,7 +127,7 @@ impl Lane<'_> {
             self.group.state.has_capacity().await;
             agreement.within_lead(self.sequence).await
         };
-        block(self.context().shared().id(), permit, None)??;
+        block(&self.context().shared().scheduler, permit, None)??;
         self.digest.set(kind.after(self.digest.get(), details));
         agreement.record(self.sequence, self.digest.get());
         self.connection.or_break(catch(carry_out))

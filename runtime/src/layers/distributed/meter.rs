@@ -6,7 +6,8 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use crate::base::error::Result;
-use crate::core::data::{Datum, HostMemory};
+use crate::base::memory::HostMemory;
+use crate::core::data::Datum;
 
 /// What one rank has sent, and what it holds in host memory. It counts contents, not headers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -33,7 +33,7 @@ pub(super) trait NodeOwner: Send + Sync + 'static {
 /// Submits the node. With a failure, its code has run already and only its data is left to poison.
 pub(super) fn start_child<O: NodeOwner>(owner: &Arc<O>, index: usize, failure: Option<Error>) {
     match &owner.definition().nodes[index].work {
-        Work::Device(launch) => submit(owner, index, launch.body()),
+        Work::Device(launch) => submit(owner, index, launch.body(owner.shared())),
         _ => submit(
             owner,
             index,

@@ -7,9 +7,10 @@ use crate::api::data::Data;
 use crate::base::error::Result;
 use crate::base::throttle::Demand;
 use crate::core::access::{AccessMode, UntypedAccess};
-use crate::core::data::{DatumRef, Form, Rect};
+use crate::core::data::{DatumRef, Form};
 use crate::core::task::TaskState;
 use crate::layers::graph::GraphBuilder;
+use taskweft_scheduler::device::Rect;
 
 /// Turns a loop's accesses into those of its launches.
 pub struct Cutter<'a> {

@@ -9,8 +9,9 @@ use super::range::{Bounds, LoopRange, Point};
 use crate::api::access::{FrozenRead, Read, Reduce, Write};
 use crate::api::data::{Matrix, make};
 use crate::base::error::Result;
+use crate::base::memory::HostMemory;
 use crate::core::access::{Access, AccessMode, Lender};
-use crate::core::data::{Form, Grid, HostMemory};
+use crate::core::data::{Form, Grid};
 use crate::layers::graph::{RepeatAccess, for_tuples};
 
 /// An access of a [parallel loop](crate::TaskBuilder::parallel_for) over the range `R`.

@@ -17,7 +17,9 @@ impl<C: Client> Engine<C> {
     /// failed, and reported.
     pub async fn evacuate(&self) {
         self.idle().await;
-        let owners = |dispatcher: &Dispatcher<C>| dispatcher.lock().pool.owners().cloned().collect::<Vec<_>>();
+        let owners = |dispatcher: &Dispatcher<C>| {
+            dispatcher.lock().pool.owners().cloned().collect::<Vec<_>>()
+        };
         let names: Vec<RegionRef<C>> = self.all().flat_map(owners).collect();
         let mut failure = None;
         for _ in 0..DOWNLOAD_ROUNDS {
@@ -25,7 +27,8 @@ impl<C: Client> Engine<C> {
             for name in &names {
                 let source = name.0.lock().get(name.1).and_then(|region| {
                     region.note_losses(&self.directory);
-                    best_source(&self.directory, region.replicas.iter()).map(|replica| replica.device)
+                    best_source(&self.directory, region.replicas.iter())
+                        .map(|replica| replica.device)
                 });
                 if let Some(device) = source {
                     // No kernel is in flight, so this cannot stall.
@@ -35,12 +38,16 @@ impl<C: Client> Engine<C> {
                 }
             }
             self.idle().await;
-            failure = downloads.iter().find_map(|(_, failure)| failure.get().cloned());
+            failure = downloads
+                .iter()
+                .find_map(|(_, failure)| failure.get().cloned());
         }
         for name in &names {
             if let Some(region) = name.0.lock().get(name.1) {
                 if !std::mem::replace(&mut region.host_valid, true) {
-                    region.failure.get_or_insert_with(|| failure.clone().unwrap_or_else(C::closed));
+                    region
+                        .failure
+                        .get_or_insert_with(|| failure.clone().unwrap_or_else(C::closed));
                 }
                 region.release(&self.directory);
             }
@@ -92,20 +99,29 @@ impl<C: Client> Engine<C> {
     pub fn close(&self) {
         for dispatcher in self.all() {
             let mut state = dispatcher.lock();
-            let Some(backend) = state.backend.take() else { continue };
+            let Some(backend) = state.backend.take() else {
+                continue;
+            };
             // A thread that waits may still be in the driver, on its way out.
             let (mut sender, mut poller) = (None, None);
             loop {
                 sender = sender.or(state.sender.take());
                 poller = poller.or(state.poller.take());
                 drop(state);
-                if sender.is_some() && poller.is_some() && std::sync::Arc::strong_count(&backend) == 3 {
+                if sender.is_some()
+                    && poller.is_some()
+                    && std::sync::Arc::strong_count(&backend) == 3
+                {
                     break;
                 }
                 thread::yield_now();
                 state = dispatcher.lock();
             }
-            dispatcher.entry.timelines.iter().for_each(|timeline| drop(timeline.close()));
+            dispatcher
+                .entry
+                .timelines
+                .iter()
+                .for_each(|timeline| drop(timeline.close()));
         }
     }
 }

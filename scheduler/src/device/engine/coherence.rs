@@ -11,13 +11,16 @@ use crate::device::client::{Client, OperationKind};
 use crate::device::directory::Directory;
 use crate::device::point::Points;
 use crate::device::pool::BlockRef;
-use crate::device::residency::{Contents, Key, Region, RegionRef, Regions, Replica, Residency};
+use crate::device::residency::{Contents, Key, Region, RegionRef, Regions, Replica};
 use crate::device::ring::{Effect, Work};
 use crate::device::sync_map::reduce;
 
 /// The access's region, made now if its contents are simply on the host.
 #[inline]
-pub(super) fn region_of<'r, C: Client>(regions: &'r mut Regions<C>, access: &impl Access<C>) -> Result<&'r mut Region<C>, C::Error> {
+pub(super) fn region_of<'r, C: Client>(
+    regions: &'r mut Regions<C>,
+    access: &impl Access<C>,
+) -> Result<&'r mut Region<C>, C::Error> {
     if regions.get(access.key()).is_none() {
         regions.add(access.key(), access.rect(), access.host()?);
         access.set_resident(true);
@@ -27,7 +30,11 @@ pub(super) fn region_of<'r, C: Client>(regions: &'r mut Regions<C>, access: &imp
 
 /// Marks the datum if the region's contents have failed.
 #[inline]
-pub(super) fn refresh<C: Client>(directory: &Directory<C::Error>, region: &mut Region<C>, access: &impl Access<C>) {
+pub(super) fn refresh<C: Client>(
+    directory: &Directory<C::Error>,
+    region: &mut Region<C>,
+    access: &impl Access<C>,
+) {
     region.note_losses(directory);
     if let Some(error) = region.failure.take() {
         access.poison(region.rect, error);
@@ -35,9 +42,18 @@ pub(super) fn refresh<C: Client>(directory: &Directory<C::Error>, region: &mut R
 }
 
 /// Of the valid replicas, one that is complete is the best source, and one that is unproven the worst.
-pub(super) fn best_source<'r, E: Clone>(directory: &Directory<E>, replicas: impl Iterator<Item = &'r Replica>) -> Option<&'r Replica> {
-    let pending = |replica: &Replica| replica.filler.is_some_and(|point| !directory.is_retired(point));
-    replicas.filter(|replica| replica.is_valid()).min_by_key(|replica| (replica.unproven.is_some(), pending(replica)))
+pub(super) fn best_source<'r, E: Clone>(
+    directory: &Directory<E>,
+    replicas: impl Iterator<Item = &'r Replica>,
+) -> Option<&'r Replica> {
+    let pending = |replica: &Replica| {
+        replica
+            .filler
+            .is_some_and(|point| !directory.is_retired(point))
+    };
+    replicas
+        .filter(|replica| replica.is_valid())
+        .min_by_key(|replica| (replica.unproven.is_some(), pending(replica)))
 }
 
 /// Stalls until the host's memory has the contents (E4).
@@ -72,9 +88,20 @@ fn settle<C: Client>(
     refresh(directory, region, access);
     // What the access does not cover must survive it.
     if fetches || (!access.rect().contains(region.rect) && !attempt.gave_up) {
-        fetch(directory, region, || (access.residency().clone(), key), attempt)?;
+        fetch(
+            directory,
+            region,
+            || (access.residency().clone(), key),
+            attempt,
+        )?;
     }
-    after(directory, region.download.into_iter().chain(region.predecessors(access.writes())))?;
+    after(
+        directory,
+        region
+            .download
+            .into_iter()
+            .chain(region.predecessors(access.writes())),
+    )?;
     if access.writes() {
         region.host_valid = true;
         region.invalidate(directory, |_| true);
@@ -103,7 +130,7 @@ pub(super) fn settle_overlaps<C: Client>(
 
 impl<C: Client> Engine<C> {
     /// Makes the host's memory hold what a host task needs, with no device still using it. Unless the
-    /// task is `eager`, whoever waits for it will [hurry](Engine::hurry) the engine.
+    /// task is `eager`, whoever waits for it will tell the engine.
     pub fn poll_host<A: Access<C>>(
         &self,
         accesses: impl Iterator<Item = A> + Clone,
@@ -121,7 +148,11 @@ impl<C: Client> Engine<C> {
     }
 
     /// Every copy is started before any is waited for.
-    fn settle_all<A: Access<C>>(&self, accesses: impl Iterator<Item = A>, attempt: &mut Attempt<C>) -> Step<C> {
+    fn settle_all<A: Access<C>>(
+        &self,
+        accesses: impl Iterator<Item = A>,
+        attempt: &mut Attempt<C>,
+    ) -> Step<C> {
         let directory = &*self.directory;
         let failure = attempt.check(directory).err();
         let mut outcome = Ok(());
@@ -135,15 +166,28 @@ impl<C: Client> Engine<C> {
             }
             let fetches = access.fetches() && !attempt.gave_up;
             let regions = &mut *access.residency().lock();
-            outcome = outcome.and(settle_overlaps(directory, regions, &access, fetches, attempt));
-            outcome = outcome.and(settle(directory, regions, access.key(), &access, fetches, attempt));
+            outcome = outcome.and(settle_overlaps(
+                directory, regions, &access, fetches, attempt,
+            ));
+            outcome = outcome.and(settle(
+                directory,
+                regions,
+                access.key(),
+                &access,
+                fetches,
+                attempt,
+            ));
         }
         outcome
     }
 
     /// For a task that fails before it starts: ends when the operations that it follows have retired,
     /// and their own failures are marked.
-    pub fn poll_predecessors<A: Access<C>>(&self, accesses: impl Iterator<Item = A>, waker: &Waker) -> Poll<()> {
+    pub fn poll_predecessors<A: Access<C>>(
+        &self,
+        accesses: impl Iterator<Item = A>,
+        waker: &Waker,
+    ) -> Poll<()> {
         for access in accesses.filter(A::is_resident) {
             let mut regions = access.residency().lock();
             let mut keys = regions.overlapping(access.key(), access.rect());
@@ -153,7 +197,9 @@ impl<C: Client> Engine<C> {
                     continue;
                 };
                 refresh(&self.directory, region, &access);
-                if let Err(Stall::On(point)) = after(&self.directory, region.predecessors(access.writes())) {
+                if let Err(Stall::On(point)) =
+                    after(&self.directory, region.predecessors(access.writes()))
+                {
                     drop(regions);
                     self.wake_after(point, waker, true);
                     return Poll::Pending;
@@ -164,8 +210,18 @@ impl<C: Client> Engine<C> {
     }
 
     /// Starts the downloads that a stalled attempt wants. Ready if it should try again at once.
-    pub(super) fn resolve(&self, stall: Stall<C::Error>, attempt: &mut Attempt<C>, waker: &Waker, eager: bool) -> Poll<()> {
-        let mut outcome = if attempt.wanted.is_empty() { Err(stall) } else { Ok(()) };
+    pub(super) fn resolve(
+        &self,
+        stall: Stall<C::Error>,
+        attempt: &mut Attempt<C>,
+        waker: &Waker,
+        eager: bool,
+    ) -> Poll<()> {
+        let mut outcome = if attempt.wanted.is_empty() {
+            Err(stall)
+        } else {
+            Ok(())
+        };
         for (device, name) in std::mem::take(&mut attempt.wanted) {
             outcome = outcome.and(self.download_from(device, &name, attempt));
         }
@@ -177,7 +233,12 @@ impl<C: Client> Engine<C> {
     }
 
     /// Starts a download, unless things have changed since it was wanted.
-    pub(super) fn download_from(&self, device: usize, name: &RegionRef<C>, attempt: &mut Attempt<C>) -> Step<C> {
+    pub(super) fn download_from(
+        &self,
+        device: usize,
+        name: &RegionRef<C>,
+        attempt: &mut Attempt<C>,
+    ) -> Step<C> {
         let dispatcher = self.dispatcher(device);
         let mut state = dispatcher.lock();
         let step = match name.0.lock().get(name.1) {
@@ -190,8 +251,9 @@ impl<C: Client> Engine<C> {
     }
 
     /// Gives back the replicas of a whole that nobody will name again.
-    pub fn forget(&self, residency: &Residency<C>) {
-        let mut regions = residency.lock();
+    pub fn forget(&self, whole: &impl Access<C>) {
+        let mut regions = whole.residency().lock();
+        whole.set_resident(false);
         regions.release(&self.directory);
         let contents = std::mem::take(&mut *regions);
         drop(regions);
@@ -206,7 +268,10 @@ impl<C: Client> Engine<C> {
             return;
         };
         refresh(&self.directory, region, part);
-        region.replicas.iter_mut().for_each(|replica| replica.pinned = false);
+        region
+            .replicas
+            .iter_mut()
+            .for_each(|replica| replica.pinned = false);
         let on_host = region.is_on_host(&self.directory);
         region.invalidate(&self.directory, |_| on_host);
         if regions.forget_if_idle(&self.directory, part.key()) {
@@ -231,17 +296,33 @@ impl<C: Client> State<C> {
 
     /// A chained stream on which a copy waits for no kernel but those that it depends on, if there is one.
     fn clear_stream(&self, dependencies: &Points) -> Option<usize> {
-        let clear = |&stream: &usize| !self.map.is_behind_unrelated(&self.directory, stream, dependencies);
-        self.map.choose(self.chained_streams().filter(clear), dependencies, self.costs.wait_penalty(false))
+        let clear = |&stream: &usize| {
+            !self
+                .map
+                .is_behind_unrelated(&self.directory, stream, dependencies)
+        };
+        self.map.choose(
+            self.chained_streams().filter(clear),
+            dependencies,
+            self.costs.wait_penalty(false),
+        )
     }
 
     /// Starts to copy this device's replica to the host, if the host lacks the contents.
-    pub(super) fn download(&mut self, region: &mut Region<C>, name: &RegionRef<C>, attempt: &mut Attempt<C>) -> Step<C> {
+    pub(super) fn download(
+        &mut self,
+        region: &mut Region<C>,
+        name: &RegionRef<C>,
+        attempt: &mut Attempt<C>,
+    ) -> Step<C> {
         if region.host_valid || !region.is_valid_on(self.index) {
             return Ok(());
         }
         after(&self.directory, region.download)?; // E4
-        let (host, writer) = (region.host.clone(), self.directory.pending(&mut region.writer));
+        let (host, writer) = (
+            region.host.clone(),
+            self.directory.pending(&mut region.writer),
+        );
         let Some(replica) = region.on(self.index) else {
             return Ok(());
         };
@@ -268,7 +349,10 @@ impl<C: Client> State<C> {
             host_bytes: bytes,
             command,
         });
-        filler.into_iter().chain(writer).for_each(|input| self.add_input(point, input));
+        filler
+            .into_iter()
+            .chain(writer)
+            .for_each(|input| self.add_input(point, input));
         let effect = Effect {
             region: name.clone(),
             proves: None,
@@ -288,16 +372,33 @@ impl<C: Client> State<C> {
     }
 
     /// Stalls until the contents are where a copy to this device can be planned from (E3, E4).
-    pub(super) fn make_reachable(&self, region: &Region<C>, access: &impl Access<C>, attempt: &mut Attempt<C>) -> Step<C> {
+    pub(super) fn make_reachable(
+        &self,
+        region: &Region<C>,
+        access: &impl Access<C>,
+        attempt: &mut Attempt<C>,
+    ) -> Step<C> {
         if access.bytes() == 0 || self.peer_of(region).is_some() {
             return Ok(());
         }
-        fetch(&self.directory, region, || (access.residency().clone(), access.key()), attempt)
+        fetch(
+            &self.directory,
+            region,
+            || (access.residency().clone(), access.key()),
+            attempt,
+        )
     }
 
     /// Fills this device's replica, which is out of date, from a peer or from the host.
-    pub(super) fn fill(&mut self, region: &mut Region<C>, access: &impl Access<C>, after: &[CallerEvent]) {
-        let peer = self.peer_of(region).filter(|_| !region.is_on_host(&self.directory));
+    pub(super) fn fill(
+        &mut self,
+        region: &mut Region<C>,
+        access: &impl Access<C>,
+        after: &[CallerEvent],
+    ) {
+        let peer = self
+            .peer_of(region)
+            .filter(|_| !region.is_on_host(&self.directory));
         let peer = peer.map(|peer| (peer.device, BlockRef::new(&peer.block), peer.filler));
         let host = region.host.clone();
         let Some(target) = region.on(self.index) else {
@@ -309,7 +410,10 @@ impl<C: Client> State<C> {
         let (kind, input) = match peer {
             Some((_, source, filler)) => {
                 command.work = Work::PeerCopy(source, block);
-                (OperationKind::PeerCopy, filler.filter(|&point| !self.directory.is_retired(point)))
+                (
+                    OperationKind::PeerCopy,
+                    filler.filter(|&point| !self.directory.is_retired(point)),
+                )
             }
             None => {
                 command.work = Work::Upload(host, block);
@@ -327,7 +431,13 @@ impl<C: Client> State<C> {
             (true, false) => self.clear_stream(&dependencies),
             (false, _) => None,
         };
-        let any = || self.map.choose(self.chained_streams(), &dependencies, self.costs.wait_penalty(false));
+        let any = || {
+            self.map.choose(
+                self.chained_streams(),
+                &dependencies,
+                self.costs.wait_penalty(false),
+            )
+        };
         let stream = stream.or_else(any).unwrap_or(self.upload_stream());
         let (estimate, lesson) = self.costs.copy(kind, bytes);
         let point = self.append(Draft {
@@ -339,7 +449,9 @@ impl<C: Client> State<C> {
             host_bytes: if peer.is_some() { 0 } else { bytes },
             command,
         });
-        input.into_iter().for_each(|input| self.add_input(point, input));
+        input
+            .into_iter()
+            .for_each(|input| self.add_input(point, input));
         let effect = Effect {
             region: (access.residency().clone(), access.key()),
             proves: Some(point),
@@ -347,7 +459,8 @@ impl<C: Client> State<C> {
         };
         self.add_effect(point, effect);
         target.uses.reset([point]);
-        (target.contents, target.filler, target.unproven) = (Contents::Valid, Some(point), Some(point));
+        (target.contents, target.filler, target.unproven) =
+            (Contents::Valid, Some(point), Some(point));
         match peer.and_then(|(device, ..)| region.on(device)) {
             Some(peer) => peer.uses.add(point),
             None => region.readers.add(point),

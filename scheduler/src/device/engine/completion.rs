@@ -13,6 +13,7 @@ use super::{Dispatcher, Engine, Sleep, State};
 use crate::device::client::Client;
 use crate::device::lock::assert_unlocked;
 use crate::device::ring::Ring;
+use crate::sync::MODELLED;
 
 /// The longest that a launch is held back for a batch, or a completion goes unseen.
 const TICK: Duration = Duration::from_micros(500);
@@ -22,6 +23,8 @@ const BURST_PER_TICK: u64 = 4;
 const PAUSE_SHARE: u32 = 8;
 const SHORTEST_PAUSE: Duration = Duration::from_micros(20);
 const LONGEST_PAUSE: Duration = Duration::from_millis(1);
+/// A driver that promised to wake us is asked anyway after this long, since some forget after a fault.
+const DISTRUST: Duration = Duration::from_millis(100);
 
 /// The operation at which the thread wants to be woken.
 struct Watch {
@@ -36,7 +39,11 @@ struct Watch {
 impl<C: Client> State<C> {
     fn watch(&self, stream: usize, ring: &Ring<C>, exact: bool) -> Watch {
         let first = ring.completed + 1;
-        let waiter = ring.waiters.iter().map(|(&number, _)| number).find(|&number| number >= first);
+        let waiter = ring
+            .waiters
+            .iter()
+            .map(|(&number, _)| number)
+            .find(|&number| number >= first);
         let mut limit = waiter.map_or(ring.sent, |number| number.min(ring.sent));
         if !self.queue.is_empty() {
             // The device must not run dry while the queue's tasks are planned.
@@ -44,7 +51,11 @@ impl<C: Client> State<C> {
         }
         let (mut number, mut seconds) = (first, 0.0);
         for next in (first..=limit).take_while(|_| !exact) {
-            let Some(estimate) = ring.get(next).map(|record| record.estimate).filter(|estimate| estimate.is_short) else {
+            let Some(estimate) = ring
+                .get(next)
+                .map(|record| record.estimate)
+                .filter(|estimate| estimate.is_short)
+            else {
                 break;
             };
             (number, seconds) = (next, seconds + estimate.seconds);
@@ -80,19 +91,15 @@ impl<C: Client> Engine<C> {
             }
             let active = std::mem::replace(&mut seen, state.planned) != state.planned;
             state.collect_blocks();
-            let State { pool, directory, .. } = &mut *state;
+            let State {
+                pool, directory, ..
+            } = &mut *state;
             pool.release_orphans(|point| directory.is_retired(point));
             state.urgent |= state.unclaimed > 0;
             self.send(dispatcher, state);
             self.poll(dispatcher, Poll::CompletionThread);
 
             let mut state = dispatcher.lock();
-            if state.planned != seen && state.unclaimed > 0 && state.admitters == 0 && !state.has_room() {
-                // Nothing more can join the batch that the queue's tasks have begun.
-                state.urgent = true;
-                self.send(dispatcher, state);
-                state = dispatcher.lock();
-            }
             let active = active || state.planned != seen;
             let completed: u64 = state.rings.iter().map(|ring| ring.completed).sum();
             let stuck = std::mem::replace(&mut seen_completed, completed) == completed;
@@ -110,14 +117,20 @@ impl<C: Client> Engine<C> {
             for watch in &watches {
                 state.rings[watch.stream].watched = watch.number;
             }
-            let naps = active || watches.iter().any(|watch| watch.skips) || state.pool.has_orphans();
+            let naps =
+                active || watches.iter().any(|watch| watch.skips) || state.pool.has_orphans();
             state.sleep = if naps { Sleep::Napping } else { Sleep::Asleep };
             drop(state);
 
             assert_unlocked();
-            let mut limit = naps.then_some(TICK);
+            let mut limit = naps
+                .then_some(TICK)
+                .or((!watches.is_empty() && !MODELLED).then_some(DISTRUST));
             for watch in watches {
-                if !backend.device.notify(&backend.streams[watch.stream], watch.number, &waker) {
+                if !backend
+                    .device
+                    .notify(&backend.streams[watch.stream], watch.number, &waker)
+                {
                     let expected = Duration::from_secs_f64(watch.seconds);
                     let pause = (last_progress.elapsed() / PAUSE_SHARE).max(expected);
                     let pause = pause.clamp(SHORTEST_PAUSE, LONGEST_PAUSE);

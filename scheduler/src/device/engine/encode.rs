@@ -52,8 +52,14 @@ impl<'a, C: Client> Driver<'a, C> {
             return Ok(buffer);
         }
         let bytes = block.class.bytes;
-        let buffer = (self.backend.device.allocate(stream, bytes, block.class.align))
-            .map_err(|fault| self.backend.error::<C>(fault, format_args!("allocating {bytes} bytes")))?;
+        let buffer = (self
+            .backend
+            .device
+            .allocate(stream, bytes, block.class.align))
+        .map_err(|fault| {
+            self.backend
+                .error::<C>(fault, format_args!("allocating {bytes} bytes"))
+        })?;
         self.client.log(self.index, Event::Allocated(bytes));
         Ok(block.buffer.get_or_init(|| buffer))
     }
@@ -63,7 +69,10 @@ impl<'a, C: Client> Driver<'a, C> {
     #[inline]
     fn read<'b>(&self, block: &'b Block) -> Result<&'b Buffer, C::Error> {
         let fault = || Fault::new(FaultKind::Invalid, "its input never reached the device");
-        block.buffer.get().ok_or_else(|| self.backend.error::<C>(fault(), "an operation"))
+        block
+            .buffer
+            .get()
+            .ok_or_else(|| self.backend.error::<C>(fault(), "an operation"))
     }
 
     /// Finds the operation's memory.
@@ -134,7 +143,10 @@ impl<'a, C: Client> Driver<'a, C> {
     #[inline]
     pub unsafe fn operation(&self, outgoing: &'a Outgoing<C>) -> Operation<'a> {
         // SAFETY: the caller's promise.
-        let command = outgoing.failure.is_none().then(|| unsafe { Self::command(outgoing) });
+        let command = outgoing
+            .failure
+            .is_none()
+            .then(|| unsafe { Self::command(outgoing) });
         Operation {
             stream: &self.backend.streams[outgoing.point.stream.index()],
             number: outgoing.point.number,
@@ -150,7 +162,9 @@ impl<'a, C: Client> Driver<'a, C> {
     /// As for `operation`.
     #[inline]
     unsafe fn command(outgoing: &'a Outgoing<C>) -> Option<places::Command<'a>> {
-        let rows = |block: &Block, row_bytes: usize| Some(Rows::packed(block.buffer.get()?.raw(), row_bytes));
+        let rows = |block: &Block, row_bytes: usize| {
+            Some(Rows::packed(block.buffer.get()?.raw(), row_bytes))
+        };
         let command = &*outgoing.command;
         // SAFETY: the caller's promise.
         Some(unsafe {

@@ -31,8 +31,12 @@ impl<C: Client> State<C> {
             if unused + leaving_bytes >= excess {
                 break Err(Stall::Memory(Box::new(blockers)));
             }
-            let Some((owner, victim)) = self.pool.next_victim(self.now, &mut surveyed, &leaving) else {
-                let (kept, budget) = (self.pool.held - unused - leaving_bytes, self.settings.budget);
+            let Some((owner, victim)) = self.pool.next_victim(self.now, &mut surveyed, &leaving)
+            else {
+                let (kept, budget) = (
+                    self.pool.held - unused - leaving_bytes,
+                    self.settings.budget,
+                );
                 break Err(Stall::Fail(C::out_of_memory(format!(
                     "it needs {fresh} more bytes on {}, but {kept} of the budget of {budget} bytes are pinned or its own",
                     self.name
@@ -48,13 +52,23 @@ impl<C: Client> State<C> {
     }
 
     /// Gives the replica back if the host has its contents. Otherwise returns the bytes that will be.
-    fn evict(&mut self, name: &RegionRef<C>, attempt: &mut Attempt<C>, blockers: &mut Points) -> Option<usize> {
+    fn evict(
+        &mut self,
+        name: &RegionRef<C>,
+        attempt: &mut Attempt<C>,
+        blockers: &mut Points,
+    ) -> Option<usize> {
         let mut regions = name.0.lock();
         let region = regions.get(name.1)?;
         // A lost device must not pass for a safe place.
         region.note_losses(&self.directory);
         region.tidy(&self.directory);
-        let bytes = region.on(self.index).filter(|replica| !replica.pinned)?.block.class.bytes;
+        let bytes = region
+            .on(self.index)
+            .filter(|replica| !replica.pinned)?
+            .block
+            .class
+            .bytes;
         if region.is_on_host(&self.directory) {
             self.client.log(self.index, Event::Evicted);
             region.invalidate(&self.directory, |replica| replica.device == self.index);

@@ -57,7 +57,7 @@ pub struct Engine<C: Client> {
 pub struct Settings {
     /// Its streams for kernels.
     pub kernel_streams: usize,
-    /// The bytes that it may hold.
+    /// The bytes that it may hold, at most `isize::MAX`.
     pub budget: usize,
     /// The launches that may be planned and not retired.
     pub max_in_flight: usize,
@@ -175,8 +175,13 @@ type Step<C, T = ()> = Result<T, Stall<<C as Client>::Error>>;
 
 /// Stalls until all of these have retired.
 #[inline]
-fn after<E: Clone>(directory: &Directory<E>, points: impl IntoIterator<Item = Point>) -> Result<(), Stall<E>> {
-    let pending = points.into_iter().find(|&point| !directory.is_retired(point));
+fn after<E: Clone>(
+    directory: &Directory<E>,
+    points: impl IntoIterator<Item = Point>,
+) -> Result<(), Stall<E>> {
+    let pending = points
+        .into_iter()
+        .find(|&point| !directory.is_retired(point));
     pending.map_or(Ok(()), |point| Err(Stall::On(point)))
 }
 
@@ -209,7 +214,10 @@ impl<C: Client> Attempt<C> {
     /// loss, either another has the contents or they are marked as well.
     #[inline]
     fn failure(&self) -> Option<&C::Error> {
-        let mut failures = self.downloads.iter().filter_map(|(_, failure)| failure.get());
+        let mut failures = self
+            .downloads
+            .iter()
+            .filter_map(|(_, failure)| failure.get());
         failures.find(|error| !C::is_loss(error) && C::skipped(error).is_none())
     }
 
@@ -220,9 +228,8 @@ impl<C: Client> Attempt<C> {
             self.downloads.clear();
             return Err(error);
         }
-        self.downloads.retain(|(point, failure)| {
-            !directory.is_retired(*point) || failure.get().is_some()
-        });
+        self.downloads
+            .retain(|(point, failure)| !directory.is_retired(*point) || failure.get().is_some());
         Ok(())
     }
 }
@@ -272,13 +279,25 @@ impl<C: Client> Engine<C> {
     /// [`Engine::serve`], and if it stages copies, one in [`Engine::stage`].
     ///
     /// Calls must not overlap. `None` if there are [`MOST_DEVICES`] already.
-    pub fn add_device(&self, device: Arc<dyn Device>, streams: Vec<Stream>, settings: Settings) -> Option<Arc<Dispatcher<C>>> {
+    pub fn add_device(
+        &self,
+        device: Arc<dyn Device>,
+        streams: Vec<Stream>,
+        settings: Settings,
+    ) -> Option<Arc<Dispatcher<C>>> {
         let index = self.devices.load(Ordering::Relaxed);
         let slot = self.dispatchers.get(index)?;
         let info = device.info();
         let handles = streams.iter().cloned().map(Some);
-        let entry = Arc::new(Entry::new((info.kind, info.domain), settings.kernel_streams, handles));
-        let (name, stages_copies) = (format!("{}:{}", info.kind.prefix(), info.index), info.stages_copies);
+        let entry = Arc::new(Entry::new(
+            (info.kind, info.domain),
+            settings.kernel_streams,
+            handles,
+        ));
+        let (name, stages_copies) = (
+            format!("{}:{}", info.kind.prefix(), info.index),
+            info.stages_copies,
+        );
         let backend = Arc::new(Backend {
             streams: streams.into(),
             device,
@@ -294,8 +313,7 @@ impl<C: Client> Engine<C> {
             entry: entry.clone(),
             map: SyncMap::new(index, backend.streams.len()),
             costs: Costs::default(),
-            // No allocation is larger, and the pool's sums then cannot overflow.
-            pool: Pool::new(settings.budget.min(isize::MAX.unsigned_abs())),
+            pool: Pool::new(settings.budget),
             rings: backend.streams.iter().map(|_| Ring::new()).collect(),
             spare_commands: Vec::new(),
             now: 0,
@@ -336,7 +354,8 @@ impl<C: Client> Engine<C> {
     /// The next task's place in program order, which breaks ties when a limit holds tasks back.
     #[inline]
     pub fn next_submission(&self) -> u64 {
-        self.submissions.fetch_add(1, std::sync::atomic::Ordering::Relaxed)
+        self.submissions
+            .fetch_add(1, std::sync::atomic::Ordering::Relaxed)
     }
 
     /// Whether the operation is over, and its outcome known.
@@ -347,7 +366,9 @@ impl<C: Client> Engine<C> {
 
     #[inline]
     fn dispatcher(&self, device: usize) -> &Dispatcher<C> {
-        self.dispatchers[device].get().expect("only an added device has an index")
+        self.dispatchers[device]
+            .get()
+            .expect("only an added device has an index")
     }
 
     #[inline]
@@ -399,7 +420,8 @@ impl<C: Client> Dispatcher<C> {
 
     #[inline]
     fn note_busy(&self, state: &State<C>) {
-        self.busy.store(state.unretired > 0 || state.held, Ordering::Relaxed);
+        self.busy
+            .store(state.unretired > 0 || state.held, Ordering::Relaxed);
     }
 }
 
@@ -453,7 +475,9 @@ impl<C: Client> State<C> {
             host_bytes,
             mut command,
         } = draft;
-        let point = self.map.append(&self.directory, stream, waits, estimate.weight);
+        let point = self
+            .map
+            .append(&self.directory, stream, waits, estimate.weight);
         for wait in waits.iter() {
             command.awaited.push(wait);
             if wait.stream.device() == self.index {
@@ -514,7 +538,17 @@ impl<C: Client> State<C> {
     /// Where the failure of one of this device's operations will be put. It has not retired.
     fn subscribe(&mut self, point: Point) -> Arc<OnceLock<C::Error>> {
         let record = self.rings[point.stream.index()].get_mut(point.number);
-        record.map_or_else(Arc::default, |record| record.subscription.get_or_insert_default().clone())
+        record.map_or_else(Arc::default, |record| {
+            record.subscription.get_or_insert_default().clone()
+        })
+    }
+
+    /// Somebody is waiting for what has been planned so far.
+    fn hurry(&mut self) {
+        self.rings
+            .iter_mut()
+            .for_each(|ring| ring.hurried = ring.planned());
+        self.urgent |= self.unclaimed > 0;
     }
 
     /// Whether the completion thread must be rung, because it would be late otherwise. `changed` says
@@ -525,7 +559,10 @@ impl<C: Client> State<C> {
         let unwatched = |ring: &Ring<C>| ring.is_running() && ring.watched <= ring.completed;
         let must = match self.sleep {
             Sleep::Awake => false,
-            Sleep::Napping => self.rings.iter().any(|ring| unwatched(ring) && awaited(ring)),
+            Sleep::Napping => self
+                .rings
+                .iter()
+                .any(|ring| unwatched(ring) && awaited(ring)),
             Sleep::Asleep => changed,
         };
         if must {

@@ -4,9 +4,10 @@ use std::sync::{Arc, OnceLock};
 use std::task::{Poll, Waker};
 
 use smallvec::SmallVec;
-use taskweft_places::{Argument, Buffer, Dimensions, Element, Event as CallerEvent, RawBuffer, Scalar, Wait};
+use taskweft_places::{Argument, Buffer, Dimensions, Event as CallerEvent, Scalar, Wait};
 
 use super::coherence::{refresh, region_of, settle_overlaps};
+use super::send::BATCH;
 use super::{Attempt, Dispatcher, Draft, Engine, FollowUp, Rank, Stall, State, Step, after};
 use crate::device::access::Access;
 use crate::device::client::{Client, Event, OperationKind, Task};
@@ -62,6 +63,8 @@ pub struct Request<'a, C: Client, A> {
     pub priority: i32,
     /// From [`Engine::next_submission`].
     pub submission: u64,
+    /// The caller that submitted it is on this thread, and will say so if it goes on to wait for it.
+    pub attended: bool,
 }
 
 /// What a planned task still waits for. Its waker is woken when that has retired.
@@ -94,7 +97,8 @@ impl<'a, C: Client> Data<'a, C> {
         let mut last = 0;
         for &(address, index) in &order {
             if std::mem::replace(&mut last, address) != address {
-                self.guards.push(accesses[index as usize].residency().lock());
+                self.guards
+                    .push(accesses[index as usize].residency().lock());
             }
             self.indices[index as usize] = self.guards.len() as u32 - 1;
         }
@@ -139,7 +143,15 @@ impl<C: Client> Engine<C> {
                 state.queue.push(rank, waker.clone());
                 attempt.queued = Some(rank);
             }
-            state.urgent |= matches!(step, Err(Stall::Memory(_)));
+            state.urgent |= matches!(step, Err(Stall::Memory(_))) && state.unclaimed > 0;
+            // Its waiter may have come and gone to sleep already. In a burst, a tick's delay is cheaper.
+            if !request.attended
+                && state.burst <= BATCH
+                && let Ok(Planned::Launch(point) | Planned::Fill(point, _)) = step
+            {
+                let ring = &mut state.rings[point.stream.index()];
+                ring.hurried = ring.hurried.max(point.number);
+            }
             dispatcher.note_busy(&state);
             let changed = state.planned != planned_before;
             let follow_up = state.follow_up(changed);
@@ -177,7 +189,12 @@ impl<C: Client> Engine<C> {
     }
 
     /// How long until a task would start on the device, counting its copies. Infinite if it cannot.
-    pub fn delay<A: Access<C>>(&self, dispatcher: &Dispatcher<C>, accesses: &[A], scratch: &[usize]) -> f64 {
+    pub fn delay<A: Access<C>>(
+        &self,
+        dispatcher: &Dispatcher<C>,
+        accesses: &[A],
+        scratch: &[usize],
+    ) -> f64 {
         let state = dispatcher.lock();
         let (mut writers, mut moved) = (Points::default(), 0usize);
         let mut total = scratch.iter().copied().fold(0, usize::saturating_add);
@@ -195,15 +212,24 @@ impl<C: Client> Engine<C> {
         }
         let streams = state.kernel_streams();
         let queued = state.queue.len() as f64 * state.costs.unknown_kernel() / streams.len() as f64;
-        state.map.delay(streams, &writers) + queued + state.costs.copy_time(OperationKind::Upload, moved)
+        state.map.delay(streams, &writers)
+            + queued
+            + state.costs.copy_time(OperationKind::Upload, moved)
     }
 
     /// Makes a caller's buffer the only valid replica of a new datum.
-    pub fn adopt(&self, dispatcher: &Dispatcher<C>, access: &impl Access<C>, buffer: &Buffer) -> Result<(), C::Error> {
+    pub fn adopt(
+        &self,
+        dispatcher: &Dispatcher<C>,
+        access: &impl Access<C>,
+        buffer: &Buffer,
+    ) -> Result<(), C::Error> {
         let mut state = dispatcher.lock();
         let mut regions = access.residency().lock();
         let region = region_of(&mut regions, access)?;
-        let grant = state.pool.add(Class::new(access.bytes(), 1), Some(buffer.clone()));
+        let grant = state
+            .pool
+            .add(Class::new(access.bytes(), 1), Some(buffer.clone()));
         let replica = state.attach(region, access, grant);
         (replica.contents, replica.pinned) = (Contents::Valid, true);
         region.host_valid = false;
@@ -229,7 +255,10 @@ impl<C: Client> State<C> {
     /// Whether the head of the queue should try again.
     #[inline]
     pub(super) fn can_admit(&self) -> bool {
-        let head = self.queue.first().filter(|&(&rank, _)| self.starved != Some(rank));
+        let head = self
+            .queue
+            .first()
+            .filter(|&(&rank, _)| self.starved != Some(rank));
         head.is_some() && self.woken.is_none() && self.has_room()
     }
 
@@ -254,7 +283,10 @@ impl<C: Client> State<C> {
         waker: &Waker,
     ) -> Step<C, Planned<C::Error>> {
         if let Intent::Unpin = request.intent {
-            request.accesses.iter().for_each(|access| self.unpin(access));
+            request
+                .accesses
+                .iter()
+                .for_each(|access| self.unpin(access));
             return Ok(Planned::Done);
         }
         if let Some(error) = self.entry.loss() {
@@ -262,7 +294,12 @@ impl<C: Client> State<C> {
         }
         attempt.check(&self.directory).map_err(Stall::Fail)?;
         self.check_budget(request).map_err(Stall::Fail)?;
-        let ahead = self.queue.first().map(|(&head, _)| head).into_iter().chain(self.woken);
+        let ahead = self
+            .queue
+            .first()
+            .map(|(&head, _)| head)
+            .into_iter()
+            .chain(self.woken);
         if !self.has_room() || ahead.min().is_some_and(|head| head < rank) {
             return Err(Stall::Queue);
         }
@@ -277,7 +314,8 @@ impl<C: Client> State<C> {
             let mut scratch = SmallVec::new();
             if !missing.is_empty() || !request.scratch.is_empty() {
                 // Readers may name one datum twice.
-                let identity = |&index: &usize| (data.indices[index], request.accesses[index].key());
+                let identity =
+                    |&index: &usize| (data.indices[index], request.accesses[index].key());
                 missing.sort_unstable_by_key(identity);
                 missing.dedup_by_key(|index| identity(index));
                 if let Err(wanted) = self.reserve(request, &mut data, &missing, &mut scratch) {
@@ -295,7 +333,9 @@ impl<C: Client> State<C> {
                 }
             }
             return Ok(match &request.intent {
-                Intent::Launch(launch) => Planned::Launch(self.launch(request, launch, &mut data, scratch, waker)),
+                Intent::Launch(launch) => {
+                    Planned::Launch(self.launch(request, launch, &mut data, scratch, waker))
+                }
                 _ => self.keep(request, &mut data, waker),
             });
         }
@@ -303,9 +343,19 @@ impl<C: Client> State<C> {
 
     #[inline]
     fn check_budget<A: Access<C>>(&self, request: &Request<'_, C, A>) -> Result<(), C::Error> {
-        let scratch = request.scratch.iter().copied().fold(0, usize::saturating_add);
+        let scratch = request
+            .scratch
+            .iter()
+            .copied()
+            .fold(0, usize::saturating_add);
         let budget = self.settings.budget;
-        if request.accesses.iter().map(A::bytes).fold(scratch, usize::saturating_add) <= budget {
+        if request
+            .accesses
+            .iter()
+            .map(A::bytes)
+            .fold(scratch, usize::saturating_add)
+            <= budget
+        {
             return Ok(());
         }
         let identity = |access: &&A| (Arc::as_ptr(access.residency()), access.key());
@@ -314,10 +364,16 @@ impl<C: Client> State<C> {
         distinct.dedup_by_key(|access| identity(access));
         distinct.retain(|access| {
             let mut regions = access.residency().lock();
-            let replica = regions.get(access.key()).and_then(|region| region.on(self.index));
+            let replica = regions
+                .get(access.key())
+                .and_then(|region| region.on(self.index));
             replica.is_none_or(|replica| !replica.block.adopted)
         });
-        match distinct.into_iter().map(A::bytes).fold(scratch, usize::saturating_add) {
+        match distinct
+            .into_iter()
+            .map(A::bytes)
+            .fold(scratch, usize::saturating_add)
+        {
             need if need <= budget => Ok(()),
             need => Err(C::out_of_memory(format!(
                 "it needs {need} bytes on {}, whose budget is {budget} bytes",
@@ -339,7 +395,13 @@ impl<C: Client> State<C> {
         for (index, access) in accesses.iter().enumerate() {
             let regions = data.regions(index);
             if regions.has_parts() || access.key().0 != 0 {
-                outcome = outcome.and(settle_overlaps(directory, regions, access, access.fetches(), attempt));
+                outcome = outcome.and(settle_overlaps(
+                    directory,
+                    regions,
+                    access,
+                    access.fetches(),
+                    attempt,
+                ));
             }
         }
         outcome?;
@@ -351,8 +413,12 @@ impl<C: Client> State<C> {
             if access.fetches() && !region.is_valid_on(self.index) {
                 outcome = outcome.and(self.make_reachable(region, access, attempt));
             }
-            let foreign = |point: &Point| !directory.share_domain(self.index, point.stream.device());
-            if let Err(stall) = after(directory, region.predecessors(access.writes()).filter(foreign)) {
+            let foreign =
+                |point: &Point| !directory.share_domain(self.index, point.stream.device());
+            if let Err(stall) = after(
+                directory,
+                region.predecessors(access.writes()).filter(foreign),
+            ) {
                 outcome = outcome.and(Err(stall));
             }
             match region.on(self.index) {
@@ -372,10 +438,23 @@ impl<C: Client> State<C> {
         missing: &[usize],
         scratch: &mut SmallVec<[Grant; 1]>,
     ) -> Result<(), Wanted> {
-        let class_of = |index: usize| Class::new(request.accesses[index].bytes(), request.accesses[index].align());
-        let scratch_classes = request.scratch.iter().filter(|&&bytes| bytes > 0).map(|&bytes| scratch_class(bytes));
+        let class_of = |index: usize| {
+            Class::new(
+                request.accesses[index].bytes(),
+                request.accesses[index].align(),
+            )
+        };
+        let scratch_classes = request
+            .scratch
+            .iter()
+            .filter(|&&bytes| bytes > 0)
+            .map(|&bytes| scratch_class(bytes));
         let mut wanted = Wanted::new();
-        for class in missing.iter().map(|&index| class_of(index)).chain(scratch_classes.clone()) {
+        for class in missing
+            .iter()
+            .map(|&index| class_of(index))
+            .chain(scratch_classes.clone())
+        {
             *wanted.entry(class).or_default() += 1;
         }
         self.collect_blocks();
@@ -383,7 +462,9 @@ impl<C: Client> State<C> {
             return Err(wanted);
         };
         for &index in missing {
-            let grant = self.pool.grant(class_of(index), &mut spare, |point| self.directory.is_retired(point));
+            let grant = self.pool.grant(class_of(index), &mut spare, |point| {
+                self.directory.is_retired(point)
+            });
             let access = &request.accesses[index];
             self.attach(data.region(index, access), access, grant);
         }
@@ -393,8 +474,17 @@ impl<C: Client> State<C> {
         Ok(())
     }
 
-    fn attach<'r>(&mut self, region: &'r mut Region<C>, access: &impl Access<C>, grant: Grant) -> &'r mut Replica {
-        self.pool.set_owner(&grant.block, (access.residency().clone(), access.key()), self.now);
+    fn attach<'r>(
+        &mut self,
+        region: &'r mut Region<C>,
+        access: &impl Access<C>,
+        grant: Grant,
+    ) -> &'r mut Replica {
+        self.pool.set_owner(
+            &grant.block,
+            (access.residency().clone(), access.key()),
+            self.now,
+        );
         let index = region.replicas.len();
         region.replicas.push(Replica::new(self.index, grant));
         &mut region.replicas[index]
@@ -410,7 +500,12 @@ impl<C: Client> State<C> {
     }
 
     /// Ends a prefetch or a pin.
-    fn keep<A: Access<C>>(&mut self, request: &Request<'_, C, A>, data: &mut Data<'_, C>, waker: &Waker) -> Planned<C::Error> {
+    fn keep<A: Access<C>>(
+        &mut self,
+        request: &Request<'_, C, A>,
+        data: &mut Data<'_, C>,
+        waker: &Waker,
+    ) -> Planned<C::Error> {
         let mut filler = None;
         for (index, access) in request.accesses.iter().enumerate() {
             if let Some(replica) = data.region(index, access).on(self.index) {
@@ -421,7 +516,9 @@ impl<C: Client> State<C> {
         let Some(point) = filler else {
             return Planned::Done;
         };
-        self.rings[point.stream.index()].waiters.push(point.number, waker.clone());
+        self.rings[point.stream.index()]
+            .waiters
+            .push(point.number, waker.clone());
         Planned::Fill(point, self.subscribe(point))
     }
 
@@ -437,10 +534,16 @@ impl<C: Client> State<C> {
         let mut command = self.new_command();
         command.work = Work::Launch(TaskRef::new(launch.task), launch.dimensions);
         command.scalars.extend_from_slice(launch.scalars);
-        command.waits.extend(request.after.iter().cloned().map(Wait::Event));
+        command
+            .waits
+            .extend(request.after.iter().cloned().map(Wait::Event));
 
         let mut dependencies = Points::default();
-        let mut size = launch.dimensions.items.into_iter().fold(1, usize::saturating_mul);
+        let mut size = launch
+            .dimensions
+            .items
+            .into_iter()
+            .fold(1, usize::saturating_mul);
         for (index, access) in request.accesses.iter().enumerate() {
             let (region, writes) = (data.region(index, access), access.writes());
             dependencies.extend(region.predecessors(writes));
@@ -454,23 +557,19 @@ impl<C: Client> State<C> {
             if let Some(argument) = access.argument() {
                 size = size.saturating_add(argument.bytes);
                 command.arguments.push(argument);
-                command.blocks.push(replica.map(|replica| BlockRef::new(&replica.block)));
+                command
+                    .blocks
+                    .push(replica.map(|replica| BlockRef::new(&replica.block)));
             }
         }
         let mut grants = scratch.iter();
         for &bytes in request.scratch {
             let grant = (bytes > 0).then(|| grants.next()).flatten();
             dependencies.extend(grant.iter().flat_map(|grant| grant.uses.iter()));
-            command.blocks.push(grant.map(|grant| BlockRef::new(&grant.block)));
-            command.arguments.push(Argument {
-                buffer: RawBuffer::NULL,
-                bytes,
-                element: Element::U8,
-                rust_type: None,
-                shape: SmallVec::from_slice(&[bytes]),
-                reads: false,
-                writes: true,
-            });
+            command
+                .blocks
+                .push(grant.map(|grant| BlockRef::new(&grant.block)));
+            command.arguments.push(Argument::scratch(bytes));
         }
 
         let (mut estimate, lesson) = self.costs.launch(launch.cost, size, launch.hint);
@@ -478,7 +577,10 @@ impl<C: Client> State<C> {
         let streams: SmallVec<[_; 8]> = dependencies.iter().map(|point| point.stream).collect();
         reduce(&self.directory, &mut dependencies);
         let penalty = self.costs.wait_penalty(launch.hint.is_some());
-        let stream = self.map.choose(self.kernel_streams(), &dependencies, penalty).unwrap_or(0);
+        let stream = self
+            .map
+            .choose(self.kernel_streams(), &dependencies, penalty)
+            .unwrap_or(0);
         let point = self.append(Draft {
             kind: OperationKind::Launch,
             stream,
@@ -488,7 +590,11 @@ impl<C: Client> State<C> {
             host_bytes: 0,
             command,
         });
-        let elided = streams.iter().filter(|&&other| other != point.stream).count() - dependencies.len();
+        let elided = streams
+            .iter()
+            .filter(|&&other| other != point.stream)
+            .count()
+            - dependencies.len();
         if elided > 0 {
             self.client.log(self.index, Event::WaitsElided(elided));
         }
@@ -517,8 +623,13 @@ impl<C: Client> State<C> {
         if access.needs() {
             // One that has retired has left its failure in the region, where gathering found it (E6).
             let writer = self.directory.pending(&mut region.writer);
-            let filler = region.on(self.index).and_then(|replica| self.directory.pending(&mut replica.filler));
-            writer.into_iter().chain(filler).for_each(|input| self.add_input(point, input));
+            let filler = region
+                .on(self.index)
+                .and_then(|replica| self.directory.pending(&mut replica.filler));
+            writer
+                .into_iter()
+                .chain(filler)
+                .for_each(|input| self.add_input(point, input));
         }
         if access.writes() {
             let effect = Effect {

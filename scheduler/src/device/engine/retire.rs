@@ -60,15 +60,24 @@ struct Retired {
 }
 
 impl<C: Client> Engine<C> {
-    /// Retires what is over and wakes whom that concerns. True if a stream had got further.
-    pub(super) fn poll(&self, dispatcher: &Dispatcher<C>, who: Poll) -> bool {
+    /// Retires what is over and wakes whom that concerns.
+    pub(super) fn poll(&self, dispatcher: &Dispatcher<C>, who: Poll) {
         let mut state = dispatcher.lock();
         let Some(mut poller) = state.poller.take() else {
             state.poll_again |= who == Poll::CompletionThread;
-            return false;
+            return;
         };
-        let Poller { backend, answers, reports, lists } = &mut *poller;
-        let running = state.rings.iter().enumerate().filter(|(_, ring)| ring.is_running());
+        let Poller {
+            backend,
+            answers,
+            reports,
+            lists,
+        } = &mut *poller;
+        let running = state
+            .rings
+            .iter()
+            .enumerate()
+            .filter(|(_, ring)| ring.is_running());
         answers.extend(running.map(|(stream, _)| (stream, Progress::default(), 0)));
         if !answers.is_empty() {
             drop(state);
@@ -83,7 +92,8 @@ impl<C: Client> Engine<C> {
 
         let (mut progressed, mut must_land, mut reports) = (false, false, reports.drain(..));
         for (stream, progress, count) in answers.drain(..) {
-            progressed |= state.note_progress(backend, stream, progress, reports.by_ref().take(count));
+            progressed |=
+                state.note_progress(backend, stream, progress, reports.by_ref().take(count));
             must_land |= progress.must_land;
         }
         drop(reports);
@@ -98,7 +108,8 @@ impl<C: Client> Engine<C> {
         }
         state.poller = Some(poller);
         // The completion thread's sleep may rest on what has just changed.
-        let ring = std::mem::take(&mut state.poll_again) || (who != Poll::CompletionThread && state.must_ring(progressed));
+        let ring = std::mem::take(&mut state.poll_again)
+            || (who != Poll::CompletionThread && state.must_ring(progressed));
         let admit = state.can_admit();
         drop(state);
 
@@ -116,10 +127,12 @@ impl<C: Client> Engine<C> {
         }
         if admit || !retired.wakers.is_empty() {
             assert_unlocked();
-            retired.wakers.drain(..).for_each(|waker| contain(|| waker.wake()));
+            retired
+                .wakers
+                .drain(..)
+                .for_each(|waker| contain(|| waker.wake()));
             self.admit(dispatcher, who, retired.wakers);
         }
-        progressed
     }
 
     /// Wakes the queue's tasks one by one. Each is planned, with the successors that come before the next
@@ -135,6 +148,9 @@ impl<C: Client> Engine<C> {
             }
             return;
         }
+        if !state.can_admit() {
+            return;
+        }
         state.admitters += 1;
         while state.can_admit()
             && let Some((rank, waker)) = state.queue.pop_first()
@@ -145,13 +161,17 @@ impl<C: Client> Engine<C> {
             state = dispatcher.lock();
         }
         state.admitters -= 1;
+        // These tasks are late already, and nothing more will join their batch.
+        state.hurry();
+        self.send(dispatcher, state);
     }
 
     /// Now and then, forgets the failures that no operation in flight can inherit.
     #[cold]
     fn sweep_failures(&self, added: usize) {
         let spend = |left: usize| Some(left.saturating_sub(added));
-        let (Ok(left) | Err(left)) = (self.failures_to_sweep).fetch_update(Ordering::Relaxed, Ordering::Relaxed, spend);
+        let (Ok(left) | Err(left)) =
+            (self.failures_to_sweep).fetch_update(Ordering::Relaxed, Ordering::Relaxed, spend);
         if left == 0 || left > added {
             return;
         }
@@ -168,15 +188,24 @@ impl<C: Client> Engine<C> {
         }
         let sweep = |last: Point| self.directory.timeline(last.stream).sweep(last, &needed);
         let kept: usize = retired.into_iter().map(sweep).sum();
-        self.failures_to_sweep.store(SWEEP_AFTER + kept + needed.len(), Ordering::Relaxed);
+        self.failures_to_sweep
+            .store(SWEEP_AFTER + kept + needed.len(), Ordering::Relaxed);
     }
 }
 
 impl<C: Client> State<C> {
-    fn note_progress(&mut self, backend: &Backend, stream: usize, progress: Progress, reports: impl Iterator<Item = (u64, Report)>) -> bool {
+    fn note_progress(
+        &mut self,
+        backend: &Backend,
+        stream: usize,
+        progress: Progress,
+        reports: impl Iterator<Item = (u64, Report)>,
+    ) -> bool {
         let (id, ring) = (self.stream(stream), &mut self.rings[stream]);
         for (number, report) in reports {
-            let Some(record) = ring.get_mut(number) else { continue };
+            let Some(record) = ring.get_mut(number) else {
+                continue;
+            };
             match report {
                 Report::Ran(time) => record.ran = Some(time),
                 Report::Failed(fault) => {
@@ -193,7 +222,9 @@ impl<C: Client> State<C> {
         let newly = ring.completed + 1..=progress.completed;
         ring.completed = ring.completed.max(progress.completed);
         if self.settings.eager {
-            newly.clone().for_each(|number| self.client.log(self.index, Event::Completed(id.at(number))));
+            newly
+                .clone()
+                .for_each(|number| self.client.log(self.index, Event::Completed(id.at(number))));
         }
         !newly.is_empty()
     }
@@ -205,12 +236,19 @@ impl<C: Client> State<C> {
             let (start, mut stuck) = (self.unretired, false);
             retired.blockers.reset([]);
             for stream in 0..self.rings.len() {
-                while self.rings[stream].retired < self.rings[stream].completed.min(self.rings[stream].sent) {
-                    let oldest = self.rings[stream].records.front().and_then(|record| record.command.as_ref());
+                while self.rings[stream].retired
+                    < self.rings[stream].completed.min(self.rings[stream].sent)
+                {
+                    let oldest = self.rings[stream]
+                        .records
+                        .front()
+                        .and_then(|record| record.command.as_ref());
                     let mut awaited = oldest.iter().flat_map(|command| &command.awaited);
                     if let Some(&wait) = awaited.find(|&&wait| !self.directory.is_retired(wait)) {
                         stuck = true;
-                        retired.blockers.extend((wait.stream.device() != self.index).then_some(wait));
+                        retired
+                            .blockers
+                            .extend((wait.stream.device() != self.index).then_some(wait));
                         break;
                     }
                     self.retire_oldest(stream, retired);
@@ -226,7 +264,9 @@ impl<C: Client> State<C> {
     #[inline]
     fn retire_oldest(&mut self, stream: usize, retired: &mut Retired) {
         let (id, ring) = (self.stream(stream), &mut self.rings[stream]);
-        let Some(mut record) = ring.records.pop_front() else { return };
+        let Some(mut record) = ring.records.pop_front() else {
+            return;
+        };
         ring.retired += 1;
         let point = id.at(ring.retired);
         let mut inherited = None;
@@ -261,7 +301,9 @@ impl<C: Client> State<C> {
         self.entry.timelines[stream].set_retired(point.number);
         retired.wakers.extend(record.waker.take());
         let waiters = &mut self.rings[stream].waiters;
-        retired.wakers.extend(std::iter::from_fn(|| waiters.pop_through(&point.number)));
+        retired
+            .wakers
+            .extend(std::iter::from_fn(|| waiters.pop_through(&point.number)));
     }
 
     /// Tells the operation's task, its data and its timeline that it failed (E6).
@@ -270,7 +312,9 @@ impl<C: Client> State<C> {
         let skipped = inherited.as_ref().and_then(C::skipped);
         let copied = skipped.is_some() && record.failure.is_none();
         let is_inherited = inherited.is_some();
-        let Some(mut error) = skipped.or(inherited).or(record.failure.take()) else { return };
+        let Some(mut error) = skipped.or(inherited).or(record.failure.take()) else {
+            return;
+        };
         if let Some(Work::Launch(task, _)) = record.command.as_ref().map(|command| &command.work) {
             // SAFETY: the launch has not retired yet.
             error = unsafe { task.get() }.fail(error, is_inherited);
@@ -278,7 +322,10 @@ impl<C: Client> State<C> {
         if let Some(subscription) = &record.subscription {
             subscription.get_or_init(|| error.clone());
         }
-        for effect in self.rings[point.stream.index()].effects.drain(..record.effects as usize) {
+        for effect in self.rings[point.stream.index()]
+            .effects
+            .drain(..record.effects as usize)
+        {
             if let Some(region) = effect.region.0.lock().get(effect.region.1) {
                 if let Some(since) = effect.proves.filter(|_| effect.refills && copied) {
                     region.prove(&self.directory, since);
@@ -290,16 +337,22 @@ impl<C: Client> State<C> {
     }
 
     fn learn(&mut self, point: Point, record: &Record<C>) {
-        let (Some(ran), Some(lesson), Some(command)) = (&record.ran, &record.lesson, &record.command) else {
+        let (Some(ran), Some(lesson), Some(command)) =
+            (&record.ran, &record.lesson, &record.command)
+        else {
             return;
         };
         self.costs.learn(lesson, ran.end - ran.start);
         let end_of = |other: Point| {
             let own = other.stream.device() == self.index;
-            own.then(|| self.rings[other.stream.index()].end_of(other.number)).flatten()
+            own.then(|| self.rings[other.stream.index()].end_of(other.number))
+                .flatten()
         };
         // A wait shows its price if it, and not the stream's own work, was what the operation started after.
-        let awaited = command.awaited.iter().try_fold(f64::MIN, |last, &wait| Some(last.max(end_of(wait)?)));
+        let awaited = command
+            .awaited
+            .iter()
+            .try_fold(f64::MIN, |last, &wait| Some(last.max(end_of(wait)?)));
         if let Some((awaited, previous)) = awaited.zip(end_of(point.stream.at(point.number - 1)))
             && awaited > previous
         {

@@ -20,7 +20,7 @@ use crate::device::ring::{Command, Record, Role, Work};
 use crate::sync::MODELLED;
 
 /// The most operations in one batch.
-const BATCH: usize = 32;
+pub(super) const BATCH: usize = 32;
 /// A burst holds back no more than this part of the launches that it has had, so a few start at once.
 const BURST_SHARE: usize = 4;
 
@@ -76,7 +76,9 @@ impl<C: Client> State<C> {
             } else if self.directory.timeline(wait.stream).sent() < wait.number {
                 blockers.unsent.add(wait);
                 ready = false;
-            } else if self.directory.entry(device).loss().is_some() && !self.directory.is_retired(wait) {
+            } else if self.directory.entry(device).loss().is_some()
+                && !self.directory.is_retired(wait)
+            {
                 // A lost stream may not have taken its own waits, which this one counts on.
                 blockers.lost.add(wait);
                 ready = false;
@@ -87,7 +89,8 @@ impl<C: Client> State<C> {
 
     /// Takes the operations that may be sent, oldest first. Returns whether the other role has one too.
     fn claim(&mut self, role: Role, batch: &mut Vec<Outgoing<C>>, blockers: &mut Blockers) -> bool {
-        let has_unclaimed = |&stream: &usize| self.rings[stream].claimed < self.rings[stream].planned();
+        let has_unclaimed =
+            |&stream: &usize| self.rings[stream].claimed < self.rings[stream].planned();
         let streams: SmallVec<[usize; 16]> = (0..self.rings.len()).filter(has_unclaimed).collect();
         let mut other_role = false;
         while batch.len() < if role == Role::Staging { 1 } else { BATCH } {
@@ -144,17 +147,14 @@ impl<C: Client> State<C> {
 impl<C: Client> Engine<C> {
     /// Sends what is due on this device, and then on those that this lets go on or that it waits for.
     #[inline]
-    pub(super) fn send<'a>(&'a self, dispatcher: &'a Dispatcher<C>, state: DeviceGuard<'a, State<C>>) {
+    pub(super) fn send<'a>(
+        &'a self,
+        dispatcher: &'a Dispatcher<C>,
+        state: DeviceGuard<'a, State<C>>,
+    ) {
         let mut agenda = Agenda::new();
         self.send_direct(dispatcher, state, &mut agenda);
         self.send_agenda(agenda);
-    }
-
-    /// Sends all that can be sent, whether or not a batch is full.
-    pub(super) fn flush(&self, dispatcher: &Dispatcher<C>) {
-        let mut state = dispatcher.lock();
-        state.urgent |= state.unclaimed > 0;
-        self.send(dispatcher, state);
     }
 
     #[inline]
@@ -167,10 +167,18 @@ impl<C: Client> Engine<C> {
         }
     }
 
-    fn send_direct<'a>(&self, dispatcher: &'a Dispatcher<C>, mut state: DeviceGuard<'a, State<C>>, agenda: &mut Agenda) {
-        let (mut blockers, mut staging, mut ring, mut changed) = (Blockers::default(), false, false, false);
+    fn send_direct<'a>(
+        &self,
+        dispatcher: &'a Dispatcher<C>,
+        mut state: DeviceGuard<'a, State<C>>,
+        agenda: &mut Agenda,
+    ) {
+        let (mut blockers, mut staging, mut ring, mut changed) =
+            (Blockers::default(), false, false, false);
         while state.is_worth_sending() {
-            let Some(mut sender) = state.sender.take() else { break };
+            let Some(mut sender) = state.sender.take() else {
+                break;
+            };
             // The staging thread may allocate, so it waits for the frees.
             std::mem::swap(&mut sender.to_free, &mut state.pool.to_free);
             state.freeing = !sender.to_free.is_empty();
@@ -180,7 +188,9 @@ impl<C: Client> Engine<C> {
                 drop(state);
                 let seconds = self.submit(dispatcher, &mut sender);
                 state = dispatcher.lock();
-                seconds.into_iter().for_each(|seconds| state.costs.learn_submission(seconds));
+                seconds
+                    .into_iter()
+                    .for_each(|seconds| state.costs.learn_submission(seconds));
                 staging |= std::mem::take(&mut state.freeing) && state.stages_copies;
                 ring |= state.note_sent(&mut sender.batch);
                 agenda.extend(state.followers.drain(..));
@@ -269,7 +279,11 @@ impl<C: Client> Engine<C> {
     /// Tells the driver. If it timed that, returns the seconds for each operation.
     fn submit(&self, dispatcher: &Dispatcher<C>, sender: &mut Sender<C>) -> Option<f64> {
         assert_unlocked();
-        let Sender { backend, batch, to_free } = sender;
+        let Sender {
+            backend,
+            batch,
+            to_free,
+        } = sender;
         let driver = Driver {
             client: &*self.client,
             backend,
@@ -286,7 +300,11 @@ impl<C: Client> Engine<C> {
                 true => Some(backend.streams[point.stream.index()].clone()),
                 false => self.directory.timeline(point.stream).stream(),
             };
-            waits.extend(awaited.iter().filter_map(|point| Some(Wait::Operation(stream_of(point)?, point.number))));
+            waits.extend(
+                awaited
+                    .iter()
+                    .filter_map(|point| Some(Wait::Operation(stream_of(point)?, point.number))),
+            );
             // SAFETY: the operation retires only once it is noted as sent.
             unsafe {
                 outgoing.failure = driver.prepare(outgoing).err();
@@ -294,15 +312,22 @@ impl<C: Client> Engine<C> {
             }
         }
 
-        let is_timed_launch = |outgoing: &Outgoing<C>| outgoing.timed && outgoing.kind == OperationKind::Launch;
+        let is_timed_launch =
+            |outgoing: &Outgoing<C>| outgoing.timed && outgoing.kind == OperationKind::Launch;
         let start = batch.iter().any(is_timed_launch).then(Instant::now);
         let mut operations: SmallVec<[Operation<'_>; BATCH]> = SmallVec::new();
         // SAFETY: as above.
-        operations.extend(batch.iter().map(|outgoing| unsafe { driver.operation(outgoing) }));
+        operations.extend(
+            batch
+                .iter()
+                .map(|outgoing| unsafe { driver.operation(outgoing) }),
+        );
         // SAFETY: D1 and D2 are E5. A command, its task and its blocks last until it retires (D3 and D5
         // are E7), and D4 is E4. Planning ordered all that conflicts, and sized each block for its datum.
         if let Err(fault) = unsafe { backend.device.submit(&operations) } {
-            dispatcher.entry.lose(backend.error::<C>(fault, batch[0].kind));
+            dispatcher
+                .entry
+                .lose(backend.error::<C>(fault, batch[0].kind));
         }
         drop(operations);
         let seconds = start.map(|start| start.elapsed().as_secs_f64() / batch.len() as f64);

@@ -9,6 +9,7 @@ use crate::device::client::Client;
 use crate::device::point::{Point, Points};
 use crate::sync::{MODELLED, Ordering, thread};
 use crate::unwind::contain;
+use crate::wait::WaitHook;
 
 /// About what going to sleep and being woken through the completion thread costs. A waiting thread polls
 /// for so long first.
@@ -24,7 +25,11 @@ impl<C: Client> Engine<C> {
             drop(state);
             return contain(|| waker.wake_by_ref());
         }
-        if !ring.waiters.with_key(&point.number).any(|other| other.will_wake(waker)) {
+        if !ring
+            .waiters
+            .with_key(&point.number)
+            .any(|other| other.will_wake(waker))
+        {
             ring.waiters.push(point.number, waker.clone());
         }
         ring.ask_signal(point.number);
@@ -46,48 +51,17 @@ impl<C: Client> Engine<C> {
 
     /// Wakes the device's completion thread when any of these, if it is another device's, has retired.
     pub(super) fn ring_after(&self, dispatcher: &Dispatcher<C>, points: &Points) {
-        for point in points.iter().filter(|point| point.stream.device() != dispatcher.index) {
+        for point in points
+            .iter()
+            .filter(|point| point.stream.device() != dispatcher.index)
+        {
             self.wake_after(point, &dispatcher.waker(), true);
         }
     }
 
     fn busy(&self) -> impl Iterator<Item = &Dispatcher<C>> {
-        self.all().filter(|dispatcher| dispatcher.busy.load(Ordering::Relaxed))
-    }
-
-    /// Somebody is about to wait for what has been planned so far, so none of it should be late.
-    pub fn hurry(&self) {
-        for dispatcher in self.busy() {
-            let mut state = dispatcher.lock();
-            state.rings.iter_mut().for_each(|ring| ring.hurried = ring.planned());
-            state.urgent |= state.unclaimed > 0;
-            self.send(dispatcher, state);
-        }
-    }
-
-    /// Has a thread that would block do the engine's work instead, while that may end its wait soon. True
-    /// once `is_done`. Otherwise the completion thread takes over.
-    ///
-    /// `job` is the data of the waker of a task that the wait cannot end without. While that task waits
-    /// for one operation, the thread blocks in the driver.
-    pub fn work_while_waiting(&self, job: Option<*const ()>, mut is_done: impl FnMut() -> bool) -> bool {
-        if self.busy().next().is_none() {
-            return false;
-        }
-        self.busy().for_each(|dispatcher| self.flush(dispatcher));
-        let start = Instant::now();
-        loop {
-            self.busy().for_each(|dispatcher| _ = self.poll(dispatcher, Poll::Waiter));
-            if is_done() {
-                return true;
-            }
-            if !MODELLED && start.elapsed() < POLL_FOR && self.busy().next().is_some() {
-                thread::yield_now();
-            } else if !job.is_some_and(|job| self.block_for(job)) {
-                self.hurry();
-                return false;
-            }
-        }
+        self.all()
+            .filter(|dispatcher| dispatcher.busy.load(Ordering::Relaxed))
     }
 
     /// Blocks in the driver for the operation that a task waits for. False if that would not help.
@@ -96,18 +70,27 @@ impl<C: Client> Engine<C> {
             let mut state = dispatcher.lock();
             let found = state.rings.iter().enumerate().find_map(|(stream, ring)| {
                 let launches = (ring.retired + 1..).zip(&ring.records);
-                let launches = launches.filter_map(|(number, record)| Some((number, record.waker.as_ref()?)));
-                let mut wakers = ring.waiters.iter().map(|(&number, waker)| (number, waker)).chain(launches);
+                let launches =
+                    launches.filter_map(|(number, record)| Some((number, record.waker.as_ref()?)));
+                let mut wakers = ring
+                    .waiters
+                    .iter()
+                    .map(|(&number, waker)| (number, waker))
+                    .chain(launches);
                 Some((stream, wakers.find(|(_, waker)| waker.data() == job)?.0))
             });
-            let Some((stream, number)) = found else { continue };
+            let Some((stream, number)) = found else {
+                continue;
+            };
             let ring = &mut state.rings[stream];
             // If the driver's word did not retire it the first time, something else holds it up.
             if !(ring.completed.max(ring.blocked_for) + 1..=ring.sent).contains(&number) {
                 return false;
             }
             ring.blocked_for = number;
-            let Some(backend) = state.backend.clone() else { return false };
+            let Some(backend) = state.backend.clone() else {
+                return false;
+            };
             drop(state);
             backend.device.wait(&backend.streams[stream], number);
             return true;
@@ -137,15 +120,52 @@ impl<C: Client> Engine<C> {
         }
     }
 
-    /// Ends every hold that came before this call.
-    pub fn release_holds(&self) {
-        self.busy().for_each(|dispatcher| self.release(dispatcher));
-    }
-
     /// Ends every hold, and refuses later ones.
     pub fn forbid_holds(&self) {
         // A hold that misses this has had its device's lock before the release below.
         self.closing.store(true, Ordering::Relaxed);
         self.all().for_each(|dispatcher| self.release(dispatcher));
+    }
+}
+
+impl<C: Client> WaitHook for Engine<C> {
+    fn hurry(&self) {
+        for dispatcher in self.busy() {
+            let mut state = dispatcher.lock();
+            state.hurry();
+            state.burst = 0;
+            self.send(dispatcher, state);
+        }
+    }
+
+    fn release_holds(&self) {
+        self.busy().for_each(|dispatcher| self.release(dispatcher));
+    }
+
+    /// The thread polls the devices for a short while. Then it blocks in the driver if the job waits for
+    /// one operation, and otherwise leaves the rest to the completion threads.
+    fn work_while_waiting(&self, job: Option<*const ()>, is_done: &mut dyn FnMut() -> bool) {
+        if self.busy().next().is_none() {
+            return;
+        }
+        for dispatcher in self.busy() {
+            let mut state = dispatcher.lock();
+            state.urgent |= state.unclaimed > 0;
+            state.burst = 0;
+            self.send(dispatcher, state);
+        }
+        let start = Instant::now();
+        loop {
+            self.busy()
+                .for_each(|dispatcher| self.poll(dispatcher, Poll::Waiter));
+            if is_done() {
+                return;
+            }
+            if !MODELLED && start.elapsed() < POLL_FOR && self.busy().next().is_some() {
+                thread::yield_now();
+            } else if !job.is_some_and(|job| self.block_for(job)) {
+                return self.hurry();
+            }
+        }
     }
 }

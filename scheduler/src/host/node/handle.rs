@@ -34,6 +34,11 @@ impl<T> Handle<T> {
         self.node.as_ref().map(NodeRef::header)
     }
 
+    /// The data of the job's wakers, which no other live job's have. `None` once the output is taken.
+    pub fn identity(&self) -> Option<*const ()> {
+        Some(self.node.as_ref()?.as_raw().as_ptr().cast_const().cast())
+    }
+
     /// Whether the job has ended.
     pub fn is_finished(&self) -> bool {
         self.header().is_none_or(|header| header.state.has_output())

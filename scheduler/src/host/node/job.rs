@@ -1,12 +1,27 @@
 //! The work in a node, and the typed layout behind the vtable.
 
 use std::alloc::Layout;
+use std::cell::Cell;
 use std::mem::MaybeUninit;
 use std::task::Poll;
 
 use super::raw::{Header, Node, Schedule, VTable};
 use crate::host::access::RawAccess;
+use crate::sync::local;
 use crate::unwind::{contain, discard};
+
+local! {
+    // The address of the node that a caller is submitting on this thread, or zero.
+    static ATTENDED: Cell<usize> = Cell::new(0);
+}
+
+/// Runs a caller's submission of a node. See [`JobContext::is_attended`].
+#[inline]
+pub(crate) fn attend(node: Node, submit: impl FnOnce(Node)) {
+    let outer = ATTENDED.with(|attended| attended.replace(node.as_raw().addr().get()));
+    submit(node);
+    ATTENDED.with(|attended| attended.set(outer));
+}
 
 /// Work that starts when its accesses are granted.
 pub trait Job: Send {
@@ -31,6 +46,13 @@ impl<'a> JobContext<'a> {
     #[inline]
     pub fn accesses(&self) -> &'a [RawAccess] {
         self.node.accesses()
+    }
+
+    /// Whether this poll is part of the job's submission, by a caller outside any task. Nobody can be
+    /// waiting for the job's handle yet.
+    #[inline]
+    pub fn is_attended(&self) -> bool {
+        ATTENDED.with(Cell::get) == self.node.as_raw().addr().get()
     }
 
     /// Releases the accesses before the job ends. Its data may be gone afterwards.

@@ -22,6 +22,7 @@ mod waker;
 
 pub use draft::{Draft, Options};
 pub use handle::Handle;
+pub(crate) use job::attend;
 pub use job::{Job, JobContext};
 #[cfg(all(test, loom))]
 pub(crate) use raw::Header;

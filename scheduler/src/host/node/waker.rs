@@ -1,6 +1,8 @@
 //! Resumes a suspended job from any thread.
 
+use std::marker::PhantomData;
 use std::mem::ManuallyDrop;
+use std::ops::Deref;
 use std::ptr::NonNull;
 use std::task::{RawWaker, RawWakerVTable, Waker};
 
@@ -50,7 +52,27 @@ unsafe fn drop_waker(pointer: *const ()) {
 impl JobContext<'_> {
     /// Has the job polled again.
     pub fn waker(&self) -> Waker {
-        // SAFETY: the owner holds a reference (N3), and the functions above keep `RawWaker`'s contract.
-        unsafe { Waker::from_raw(clone(self.node.as_raw().as_ptr().cast())) }
+        self.borrowed_waker().clone()
+    }
+
+    /// The same, but counted only if it is cloned.
+    #[inline]
+    pub fn borrowed_waker(&self) -> BorrowedWaker<'_> {
+        // SAFETY: the owner holds a reference while it polls (N3), which this does not give up. The
+        // functions above keep `RawWaker`'s contract.
+        let waker = unsafe { Waker::new(self.node.as_raw().as_ptr().cast(), &VTABLE) };
+        BorrowedWaker(ManuallyDrop::new(waker), PhantomData)
+    }
+}
+
+/// A waker that lasts for one poll.
+pub struct BorrowedWaker<'a>(ManuallyDrop<Waker>, PhantomData<&'a ()>);
+
+impl Deref for BorrowedWaker<'_> {
+    type Target = Waker;
+
+    #[inline]
+    fn deref(&self) -> &Waker {
+        &self.0
     }
 }

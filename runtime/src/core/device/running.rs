@@ -1,0 +1,164 @@
+//! The part of a launch's task that the engine and the stream use, from any thread, until it retires.
+
+use std::ffi::c_void;
+use std::marker::PhantomPinned;
+use std::sync::{Arc, OnceLock};
+
+use taskweft_places::{Device, Encoder, Fault, FaultKind, Launch, Program, Stream};
+use taskweft_scheduler::device::Task;
+use taskweft_scheduler::discard;
+use taskweft_scheduler::sync::Mutex;
+
+use crate::base::error::{Error, ErrorKind, Result, catch};
+use crate::base::label::Label;
+use crate::base::promise::PromiseGuard;
+use crate::core::kernel::{Call, Code, Kernel, Loaded, Resolved};
+use crate::core::task::TaskContext;
+
+/// A caller's closure that enqueues its own work on a raw stream.
+pub(crate) type RawBody = Box<dyn FnOnce(*mut c_void, Launch<'_>) -> Result<()> + Send>;
+
+/// A caller's stream that is to wait for an operation, and who to tell when it does.
+pub(crate) struct Follower {
+    pub device: Arc<dyn Device>,
+    pub stream: Stream,
+    pub told: PromiseGuard<Option<taskweft_places::Result<()>>>,
+}
+
+pub(super) enum Work {
+    Kernel {
+        kernel: Kernel,
+        resolved: Arc<Resolved>,
+        /// `None` for a Rust kernel.
+        loaded: Option<Arc<Loaded>>,
+    },
+    Raw(Mutex<Option<RawBody>>),
+    Lead(Mutex<Option<Box<Follower>>>),
+}
+
+pub(super) struct Running {
+    pub work: Work,
+    /// Its name is the one that the task was given.
+    label: Label,
+    /// So that what the user's code submits counts with this task.
+    context: TaskContext,
+    /// The failure of the user's own code, whole.
+    raised: OnceLock<Error>,
+    failure: OnceLock<Error>,
+    /// Other threads refer to this while its job is polled, as a future's own references do.
+    _pinned: PhantomPinned,
+}
+
+impl Running {
+    #[inline]
+    pub fn new(work: Work, label: Label, context: TaskContext) -> Self {
+        Self {
+            work,
+            label,
+            context,
+            raised: OnceLock::new(),
+            failure: OnceLock::new(),
+            _pinned: PhantomPinned,
+        }
+    }
+
+    #[inline]
+    pub fn kernel(&self) -> Option<(&Kernel, &Resolved)> {
+        match &self.work {
+            Work::Kernel {
+                kernel, resolved, ..
+            } => Some((kernel, resolved)),
+            _ => None,
+        }
+    }
+
+    /// The outcome of a launch that has retired.
+    #[inline]
+    pub fn outcome(&mut self) -> Result<()> {
+        let Some(error) = self.failure.take() else {
+            return Ok(());
+        };
+        Err(match self.raised.take() {
+            Some(raised) if raised.kind() == error.kind() => raised,
+            other => {
+                discard(other);
+                error
+            }
+        })
+    }
+}
+
+impl Task<Error> for Running {
+    #[inline]
+    fn program(&self) -> Option<&dyn Program> {
+        match &self.work {
+            Work::Kernel {
+                loaded: Some(loaded),
+                ..
+            } => Some(match &**loaded {
+                Loaded::Mlir(program) => program,
+                Loaded::Unchecked(program) => &**program,
+            }),
+            Work::Kernel { .. } | Work::Raw(_) => Some(self),
+            Work::Lead(_) => None,
+        }
+    }
+
+    fn name(&self) -> Option<&str> {
+        (self.label.name.as_deref()).or_else(|| Some(self.kernel()?.0.name()))
+    }
+
+    #[inline]
+    fn sent(&self, stream: &Stream, number: u64) {
+        if let Work::Lead(follower) = &self.work {
+            let follower = follower.lock().take();
+            if let Some(follower) = follower {
+                let led = follower.device.make_wait(&follower.stream, stream, number);
+                follower.told.set(Some(led));
+            }
+        }
+    }
+
+    fn fail(&self, error: Error, inherited: bool) -> Error {
+        let raised = self
+            .raised
+            .get()
+            .filter(|_| !inherited && error.kind() != ErrorKind::DeviceLost);
+        let mut label = self.label.clone();
+        label.name = label.name.or_else(|| Some(self.kernel()?.0.label()));
+        let error = raised.map_or(error, Error::text_only).of(&label);
+        self.failure.get_or_init(|| error).clone()
+    }
+}
+
+/// Runs a Rust kernel or a caller's closure.
+impl Program for Running {
+    unsafe fn expand(
+        &self,
+        launch: Launch<'_>,
+        encoder: &mut dyn Encoder,
+    ) -> taskweft_places::Result<()> {
+        let outcome = match &self.work {
+            Work::Kernel { resolved, .. } => match &resolved.code {
+                Code::Rust(kernel) if !launch.dimensions.items.contains(&0) => {
+                    // SAFETY: the caller's promise, on a `cpu` place.
+                    self.context
+                        .enter(|| catch(|| unsafe { Call::run(&**kernel, launch) }))
+                }
+                _ => Ok(()),
+            },
+            Work::Raw(body) => {
+                let stream = encoder.raw_stream()?;
+                let body = body.lock().take();
+                body.map_or(Ok(()), |body| {
+                    self.context.enter(|| catch(|| body(stream, launch)))
+                })
+            }
+            Work::Lead(_) => Ok(()),
+        };
+        outcome.map_err(|error| {
+            self.raised.get_or_init(|| error);
+            Fault::new(FaultKind::Failed, "the task's own code failed")
+        })
+    }
+}

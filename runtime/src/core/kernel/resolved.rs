@@ -1,0 +1,31 @@
+//! A kernel as one place runs it.
+
+use std::sync::{Arc, Weak};
+
+use taskweft_compilers::mlir::MlirProgram;
+use taskweft_places::Program;
+use taskweft_scheduler::device::KernelCost;
+
+use super::call::RustKernel;
+
+/// Code that a driver has loaded. Only its place and running tasks own it, so closing unloads it.
+pub(crate) enum Loaded {
+    Mlir(MlirProgram),
+    Unchecked(Arc<dyn Program>),
+}
+
+pub(crate) enum Code {
+    Rust(Arc<RustKernel>),
+    Loaded(Weak<Loaded>),
+}
+
+/// What a kernel remembers of a place. Every launch counts a reference to it, so that count has a
+/// cache line to itself.
+#[repr(align(128))]
+pub(crate) struct Resolved {
+    /// Stands for the place, and is gone with it.
+    pub place: Weak<()>,
+    pub unchecked: bool,
+    pub code: Code,
+    pub cost: Arc<KernelCost>,
+}

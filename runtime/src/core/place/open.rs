@@ -1,0 +1,89 @@
+//! An open place: its side of the engine, its driver and the kernels that it has loaded.
+
+use std::sync::atomic::AtomicUsize;
+use std::sync::{Arc, Weak};
+
+use arc_swap::ArcSwapOption;
+use dashmap::DashMap;
+use taskweft_places::{Device, Fault};
+use taskweft_scheduler::device::Settings;
+
+use super::info::PlaceInfo;
+use crate::base::error::{Error, Result};
+use crate::base::promise::Promise;
+use crate::core::engine::Dispatcher;
+use crate::core::kernel::{Definition, Loaded};
+
+/// A kernel's load, under way or over.
+pub(crate) type Load = Arc<Promise<Result<Arc<Loaded>>>>;
+
+/// Once closed it owns nothing of the driver, so holding it keeps no thread or memory alive.
+pub(crate) struct OpenPlace {
+    pub dispatcher: Arc<Dispatcher>,
+    pub info: PlaceInfo,
+    pub settings: Settings,
+    /// What kernels know it by.
+    pub token: Arc<()>,
+    /// By the address of a kernel's definition and the index of the implementation. A launch comes here
+    /// only if its kernel does not know the place yet.
+    pub programs: DashMap<(usize, usize), (Weak<Definition>, Load)>,
+    /// The size at which that table is next swept of dropped kernels.
+    pub sweep_at: AtomicUsize,
+    device: ArcSwapOption<Arc<dyn Device>>,
+}
+
+impl OpenPlace {
+    pub(super) fn new(
+        dispatcher: Arc<Dispatcher>,
+        device: Arc<dyn Device>,
+        settings: Settings,
+    ) -> Self {
+        Self {
+            dispatcher,
+            info: PlaceInfo::new(device.info().clone()),
+            settings,
+            token: Arc::default(),
+            programs: DashMap::new(),
+            sweep_at: AtomicUsize::new(0),
+            device: ArcSwapOption::from_pointee(device),
+        }
+    }
+
+    pub fn device(&self) -> Result<Arc<dyn Device>> {
+        self.device
+            .load()
+            .as_deref()
+            .cloned()
+            .ok_or_else(Error::closed)
+    }
+
+    #[inline]
+    pub fn check_open(&self) -> Result<()> {
+        self.device
+            .load()
+            .as_ref()
+            .map(drop)
+            .ok_or_else(Error::closed)
+    }
+
+    pub fn error(&self, fault: Fault, doing: &str) -> Error {
+        Error::from_fault(fault, format_args!("{doing} on {}", self.info.name()))
+    }
+
+    /// Unloads the programs of the kernels that `unused` picks.
+    pub fn unload(&self, unused: impl Fn(&Weak<Definition>) -> bool) {
+        // Unloading is a driver call, so it waits until the table's locks are free.
+        let mut loads = Vec::new();
+        self.programs.retain(|_, (kernel, load)| {
+            let goes = unused(kernel);
+            loads.extend(goes.then(|| load.clone()));
+            !goes
+        });
+    }
+
+    pub(super) fn close(&self) {
+        let device = self.device.swap(None);
+        self.unload(|_| true);
+        drop(device);
+    }
+}
