@@ -225,6 +225,7 @@ impl DeviceTask {
                 kernel,
                 resolved,
                 loaded,
+                no_items: self.spec.items.is_some_and(|items| items.contains(&0)),
             },
             (Some(Action::Raw(body)), _) => Work::Raw(Mutex::new(Some(body))),
             (Some(Action::Lead(follower)), _) => Work::Lead(Mutex::new(Some(follower))),

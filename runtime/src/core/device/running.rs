@@ -31,6 +31,8 @@ pub(super) enum Work {
         resolved: Arc<Resolved>,
         /// `None` for a Rust kernel.
         loaded: Option<Arc<Loaded>>,
+        /// The caller asked for no items, so a Rust kernel does not run. It does for empty data.
+        no_items: bool,
     },
     Raw(Mutex<Option<RawBody>>),
     Lead(Mutex<Option<Box<Follower>>>),
@@ -139,8 +141,10 @@ impl Program for Running {
         encoder: &mut dyn Encoder,
     ) -> taskweft_places::Result<()> {
         let outcome = match &self.work {
-            Work::Kernel { resolved, .. } => match &resolved.code {
-                Code::Rust(kernel) if !launch.dimensions.items.contains(&0) => {
+            Work::Kernel {
+                resolved, no_items, ..
+            } => match &resolved.code {
+                Code::Rust(kernel) if !no_items => {
                     // SAFETY: the caller's promise, on a `cpu` place.
                     self.context
                         .enter(|| catch(|| unsafe { Call::run(&**kernel, launch) }))
