@@ -109,7 +109,8 @@ impl<C: Client> Engine<C> {
             let mut watches: SmallVec<[Watch; 16]> = SmallVec::new();
             for (stream, ring) in state.rings.iter().enumerate() {
                 let awaited = ring.hurried > ring.completed || !state.queue.is_empty();
-                if ring.is_running() && (awaited || !active) {
+                // A thread that is polling will ring. Until it has, the driver would only do so at once.
+                if ring.is_running() && (awaited || !active) && !state.poll_again {
                     watches.push(state.watch(stream, ring, stuck && !rung));
                 }
             }
