@@ -1,0 +1,97 @@
+//! The order of retirement, and the failures that it carries (E4, E6, E7).
+
+use super::client::Run::{Failing, Long};
+use super::client::{Datum, Failure};
+use super::driver::Pace;
+use super::rig::{ONE_STREAM, Rig, Setup};
+use crate::sync::explore::{explore, warm_up};
+
+const TWO_DEVICES: Setup = Setup {
+    devices: 2,
+    pace: Pace::AtOnce,
+    ..ONE_STREAM
+};
+
+#[test]
+fn a_failure_is_inherited_across_streams() {
+    explore(2, || {
+        let rig = Rig::new(Setup {
+            streams: 2,
+            ..ONE_STREAM
+        });
+        let [x, y] = Datum::tokens();
+        let [good, bad, heir] = warm_up(|| {
+            [
+                rig.launch(0, Long, [x.write()]),
+                rig.launch(0, Failing, [y.write()]),
+                rig.launch(0, Long, [x.read(), y.read()]),
+            ]
+        });
+        assert_eq!(heir.waits(), [bad.point()]);
+        rig.serve(0);
+        assert_eq!(heir.wait(), Err(Failure::Skipped));
+        assert_eq!((good.end(), bad.end()), (Ok(()), Err(Failure::Task)));
+        rig.stop();
+    });
+}
+
+#[test]
+fn a_failure_is_inherited_across_devices() {
+    explore(1, || {
+        let (rig, [x]) = (Rig::new(TWO_DEVICES), Datum::tokens());
+        let [bad, heir] = warm_up(|| {
+            [
+                rig.launch(0, Failing, [x.write()]),
+                rig.launch(1, Long, [x.read()]),
+            ]
+        });
+        rig.serve(1);
+        rig.serve(0);
+        assert_eq!(heir.end(), Err(Failure::Skipped));
+        assert_eq!(bad.end(), Err(Failure::Task));
+        rig.stop();
+    });
+}
+
+/// The heir finds the failure either in its datum, or later on the other device's timeline.
+#[test]
+fn a_failure_that_retires_while_its_heir_is_planned_is_not_lost() {
+    explore(2, || {
+        let (rig, [x]) = (Rig::new(TWO_DEVICES), Datum::tokens());
+        let bad = warm_up(|| rig.launch(0, Failing, [x.write()]));
+        rig.serve(0);
+        let heir = rig.launch(1, Long, [x.read()]);
+        assert_eq!(bad.end(), Err(Failure::Task));
+        assert_eq!(heir.wait(), Err(Failure::Skipped));
+        rig.stop();
+    });
+}
+
+#[test]
+fn the_host_reads_only_what_has_arrived() {
+    explore(2, || {
+        let rig = Rig::new(ONE_STREAM);
+        let [x, y] = [1, 10].map(|number| Datum::new(8, number));
+        let _sum = warm_up(|| rig.launch(0, Long, [x.read(), y.write()]));
+        rig.serve(0);
+        assert_eq!(rig.on_host(y.read()), Ok(11));
+        rig.stop();
+    });
+}
+
+#[test]
+fn a_copy_between_devices_follows_its_writer() {
+    explore(1, || {
+        let rig = Rig::new(Setup {
+            devices: 2,
+            ..ONE_STREAM
+        });
+        let [x, y, z] = [1, 10, 100].map(|number| Datum::new(8, number));
+        let _first = warm_up(|| rig.launch(0, Long, [x.read(), y.write()]));
+        rig.serve(0);
+        rig.serve(1);
+        let _second = rig.launch(1, Long, [y.read(), z.write()]);
+        assert_eq!(rig.on_host(z.read()), Ok(111));
+        rig.stop();
+    });
+}
