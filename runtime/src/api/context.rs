@@ -16,12 +16,13 @@ use crate::base::promise::Promise;
 use crate::base::report::{Forward, Hook, Reports};
 use crate::base::threads::{Threads, spawn_error};
 use crate::base::throttle::Throttle;
+use crate::base::timer::Timer;
 use crate::core::access::Access;
 use crate::core::compile::{Compiler, Compiles};
 use crate::core::engine::{Client, Engine};
 use crate::core::place::Places;
 use crate::core::shared::{Exporter, Shared};
-use crate::core::task::{Task, spawn_future};
+use crate::core::task::{Task, deliver, spawn_future};
 use crate::core::wait::{awaited, block};
 
 const DEFAULT_PENDING: usize = 4096;
@@ -165,6 +166,7 @@ impl ContextBuilder {
             reports,
             compiles: Compiles::new(self.compiler.unwrap_or_default(), workers),
             threads: Threads::new(self.stack_size),
+            timer: Timer::new(Threads::new(self.stack_size)),
         });
         Ok(Context {
             owner: Arc::new(Owner(shared)),
@@ -215,8 +217,9 @@ impl Context {
     #[track_caller]
     pub fn flatten<R: Send + 'static>(&self, mut outer: Task<Task<R>>) -> Task<R> {
         spawn_future(self.shared(), "flatten", async move {
-            let mut inner = std::future::poll_fn(|cx| outer.poll_quietly(cx.waker())).await?;
-            std::future::poll_fn(|cx| inner.poll_quietly(cx.waker())).await
+            let mut inner =
+                deliver(std::future::poll_fn(|cx| outer.poll_quietly(cx.waker())).await)?;
+            deliver(std::future::poll_fn(|cx| inner.poll_quietly(cx.waker())).await)
         })
     }
 
@@ -273,7 +276,7 @@ impl Context {
     /// [`Context::close`] as a future. Closing starts with this call, and goes on if it is dropped.
     pub fn close_async(&self) -> impl Future<Output = Result<()>> + Send + use<> {
         let shared = self.shared().clone();
-        let closing = close_elsewhere(&shared);
+        let closing = close_elsewhere(&shared, |_| {});
         async move {
             closing?.get().await;
             shared.reports.take()
@@ -281,7 +284,7 @@ impl Context {
     }
 }
 
-fn close_elsewhere(shared: &Arc<Shared>) -> Result<Arc<Promise<()>>> {
+fn close_elsewhere(shared: &Arc<Shared>, then: fn(&Shared)) -> Result<Arc<Promise<()>>> {
     shared.scheduler.refuse_more();
     let closed = Promise::new();
     let builder = shared.threads.builder("weft-closer");
@@ -289,21 +292,25 @@ fn close_elsewhere(shared: &Arc<Shared>) -> Result<Arc<Promise<()>>> {
     let closer = builder.spawn(move || {
         // This thread is inside no task, which is the only way that closing can fail.
         let _ = shared.close();
+        then(&shared);
         promise.set(());
     });
     closer.map(|_| closed).map_err(spawn_error)
 }
 
+fn warn_if_failed(outcome: Result<()>) {
+    if let Err(error) = outcome {
+        tracing::warn!(%error, "a context was dropped with a failure that nobody took");
+    }
+}
+
 impl Drop for Owner {
     fn drop(&mut self) {
-        let closed = if inside_task() {
-            close_elsewhere(&self.0).map(drop)
+        warn_if_failed(if inside_task() {
+            close_elsewhere(&self.0, |shared| warn_if_failed(shared.reports.take())).map(drop)
         } else {
             self.0.close().and_then(|()| self.0.reports.take())
-        };
-        if let Err(error) = closed {
-            tracing::warn!(%error, "a context was dropped with a failure that nobody took");
-        }
+        });
     }
 }
 

@@ -60,13 +60,14 @@ impl Context {
 }
 
 impl GroupBuilder<'_> {
-    /// The number of the group's unfinished tasks at which its submitters wait.
+    /// The number of the group's unfinished tasks at which its submitters wait. As with the context's
+    /// limit, a task's children are always admitted. So is every task once the group is cancelled.
     pub fn max_pending_tasks(mut self, tasks: usize) -> Self {
         self.limit = tasks;
         self
     }
 
-    /// Cancels the tasks that have not started by then.
+    /// [Cancels](Group::cancel) the group at that time.
     pub fn deadline(mut self, deadline: Instant) -> Self {
         self.deadline = Some(deadline);
         self
@@ -84,7 +85,7 @@ impl GroupBuilder<'_> {
 
     fn finish(self) -> Group {
         let shared = self.context.shared().clone();
-        let state = GroupState::new(self.limit, self.deadline, &shared.reports);
+        let state = GroupState::new(self.limit, self.deadline, &shared.timer, &shared.reports);
         Group {
             shared,
             state: Arc::new(state),
@@ -118,8 +119,8 @@ impl Group {
         self.state.reports.take()
     }
 
-    /// Fails the tasks that have not started, and all later ones. Each still ends only after its
-    /// predecessors.
+    /// Fails the tasks that have not started, and all later ones. Each stops waiting for anything
+    /// but the earlier tasks on its data, and submitters stop waiting at the group's limit.
     pub fn cancel(&self) {
         self.state.cancel();
     }

@@ -14,8 +14,7 @@ use crate::api::task::TaskBuilder;
 use crate::base::error::Result;
 use crate::core::access::Access;
 use crate::core::data::{Datum, DatumRef};
-use crate::core::task::Task;
-use crate::core::wait::in_task_error;
+use crate::core::wait::{block, in_task_error};
 
 /// Lets tasks borrow locals, as [`std::thread::Scope`] does for threads. See [`Context::scope`].
 pub struct Scope<'scope, 'env: 'scope> {
@@ -29,8 +28,8 @@ impl Context {
     /// Runs `body`, and then waits for every task of the scope, so those tasks may borrow.
     ///
     /// It reports the failures that nobody took, as [`Group::wait`] does. If `body` panics, the tasks
-    /// that have not started are cancelled and the panic goes on after the wait. Inside a task it
-    /// fails before `body` runs.
+    /// that have not started are cancelled and the panic goes on after the wait, which leaves the
+    /// failures to [`Context::wait_all`]. Inside a task it fails before `body` runs.
     ///
     /// ```
     /// # let ctx = taskweft::Context::new()?;
@@ -60,13 +59,18 @@ impl Context {
         if returned.is_err() {
             scope.group.cancel();
         }
-        let reported = scope.group.wait();
+        let Group { shared, state, .. } = &scope.group;
+        block(&shared.scheduler, state.emptied(), None)
+            .expect("a wait outside any task, with no time limit, does not give up");
         let borrowed = std::mem::take(&mut *scope.borrowed.lock());
         let ending: Vec<_> = borrowed.iter().map(Datum::end_loan).collect();
         // Every loan must end before the borrows do, so no error cuts this short.
-        let ended: Vec<Result<()>> = ending.into_iter().map(Task::wait).collect();
+        for error in ending.into_iter().filter_map(|ended| ended.wait().err()) {
+            state.reports.add(error);
+        }
+        // Dropping the group passes its failures on to the context.
         let value = returned.unwrap_or_else(|payload| resume_unwind(payload));
-        reported.and(ended.into_iter().collect()).map(|()| value)
+        state.reports.take().map(|()| value)
     }
 }
 

@@ -10,3 +10,4 @@ pub(crate) mod report;
 pub(crate) mod scalar;
 pub(crate) mod threads;
 pub(crate) mod throttle;
+pub(crate) mod timer;

@@ -10,6 +10,7 @@ use crate::base::log::EventLog;
 use crate::base::report::Reports;
 use crate::base::threads::Threads;
 use crate::base::throttle::Throttle;
+use crate::base::timer::Timer;
 use crate::core::compile::Compiles;
 use crate::core::engine::Engine;
 use crate::core::place::Places;
@@ -33,6 +34,7 @@ pub(crate) struct Shared {
     pub places: Places,
     pub compiles: Compiles,
     pub threads: Threads,
+    pub timer: Arc<Timer>,
 }
 
 impl Shared {
@@ -53,6 +55,7 @@ impl Shared {
         }
         let mut written = Ok(());
         let teardown = || {
+            self.timer.stop();
             // Only a thread outside any task closes, and there is no deadline.
             let _ = block_on(self.engine.evacuate(), None);
             self.engine.stop();

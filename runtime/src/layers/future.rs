@@ -42,7 +42,7 @@ impl<'a, A: Access> TaskBuilder<'a, 'static, A> {
     ///
     /// The future runs on the tokio runtime that is current here, and must be `Send`. The task fails if
     /// there is no runtime, or if that shuts down first. Cancelling the task's group drops the future,
-    /// and so does the group's deadline, for which the runtime needs its timers enabled.
+    /// and so does the group's deadline.
     ///
     /// This call blocks at the limits as [`TaskBuilder::run`] does. [`TaskBuilder::prepare_async`] need
     /// not.
@@ -197,8 +197,12 @@ impl<A: Access, R: Send + 'static> Body for AsyncBody<A, R> {
         self.work.is_some()
     }
 
-    fn poll_inputs(&mut self, waker: &Waker) -> Poll<Result<()>> {
-        (self.work.as_mut()).map_or(Poll::Ready(Ok(())), |(kept, _)| A::poll_inputs(kept, waker))
+    fn poll_inputs(&mut self, waker: &Waker) -> Poll<()> {
+        (self.work.as_mut()).map_or(Poll::Ready(()), |(kept, _)| A::poll_inputs(kept, waker))
+    }
+
+    fn take_failed_input(&mut self) -> Result<()> {
+        (self.work.as_mut()).map_or(Ok(()), |(kept, _)| A::take_failed_input(kept))
     }
 
     fn skip(&mut self, _: &Error, state: &TaskState) {
@@ -290,14 +294,8 @@ impl<R> Drop for Spawned<R> {
 
 /// Ends when the group is cancelled or its deadline passes.
 async fn cancellation(group: Option<Arc<GroupState>>) -> Error {
-    let Some(group) = group else {
-        return pending().await;
-    };
-    let cancelled = group.cancellation.until(|| group.check().err());
-    let Some(deadline) = group.deadline else {
-        return cancelled.await;
-    };
-    let timed_out = |_| Error::new(ErrorKind::Cancelled, "its group's deadline passed");
-    let outcome = tokio::time::timeout_at(deadline.into(), cancelled).await;
-    outcome.unwrap_or_else(timed_out)
+    match group {
+        Some(group) => group.cancelled().await,
+        None => pending().await,
+    }
 }

@@ -178,8 +178,13 @@ fn cancelling_drops_a_running_future_even_if_that_panics() {
 }
 
 #[test]
-fn a_deadline_drops_the_future() {
+fn a_deadline_drops_the_future_even_on_a_runtime_without_timers() {
     with_tokio(|ctx| {
+        let without_timers = Builder::new_multi_thread()
+            .worker_threads(1)
+            .build()
+            .unwrap();
+        let _entered = without_timers.enter();
         let deadline = Instant::now() + Duration::from_millis(200);
         let group = ctx.group_builder().deadline(deadline).build()?;
         group.task(()).run_async(async |()| pending::<()>().await);

@@ -324,3 +324,62 @@ fn a_long_chain_needs_no_stack_and_its_bodies_go_with_the_graph() {
         Ok(())
     });
 }
+
+#[test]
+fn a_refused_replay_marks_what_its_tasks_write() {
+    watchdog(|| {
+        let (ctx, other) = (context(2)?, context(1)?);
+        let (place, group) = (ctx.place("cpu:0")?, other.group());
+        for on_device in [false, true] {
+            let [read, intact, written, launched] = [0; 4].map(|n: u32| ctx.value(n));
+            let mut graph = ctx.graph_builder();
+            ctx.task((read.read(), intact.write().intact_if_skipped()))
+                .record(&mut graph, |_| unreachable!());
+            ctx.task(written.write())
+                .record(&mut graph, |_| unreachable!());
+            if on_device {
+                (ctx.task(launched.write()).on(&place).arg(1u32)).record(&mut graph, &add());
+            }
+            let error = graph.build()?.replay_in(&group).wait().unwrap_err();
+            assert_eq!((error.kind(), error.count()), (ErrorKind::Invalid, 1));
+            let marked = written.get().unwrap_err().to_string();
+            assert!(marked.contains("different contexts"), "{marked}");
+            assert_eq!((read.get()?, intact.get()?), (0, 0));
+            assert_eq!(launched.get().is_err(), on_device);
+        }
+        group.wait().and(ctx.wait_all())
+    });
+}
+
+#[test]
+fn a_panic_in_a_captures_drop_is_contained_whoever_lets_the_graph_go_last() {
+    struct Bomb(Arc<AtomicUsize>);
+    impl Drop for Bomb {
+        fn drop(&mut self) {
+            self.0.fetch_add(1, Ordering::Relaxed);
+            panic!("in a drop");
+        }
+    }
+    watchdog(|| {
+        let (ctx, dropped) = (context(2)?, Arc::new(AtomicUsize::new(0)));
+        // With no replay the caller lets go last. Otherwise the replay does, or one of its helpers.
+        for replays in 0..20 {
+            let (gate, mut graph) = (Gate::new(), ctx.graph_builder());
+            for _ in 0..2 {
+                let (bomb, latch) = (Bomb(dropped.clone()), gate.latch());
+                ctx.task(()).record(&mut graph, move |()| {
+                    let _captured = &bomb;
+                    latch.pass();
+                });
+            }
+            let graph = graph.build()?;
+            (0..replays.min(1)).for_each(|_| drop(graph.replay()));
+            drop(graph);
+            gate.await_arrivals(2 * replays.min(1));
+            gate.open();
+            ctx.wait_all()?;
+        }
+        assert_eq!(dropped.load(Ordering::Relaxed), 40);
+        ctx.close()
+    });
+}

@@ -202,3 +202,68 @@ fn many_submitters_share_a_groups_only_slot() {
         Ok(())
     });
 }
+
+#[test]
+fn no_limit_holds_back_a_tasks_child_in_any_of_the_three_forms() {
+    watchdog(|| {
+        let ctx = Context::builder().workers(1).max_pending_tasks(1).build()?;
+        let group = std::sync::Arc::new(ctx.group_builder().max_pending_tasks(1).build()?);
+        let same = group.clone();
+        let parent = group.task(()).run(move |()| {
+            let prepare = || same.task(()).prepare(|()| ());
+            prepare().submit();
+            let by_async = poll_once(&mut Box::pin(prepare().submit_async())).is_ready();
+            (prepare().try_submit().is_ok(), by_async)
+        });
+        assert_eq!(parent.wait()?, (true, true));
+        group.wait()
+    });
+}
+
+#[test]
+fn a_closing_context_refuses_at_once_in_all_three_forms_although_the_group_is_full() {
+    watchdog(|| {
+        let (ctx, gate) = (context(1)?, Gate::new());
+        let group = ctx.group_builder().max_pending_tasks(1).build()?;
+        HOST.gated(group.task(no_data()), &gate);
+        let closed = ctx.close_async();
+        let prepare = || group.task(()).prepare(|()| ());
+        let by_async = block_on(prepare().submit_async());
+        for task in [
+            prepare().submit(),
+            prepare().try_submit().unwrap(),
+            by_async,
+        ] {
+            expect_error(task.wait(), ErrorKind::Closed, "closed");
+        }
+        gate.open();
+        block_on(closed)
+    });
+}
+
+#[test]
+fn every_group_of_a_deep_nest_waits_for_the_innermost_task() {
+    fn nest(
+        ctx: Context,
+        groups: Log<std::sync::Arc<taskweft::Group>>,
+        then: taskweft_tests::Latch,
+    ) {
+        if groups.entries().len() == 100 {
+            return then.pass();
+        }
+        let group = std::sync::Arc::new(ctx.group());
+        groups.push(group.clone());
+        group.task(()).run(|()| nest(ctx, groups, then));
+    }
+    watchdog(|| {
+        let (ctx, groups, gate) = (context(2)?, Log::new(), Gate::new());
+        nest(ctx.clone(), groups.clone(), gate.latch());
+        gate.await_arrivals(1);
+        linger();
+        for group in groups.entries() {
+            expect_error(group.wait_timeout(Duration::ZERO), ErrorKind::TimedOut, "");
+        }
+        gate.open();
+        groups.entries().iter().try_for_each(|group| group.wait())
+    });
+}

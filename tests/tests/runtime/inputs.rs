@@ -78,6 +78,76 @@ fn a_recursion_joins_on_one_worker_with_room_for_one_task() {
             .wait()
             .unwrap_err();
         assert_eq!(error.first_cause().task_name(), Some("leaf"));
-        ctx.wait_all()
+        let others = expect_error(ctx.wait_all(), ErrorKind::Panicked, "boom");
+        assert_eq!(others.count(), 3);
+        Ok(())
+    });
+}
+
+/// Gives `consume` three inputs that fail. Each failure must be in the outcome or reach the hook, once.
+fn expect_each_failure_once(consume: fn(&Context, Vec<Task<()>>) -> Result<()>) {
+    watchdog(move || {
+        let seen = Log::new();
+        let hook = seen.clone();
+        let ctx = Context::builder().on_failure(move |error| hook.push(error.to_string()));
+        let (ctx, causes) = (ctx.build()?, ["DISK FULL", "BAD NAME", "NO ROUTE"]);
+        let inputs = causes.map(|cause| ctx.task(()).try_run(move |()| Err::<(), _>(cause)));
+        if let Err(error) = consume(&ctx, inputs.into()) {
+            seen.push(error.to_string());
+        }
+        ctx.close()?;
+        let seen = seen.entries().concat();
+        assert_eq!(
+            causes.map(|cause| seen.matches(cause).count()),
+            [1; 3],
+            "{seen}"
+        );
+        Ok(())
+    });
+}
+
+#[test]
+fn one_failed_input_is_passed_on_and_the_others_are_reported() {
+    expect_each_failure_once(|ctx, inputs| {
+        let outcome = ctx.task(inputs).run(|_| ()).wait();
+        Err(expect_error(outcome, ErrorKind::Skipped, "DISK FULL"))
+    });
+    expect_each_failure_once(|ctx, inputs| {
+        let [a, b, c] = inputs.try_into().unwrap();
+        let task = ctx.task((a, [b], vec![c])).on(&ctx.place("cpu:0")?);
+        task.launch(&map_kernel(|x| x)).wait()
+    });
+}
+
+#[test]
+fn the_failed_inputs_of_a_task_that_ends_for_another_reason_are_reported() {
+    expect_each_failure_once(|ctx, inputs| {
+        let group = ctx.group();
+        group.cancel();
+        group.task(inputs).run(|_| ()).wait()
+    });
+    expect_each_failure_once(|ctx, inputs| {
+        let x = ctx.value(0);
+        ctx.task((inputs, x.read(), x.write())).run(|_| ()).wait()
+    });
+    expect_each_failure_once(|ctx, inputs| {
+        let x = ctx.value(0);
+        HOST.spoil(ctx, x.write());
+        ctx.task((inputs, x.read())).run(|_| ()).wait()
+    });
+    expect_each_failure_once(|ctx, inputs| {
+        ctx.close()?;
+        ctx.task(inputs).run(|_| ()).wait()
+    });
+}
+
+#[test]
+fn a_failure_is_reported_when_its_handle_goes_with_a_prepared_task_a_result_or_a_flatten() {
+    expect_each_failure_once(|ctx, mut inputs| {
+        drop(ctx.task(inputs.remove(0)).prepare(|()| ()));
+        let [returned, flattened] = inputs.try_into().unwrap();
+        ctx.task(()).run(|()| returned);
+        ctx.flatten(ctx.task(()).run(|()| flattened));
+        Ok(())
     });
 }

@@ -3,6 +3,7 @@
 mod admission;
 mod api;
 mod asynchronous;
+mod cancellation;
 #[cfg(not(sanitized))]
 mod compile_fail;
 mod fault_injection;

@@ -156,3 +156,20 @@ fn a_scope_survives_the_closing_of_its_context() {
         Ok(())
     });
 }
+
+#[test]
+fn a_panic_in_the_body_leaves_the_failures_to_the_context() {
+    watchdog(|| {
+        let ctx = context(1)?;
+        let unwound = catch_unwind(AssertUnwindSafe(|| {
+            ctx.scope(|scope| {
+                let failed = scope.task(()).try_run(|()| Err::<(), _>("disk full"));
+                eventually(|| failed.is_finished());
+                panic!("in the scope");
+            })
+        }));
+        assert!(unwound.is_err());
+        expect_error(ctx.wait_all(), ErrorKind::Failed, "disk full");
+        Ok(())
+    });
+}

@@ -5,13 +5,24 @@ use std::task::{Poll, Waker, ready};
 use taskweft_scheduler::RawAccess;
 
 use crate::base::error::{Error, Result};
+use crate::base::report::Outcome;
 use crate::base::scalar::{Scalar, erase};
 use crate::core::access::{Access, Declare, DeviceAccess, Lender, Scalars, Side, Sink};
-use crate::core::task::Task;
+use crate::core::task::{Task, deliver};
 
 pub struct Input<R> {
     task: Task<R>,
-    outcome: Option<Result<R>>,
+    /// A failure that is left in here is reported.
+    outcome: Poll<Option<Outcome<R>>>,
+}
+
+impl<R> Input<R> {
+    fn take(&mut self) -> Result<R> {
+        deliver(match &mut self.outcome {
+            Poll::Ready(outcome) => outcome.take(),
+            Poll::Pending => None,
+        })
+    }
 }
 
 impl<R: Send + 'static> Declare for Task<R> {
@@ -29,16 +40,25 @@ impl<R: Send + 'static> Declare for Task<R> {
     fn keep(self) -> Input<R> {
         Input {
             task: self,
-            outcome: None,
+            outcome: Poll::Pending,
         }
     }
 
-    fn poll_inputs(kept: &mut Input<R>, waker: &Waker) -> Poll<Result<()>> {
-        let outcome = match &kept.outcome {
-            Some(outcome) => outcome,
-            None => kept.outcome.insert(ready!(kept.task.poll_quietly(waker))),
-        };
-        Poll::Ready(outcome.as_ref().map(drop).map_err(Error::skipped))
+    fn poll_inputs(kept: &mut Input<R>, waker: &Waker) -> Poll<()> {
+        if kept.outcome.is_pending() {
+            kept.outcome = Poll::Ready(ready!(kept.task.poll_quietly(waker)));
+        }
+        Poll::Ready(())
+    }
+
+    fn take_failed_input(kept: &mut Input<R>) -> Result<()> {
+        match &kept.outcome {
+            Poll::Ready(Some(Ok(_))) => Ok(()),
+            _ => kept
+                .take()
+                .map(drop)
+                .map_err(|error| Error::skipped(&error)),
+        }
     }
 }
 
@@ -46,9 +66,7 @@ impl<R: Send + 'static> Access for Task<R> {
     type Ref<'a> = R;
 
     unsafe fn lend<'a>(kept: &'a mut Input<R>, _: &mut Lender<'a>) -> R {
-        kept.outcome
-            .take()
-            .and_then(Result::ok)
+        kept.take()
             .expect("a body runs only after its inputs succeeded")
     }
 }
@@ -57,8 +75,8 @@ impl DeviceAccess for Task<()> {}
 
 impl<R: Scalar> DeviceAccess for Task<R> {
     fn scalars(kept: &Input<R>, scalars: &mut Scalars) {
-        scalars
-            .0
-            .extend(kept.outcome.iter().flatten().map(|&value| erase(value)));
+        if let Poll::Ready(Some(Ok(value))) = kept.outcome {
+            scalars.0.push(erase(value));
+        }
     }
 }

@@ -103,6 +103,50 @@ impl<T: fmt::Debug> fmt::Debug for IntoIter<T> {
     }
 }
 
+/// What a task keeps of a `Vec` of accesses.
+pub struct KeptList<K> {
+    items: Box<[K]>,
+    /// The items from this one on have ended, so no wake-up looks at them again.
+    unended: usize,
+}
+
+impl<K> FromIterator<K> for KeptList<K> {
+    #[inline]
+    fn from_iter<I: IntoIterator<Item = K>>(items: I) -> Self {
+        let items: Box<[K]> = items.into_iter().collect();
+        Self {
+            unended: items.len(),
+            items,
+        }
+    }
+}
+
+impl<K> Deref for KeptList<K> {
+    type Target = [K];
+
+    #[inline]
+    fn deref(&self) -> &[K] {
+        &self.items
+    }
+}
+
+impl<K> DerefMut for KeptList<K> {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut [K] {
+        &mut self.items
+    }
+}
+
+/// Waits for the inputs among the first `count` items, and counts down as they end. It starts at the
+/// back: the newest input usually ends last, so one wake-up is enough.
+fn poll_first<A: Declare>(items: &mut [A::Kept], count: &mut usize, waker: &Waker) -> Poll<()> {
+    while A::INPUTS && *count > 0 {
+        ready!(A::poll_inputs(&mut items[*count - 1], waker));
+        *count -= 1;
+    }
+    Poll::Ready(())
+}
+
 /// What arrays and `Vec`s do alike.
 macro_rules! sequence {
     () => {
@@ -119,13 +163,8 @@ macro_rules! sequence {
             self.iter().for_each(|access| access.declare(sink));
         }
 
-        fn poll_inputs(kept: &mut Self::Kept, waker: &Waker) -> Poll<Result<()>> {
-            let mut outcome = Ok(());
-            // From the back: the newest input usually ends last, so one wake-up is enough.
-            for kept in kept.iter_mut().rev() {
-                outcome = ready!(A::poll_inputs(kept, waker)).and(outcome);
-            }
-            Poll::Ready(outcome)
+        fn take_failed_input(kept: &mut Self::Kept) -> Result<()> {
+            kept.iter_mut().try_for_each(A::take_failed_input)
         }
 
         fn conclude(kept: &mut Self::Kept) -> Result<()> {
@@ -143,17 +182,25 @@ impl<A: Declare, const N: usize> Declare for [A; N] {
     fn keep(self) -> Self::Kept {
         self.map(A::keep)
     }
+
+    fn poll_inputs(kept: &mut Self::Kept, waker: &Waker) -> Poll<()> {
+        poll_first::<A>(kept, &mut { N }, waker)
+    }
 }
 
 impl<A: Declare> Declare for Vec<A> {
     /// For plain accesses this is only a length, and the `Vec` is freed by the thread that made it.
-    type Kept = Vec<A::Kept>;
+    type Kept = KeptList<A::Kept>;
 
     sequence!();
 
     #[inline]
     fn keep(self) -> Self::Kept {
         self.into_iter().map(A::keep).collect()
+    }
+
+    fn poll_inputs(kept: &mut Self::Kept, waker: &Waker) -> Poll<()> {
+        poll_first::<A>(&mut kept.items, &mut kept.unended, waker)
     }
 }
 
@@ -217,8 +264,14 @@ macro_rules! tuples {
                 ($(self.$index.keep(),)*)
             }
 
-            fn poll_inputs(kept: &mut Self::Kept, waker: &Waker) -> Poll<Result<()>> {
-                Poll::Ready(Ok(())$(.and(ready!($A::poll_inputs(&mut kept.$index, waker))))*)
+            fn poll_inputs(kept: &mut Self::Kept, waker: &Waker) -> Poll<()> {
+                $(ready!($A::poll_inputs(&mut kept.$index, waker));)*
+                Poll::Ready(())
+            }
+
+            fn take_failed_input(kept: &mut Self::Kept) -> Result<()> {
+                $($A::take_failed_input(&mut kept.$index)?;)*
+                Ok(())
             }
 
             fn conclude(kept: &mut Self::Kept) -> Result<()> {
@@ -263,4 +316,48 @@ tuples! {
     (A 0, B 1, C 2, D 3, E 4, F 5, G 6, H 7, I 8, J 9)
     (A 0, B 1, C 2, D 3, E 4, F 5, G 6, H 7, I 8, J 9, K 10)
     (A 0, B 1, C 2, D 3, E 4, F 5, G 6, H 7, I 8, J 9, K 10, L 11)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+    use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+    use super::*;
+
+    /// An input that ends at its second poll. It counts its polls.
+    struct Late(Arc<AtomicUsize>, bool);
+
+    impl Declare for Late {
+        type Kept = Self;
+
+        const INPUTS: bool = true;
+
+        fn count(&self, _: Side) -> usize {
+            0
+        }
+
+        fn declare(&self, _: &mut Sink<impl FnMut(RawAccess)>) {}
+
+        fn keep(self) -> Self {
+            self
+        }
+
+        fn poll_inputs(kept: &mut Self, _: &Waker) -> Poll<()> {
+            kept.0.fetch_add(1, Relaxed);
+            match std::mem::replace(&mut kept.1, true) {
+                true => Poll::Ready(()),
+                false => Poll::Pending,
+            }
+        }
+    }
+
+    #[test]
+    fn a_join_never_looks_at_an_input_that_has_ended() {
+        let polls = Arc::new(AtomicUsize::new(0));
+        let row = |_| Vec::from_iter((0..100).map(|_| Late(polls.clone(), false)));
+        let mut kept = Vec::from_iter((0..100).map(row)).keep();
+        while Vec::<Vec<Late>>::poll_inputs(&mut kept, Waker::noop()).is_pending() {}
+        assert_eq!(polls.load(Relaxed), 2 * 100 * 100);
+    }
 }

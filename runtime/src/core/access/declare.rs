@@ -44,9 +44,15 @@ pub trait Declare: Send + Sized + 'static {
 
     fn keep(self) -> Self::Kept;
 
-    /// Waits for the tasks among the accesses. It gives the first failure once all have ended.
-    fn poll_inputs(_kept: &mut Self::Kept, _waker: &Waker) -> Poll<Result<()>> {
-        Poll::Ready(Ok(()))
+    /// Waits for the tasks among the accesses.
+    fn poll_inputs(_kept: &mut Self::Kept, _waker: &Waker) -> Poll<()> {
+        Poll::Ready(())
+    }
+
+    /// Once all inputs have ended, takes the first of their failures, for the task to pass on. The others
+    /// are reported when `kept` is dropped.
+    fn take_failed_input(_kept: &mut Self::Kept) -> Result<()> {
+        Ok(())
     }
 
     /// Follows a host body that succeeded, while the task still has its accesses.

@@ -115,8 +115,12 @@ impl<A: DeviceAccess> Body for DeviceBody<A> {
         self.task.planned.is_none()
     }
 
-    fn poll_inputs(&mut self, waker: &Waker) -> Poll<Result<()>> {
+    fn poll_inputs(&mut self, waker: &Waker) -> Poll<()> {
         A::poll_inputs(&mut self.kept, waker)
+    }
+
+    fn take_failed_input(&mut self) -> Result<()> {
+        A::take_failed_input(&mut self.kept)
     }
 
     /// The kernel comes before the throttle, since its compile may need the same memory.

@@ -15,7 +15,7 @@ use crate::core::compile::{CompileError, Language, Source};
 use crate::core::kernel::{self, Implementation, Kernel, Loaded, Resolved};
 use crate::core::place::{Load, OpenPlace};
 use crate::core::shared::Shared;
-use crate::core::task::spawn_future;
+use crate::core::task::spawn_shared_future;
 
 /// What a running compile counts for in the context's memory budget.
 const COMPILE_BYTES: usize = 512 << 20;
@@ -136,11 +136,7 @@ impl Kernel {
                 self.name().to_owned(),
                 implementation,
             );
-            spawn_future(shared, "compile", async move {
-                guard.set(load.await);
-                Ok(())
-            })
-            .ignore();
+            spawn_shared_future(shared, "compile", async move { guard.set(load.await) });
         }
         Ok(current)
     }

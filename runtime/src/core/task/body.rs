@@ -19,6 +19,8 @@ pub(crate) enum BodyKind {
     /// It only waits for other work, or starts some. A refusal stops it, but no group, poison or
     /// throttle does, and its outcome does nothing to its data.
     Control,
+    /// A control body that gives up its wait when its group is cancelled.
+    Wait,
     /// A control body that does part of another task's work, and is observed as that task.
     Helper,
 }
@@ -37,15 +39,20 @@ pub(crate) trait Body: Send {
         None
     }
 
-    /// Until this is false, each poll of the job goes through the steps before `poll` again. So a body
-    /// that still waits to start can be cancelled.
+    /// Until this is false, each poll of the job goes through the steps before `poll` again, and
+    /// cancelling the task's group wakes the job and skips the body, whatever it waits for.
     fn is_starting(&self) -> bool {
         true
     }
 
     /// Waits for the tasks whose results it takes.
-    fn poll_inputs(&mut self, _waker: &Waker) -> Poll<Result<()>> {
-        Poll::Ready(Ok(()))
+    fn poll_inputs(&mut self, _waker: &Waker) -> Poll<()> {
+        Poll::Ready(())
+    }
+
+    /// Takes the failure of one of those tasks, to pass it on.
+    fn take_failed_input(&mut self) -> Result<()> {
+        Ok(())
     }
 
     /// Gets what it needs before it may hold its class and its memory.

@@ -25,8 +25,12 @@ where
     const KIND: BodyKind = BodyKind::Host;
     const HAS_INPUTS: bool = A::INPUTS;
 
-    fn poll_inputs(&mut self, waker: &Waker) -> Poll<Result<()>> {
-        (self.0.as_mut()).map_or(Poll::Ready(Ok(())), |(kept, _)| A::poll_inputs(kept, waker))
+    fn poll_inputs(&mut self, waker: &Waker) -> Poll<()> {
+        (self.0.as_mut()).map_or(Poll::Ready(()), |(kept, _)| A::poll_inputs(kept, waker))
+    }
+
+    fn take_failed_input(&mut self) -> Result<()> {
+        (self.0.as_mut()).map_or(Ok(()), |(kept, _)| A::take_failed_input(kept))
     }
 
     fn skip(&mut self, _: &Error, state: &TaskState) {

@@ -33,7 +33,8 @@ enum State<R> {
 
 impl<R> Unpin for Task<R> {}
 
-fn deliver<R>(outcome: Option<Outcome<R>>) -> Result<R> {
+/// Takes a failure, which is then the caller's to pass on.
+pub(crate) fn deliver<R>(outcome: Option<Outcome<R>>) -> Result<R> {
     outcome
         .ok_or_else(|| Error::invalid("the task's outcome was taken before"))?
         .map_err(UnobservedError::take)
@@ -93,7 +94,7 @@ impl<R> Task<R> {
         block_for(
             scheduler.as_deref(),
             job,
-            poll_fn(|cx| self.poll_outcome(cx.waker())),
+            poll_fn(|cx| self.poll_outcome(cx.waker()).map(deliver)),
             timeout,
         )
         .unwrap_or_else(|gave_up| {
@@ -108,16 +109,16 @@ impl<R> Task<R> {
     fn poll_if_settled(&mut self) -> Poll<Result<R>> {
         match &self.state {
             State::Submitted(handle) if !handle.is_settled() => Poll::Pending,
-            _ => self.poll_outcome(Waker::noop()),
+            _ => self.poll_outcome(Waker::noop()).map(deliver),
         }
     }
 
     /// Polls without releasing held places: a task that waits for its input blocks nobody.
-    pub(crate) fn poll_quietly(&mut self, waker: &Waker) -> Poll<Result<R>> {
+    pub(crate) fn poll_quietly(&mut self, waker: &Waker) -> Poll<Option<Outcome<R>>> {
         self.poll_telling(waker, Scheduler::hurry)
     }
 
-    fn poll_telling(&mut self, waker: &Waker, tell: fn(&Scheduler)) -> Poll<Result<R>> {
+    fn poll_telling(&mut self, waker: &Waker, tell: fn(&Scheduler)) -> Poll<Option<Outcome<R>>> {
         let poll = self.poll_outcome(waker);
         if let (Poll::Pending, State::Submitted(handle)) = (&poll, &self.state) {
             handle.scheduler().as_deref().into_iter().for_each(tell);
@@ -125,13 +126,13 @@ impl<R> Task<R> {
         poll
     }
 
-    fn poll_outcome(&mut self, waker: &Waker) -> Poll<Result<R>> {
+    fn poll_outcome(&mut self, waker: &Waker) -> Poll<Option<Outcome<R>>> {
         if self.id != 0 && note_awaited(self.context, self.id) {
             self.id = 0;
         }
         match &mut self.state {
-            State::Submitted(handle) => handle.poll(waker).map(deliver),
-            State::Refused(failure) => Poll::Ready(deliver(failure.take().map(Err))),
+            State::Submitted(handle) => handle.poll(waker),
+            State::Refused(failure) => Poll::Ready(failure.take().map(Err)),
         }
     }
 }
@@ -141,6 +142,7 @@ impl<R> Future for Task<R> {
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut task::Context<'_>) -> Poll<Result<R>> {
         self.poll_telling(cx.waker(), Scheduler::before_waiting)
+            .map(deliver)
     }
 }
 

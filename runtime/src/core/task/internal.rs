@@ -37,7 +37,7 @@ struct InternalFuture<R>(Option<Pin<Box<dyn Future<Output = Result<R>> + Send>>>
 impl<R: Send + 'static> Body for InternalFuture<R> {
     type Output = R;
 
-    const KIND: BodyKind = BodyKind::Control;
+    const KIND: BodyKind = BodyKind::Wait;
 
     unsafe fn poll(&mut self, state: &TaskState, job: &mut JobContext<'_>) -> Poll<Result<R>> {
         let _awaiting = state.awaiting();
@@ -49,7 +49,7 @@ impl<R: Send + 'static> Body for InternalFuture<R> {
 }
 
 /// Drives one of the runtime's futures, which never blocks or panics. Closing waits for it, and so do
-/// the groups of the task that starts it.
+/// the groups of the task that starts it. Cancelling that task's group drops it.
 #[track_caller]
 pub(crate) fn spawn_future<R: Send + 'static>(
     shared: &Shared,
@@ -62,6 +62,27 @@ pub(crate) fn spawn_future<R: Send + 'static>(
     {
         spec.state.set_membership(membership.into());
     }
-    let permit = TaskPermit::exempt(shared, Admission::Unlimited);
+    submit_future(spec, future)
+}
+
+/// [`spawn_future`], for work that tasks of any group may come to wait for. It is in no group.
+#[track_caller]
+pub(crate) fn spawn_shared_future(
+    shared: &Shared,
+    name: &'static str,
+    future: impl Future<Output = ()> + Send + 'static,
+) {
+    let future = async {
+        future.await;
+        Ok(())
+    };
+    submit_future(TaskSpec::internal(shared, (), name), future).ignore();
+}
+
+fn submit_future<R: Send + 'static>(
+    spec: TaskSpec<'_, ()>,
+    future: impl Future<Output = Result<R>> + Send + 'static,
+) -> Task<R> {
+    let permit = TaskPermit::exempt(spec.shared, Admission::Unlimited);
     spec.submit(permit, |()| InternalFuture(Some(Box::pin(future))))
 }

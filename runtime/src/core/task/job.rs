@@ -33,13 +33,19 @@ impl<B: Body> Job for TaskJob<B> {
             if let Some(error) = self.state.take_skipped() {
                 return self.poll_skipped(error, job);
             }
-            if is_starting && let Err(error) = ready!(self.poll_start(job)) {
-                self.body.skip(&error, &self.state);
-                return self.poll_skipped(error, job);
+            if is_starting {
+                match self.poll_start(job) {
+                    Poll::Ready(Ok(())) => {}
+                    Poll::Ready(Err(error)) => return self.skip(error, job),
+                    Poll::Pending => return self.wait_unless_cancelled(job),
+                }
             }
         }
         // SAFETY: the steps succeeded in this poll or an earlier one, or a plain task needs none.
-        Poll::Ready(match ready!(unsafe { self.body.poll(&self.state, job) }) {
+        let Poll::Ready(outcome) = (unsafe { self.body.poll(&self.state, job) }) else {
+            return self.wait_unless_cancelled(job);
+        };
+        Poll::Ready(match outcome {
             Ok(value) => {
                 if Self::USES_DATA && !is_plain {
                     clear_poison(job);
@@ -47,8 +53,7 @@ impl<B: Body> Job for TaskJob<B> {
                 self.body.finish(Ok(value), &self.state)
             }
             Err(error) if matches!(B::KIND, BodyKind::Device) && self.body.is_starting() => {
-                self.body.skip(&error, &self.state);
-                return self.poll_skipped(error, job);
+                return self.skip(error, job);
             }
             Err(error) => self.fail(error, self.body.has_started(), job),
         })
@@ -63,8 +68,10 @@ impl<B: Body> TaskJob<B> {
         if !Self::USES_DATA {
             return Poll::Ready(self.state.check_refusal());
         }
-        let inputs = ready!(self.poll_inputs(job));
-        self.state.check(job).and(inputs)?;
+        if B::HAS_INPUTS {
+            ready!(self.poll_inputs(job))?;
+        }
+        self.state.check(job)?;
         match B::KIND {
             BodyKind::Host => ready!(self.state.poll_host_valid(job))?,
             _ => self.state.reach(|| Stage::Planning),
@@ -73,16 +80,31 @@ impl<B: Body> TaskJob<B> {
         self.state.poll_throttle(job)
     }
 
+    /// An input's failure is taken only when it is sure to become this task's.
     fn poll_inputs(&mut self, job: &JobContext<'_>) -> Poll<Result<()>> {
-        if !B::HAS_INPUTS {
-            return Poll::Ready(Ok(()));
-        }
         let _awaiting = self.state.awaiting();
-        let inputs = self.body.poll_inputs(&job.waker());
-        if inputs.is_pending() {
+        if self.body.poll_inputs(&job.borrowed_waker()).is_pending() {
             self.state.reach(|| Stage::Inputs);
+            return Poll::Pending;
         }
-        inputs
+        self.state.check_wanted()?;
+        Poll::Ready(self.body.take_failed_input())
+    }
+
+    /// Every wait of a task that has not started ends here, so cancellation reaches them all.
+    #[inline]
+    fn wait_unless_cancelled(&mut self, job: &JobContext<'_>) -> Poll<Outcome<B::Output>> {
+        if !(Self::USES_DATA || matches!(B::KIND, BodyKind::Wait)) || !self.body.is_starting() {
+            return Poll::Pending;
+        }
+        let error = ready!(self.state.poll_cancelled(&job.borrowed_waker()));
+        self.skip(self.state.check_refusal().err().unwrap_or(error), job)
+    }
+
+    #[cold]
+    fn skip(&mut self, error: Error, job: &JobContext<'_>) -> Poll<Outcome<B::Output>> {
+        self.body.skip(&error, &self.state);
+        self.poll_skipped(error, job)
     }
 
     #[cold]

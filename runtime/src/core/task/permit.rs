@@ -1,8 +1,11 @@
 //! Admission: a task's permit under the limits on pending tasks.
+//!
+//! Every way to submit asks the context and then the group. They differ only in what they do when
+//! turned away.
 
 use std::sync::Arc;
 
-use taskweft_scheduler::{Admission, Permit, Refusal, inside_task};
+use taskweft_scheduler::{Admission, Permit, Refusal};
 
 use crate::core::group::{GroupState, Membership};
 use crate::core::shared::Shared;
@@ -29,7 +32,7 @@ impl<'a> TaskPermit<'a> {
                 membership: None,
             });
         }
-        let membership = Membership::join(shared.id(), group, !inside_task())?;
+        let membership = Membership::join(shared.id(), group, true)?;
         Some(Self {
             admitted: permit,
             membership: Some(membership),
@@ -63,12 +66,13 @@ impl<'a> TaskPermit<'a> {
     /// It holds no permit across a suspension, so a future that is dropped or forgotten keeps none.
     pub async fn eventually(shared: &'a Shared, group: Option<&Arc<GroupState>>) -> Self {
         loop {
+            if let Some(permit) =
+                Self::join(shared, shared.scheduler.admit_async().await.ok(), group)
+            {
+                return permit;
+            }
             if let Some(group) = group {
                 awaited(&shared.scheduler, group.has_capacity()).await;
-            }
-            let permit = shared.scheduler.admit_async().await.ok();
-            if let Some(permit) = Self::join(shared, permit, group) {
-                return permit;
             }
         }
     }

@@ -4,7 +4,7 @@ use std::panic::Location;
 use std::pin::Pin;
 use std::ptr::NonNull;
 use std::sync::Arc;
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll, Waker, ready};
 
 use taskweft_scheduler::{JobContext, Mode, RawAccess, Slot};
 
@@ -21,7 +21,7 @@ use crate::base::throttle::ThrottlePermits;
 use crate::core::access::{access_records, data_accesses, refusal};
 use crate::core::data::{Datum, DeviceUse, flag};
 use crate::core::engine::Attempt;
-use crate::core::group::{GroupState, Membership, unless_cancelled};
+use crate::core::group::{CancelWatch, GroupState, Membership};
 use crate::core::shared::Shared;
 
 /// An ordinary task has no cold part, and costs three words.
@@ -49,6 +49,7 @@ struct Cold {
     /// Why it cannot start, while it waits for the operations that it follows.
     skipped: Option<Error>,
     throttled: Throttled,
+    cancellation: CancelWatch,
     trace: Option<Box<TraceOwner>>,
     /// Last, so that a group empties only after everything else is let go.
     membership: Option<Arc<Membership>>,
@@ -58,7 +59,7 @@ struct Cold {
 enum Throttled {
     #[default]
     Unasked,
-    Waiting(Pin<Box<dyn Future<Output = Result<ThrottlePermits>> + Send>>),
+    Waiting(Pin<Box<dyn Future<Output = ThrottlePermits> + Send>>),
     Admitted {
         _permits: ThrottlePermits,
     },
@@ -131,6 +132,11 @@ impl TaskState {
     /// Fails the task in its place in the order. The first reason stays.
     pub fn refuse(&mut self, why: Error) {
         self.cold_mut().refusal.get_or_insert(why);
+    }
+
+    /// For a task that leaves its refusal to its parts.
+    pub fn take_refusal(&mut self) -> Option<Error> {
+        self.cold.as_mut()?.refusal.take()
     }
 
     pub fn set_own_group(&mut self, group: &Arc<GroupState>) {
@@ -254,10 +260,23 @@ impl TaskState {
             .map_or(Ok(()), Err)
     }
 
+    /// Whether the task is neither refused nor cancelled.
+    pub(super) fn check_wanted(&self) -> Result<()> {
+        self.check_refusal()?;
+        self.group().map_or(Ok(()), |group| group.check())
+    }
+
+    /// Ends when the task's group is cancelled.
+    pub(super) fn poll_cancelled(&mut self, waker: &Waker) -> Poll<Error> {
+        let Some(group) = self.group().cloned() else {
+            return Poll::Pending;
+        };
+        self.cold_mut().cancellation.poll(&group, waker)
+    }
+
     /// Whether the task may still start, as far as its group and its data's poison go.
     pub(super) fn check(&self, job: &JobContext<'_>) -> Result<()> {
-        self.check_refusal()?;
-        self.group().map_or(Ok(()), |group| group.check())?;
+        self.check_wanted()?;
         // SAFETY: the accesses of a task that is being polled are granted.
         unsafe { data_accesses(job.accesses()) }
             .try_for_each(|access| access.datum.check(access.needs(), access.writes()))
@@ -289,6 +308,9 @@ impl TaskState {
     /// retired. Their own failures come first in its data.
     #[cold]
     pub(super) fn poll_skipped(&mut self, why: Error, job: &JobContext<'_>) -> Poll<Error> {
+        if let Some(cold) = &mut self.cold {
+            cold.throttled = Throttled::Unasked;
+        }
         // SAFETY: the accesses of a task that is being polled are granted.
         let uses = unsafe { data_accesses(job.accesses()) }.map(DeviceUse::from);
         match self
@@ -329,7 +351,6 @@ impl TaskState {
         };
         if let Throttled::Unasked = cold.throttled {
             let permits = self.shared().throttle.admit(&cold.options.demand)?;
-            let permits = unless_cancelled(self.group().cloned(), permits);
             self.cold_mut().throttled = Throttled::Waiting(Box::pin(permits));
         }
         let Cold {
@@ -348,9 +369,7 @@ impl TaskState {
                 }
                 return Poll::Pending;
             };
-            // A future that has ended is not polled again, even if it failed.
-            *throttled = Throttled::Unasked;
-            *throttled = Throttled::Admitted { _permits: permits? };
+            *throttled = Throttled::Admitted { _permits: permits };
         }
         Poll::Ready(Ok(()))
     }

@@ -23,6 +23,9 @@ pub(super) trait NodeOwner: Send + Sync + 'static {
     /// That of the replay's own task, which stands for all its nodes in their groups.
     fn membership(&self) -> Option<&Arc<Membership>>;
 
+    /// Why the replay was refused, and so every node is.
+    fn refusal(&self) -> Option<&Error>;
+
     /// The node has finished with its data, or is planned.
     fn release(self: &Arc<Self>, index: usize);
 
@@ -52,6 +55,9 @@ fn submit<O: NodeOwner>(owner: &Arc<O>, index: usize, inner: impl Body<Output = 
     spec.state.options_mut().clone_from(&node.options);
     if let Some(membership) = owner.membership() {
         spec.state.set_membership(membership.clone());
+    }
+    if let Some(why) = owner.refusal() {
+        spec.state.refuse(why.clone());
     }
     // The caller is a job of the replay, so its child is always admitted.
     let permit = TaskPermit::exempt(spec.shared, Admission::Unlimited);

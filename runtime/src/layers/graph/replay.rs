@@ -41,9 +41,10 @@ const COUNTER_COST: Duration = Duration::from_nanos(10);
 /// Submits a replay with the name, group and priority in `state`.
 pub(crate) fn submit_replay(
     definition: Arc<GraphDefinition>,
-    state: TaskState,
+    mut state: TaskState,
     permit: TaskPermit<'_>,
 ) -> Task<()> {
+    let refusal = state.take_refusal().map(|why| why.of(&state.label()));
     let spec = TaskSpec {
         shared: state.shared(),
         accesses: definition.raw_accesses.clone(),
@@ -53,13 +54,15 @@ pub(crate) fn submit_replay(
     };
     spec.submit(permit, |()| ReplayBody {
         definition,
+        refusal,
         replay: None,
     })
 }
 
-/// Cancellation, poison and throttles apply to each node, and not to the replay as a whole.
+/// Refusal, cancellation, poison and throttles apply to each node, and not to the replay as a whole.
 struct ReplayBody {
     definition: Arc<GraphDefinition>,
+    refusal: Option<Error>,
     replay: Option<Arc<Replay>>,
 }
 
@@ -69,9 +72,9 @@ impl Body for ReplayBody {
     const KIND: BodyKind = BodyKind::Control;
 
     unsafe fn poll(&mut self, state: &TaskState, job: &mut JobContext<'_>) -> Poll<Result<()>> {
-        let replay = self
-            .replay
-            .get_or_insert_with(|| Replay::start(self.definition.clone(), state, job));
+        let replay = self.replay.get_or_insert_with(|| {
+            Replay::start(self.definition.clone(), self.refusal.take(), state, job)
+        });
         if replay.unreleased.load(Ordering::Acquire) > 0 {
             return Poll::Pending;
         }
@@ -80,6 +83,7 @@ impl Body for ReplayBody {
             return Poll::Pending;
         }
         let failures = std::mem::take(&mut *replay.failures.lock());
+        replay.refusal.clone().map_or(Ok(()), Err)?;
         Poll::Ready(match failures.first {
             Some((_, error)) => Err(error.counted(failures.count)),
             None => Ok(()),
@@ -91,6 +95,7 @@ struct Replay {
     definition: Arc<GraphDefinition>,
     shared: Arc<Shared>,
     context: TaskContext,
+    refusal: Option<Error>,
     priority: i32,
     waker: Waker,
     position: AtomicUsize,
@@ -128,6 +133,7 @@ type NodeList = SmallVec<[usize; 16]>;
 impl Replay {
     fn start(
         definition: Arc<GraphDefinition>,
+        refusal: Option<Error>,
         state: &TaskState,
         job: &JobContext<'_>,
     ) -> Arc<Self> {
@@ -136,6 +142,7 @@ impl Replay {
         let replay = Arc::new(Self {
             shared: shared.share(),
             context: state.context(),
+            refusal,
             priority: state.priority(),
             waker: job.waker(),
             position: AtomicUsize::new(0),
@@ -176,7 +183,8 @@ impl Replay {
             return true;
         };
         let group = self.context.membership().and_then(|own| own.group());
-        let failure = if node.is_plain() && group.is_none_or(|group| group.check().is_ok()) {
+        let is_wanted = self.refusal.is_none() && group.is_none_or(|group| group.check().is_ok());
+        let failure = if is_wanted && node.is_plain() {
             // SAFETY: G2, since the node was ready, and V2, since it is plain.
             match unsafe { body.call(&node.raw_accesses.0) } {
                 Ok(()) => return true,
@@ -340,6 +348,10 @@ impl NodeOwner for Replay {
 
     fn membership(&self) -> Option<&Arc<Membership>> {
         self.context.membership()
+    }
+
+    fn refusal(&self) -> Option<&Error> {
+        self.refusal.as_ref()
     }
 
     fn release(self: &Arc<Self>, index: usize) {
