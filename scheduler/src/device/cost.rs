@@ -14,6 +14,10 @@ const FIRST_BYTES_PER_SECOND: f64 = 1e10;
 /// A shorter copy tells more of the link's latency than of its bandwidth.
 const TELLING_COPY: usize = 256 << 10;
 
+/// Hints are held to this range. Measurements could not scale a zero, and sums with a huge one would
+/// round all other work away.
+const PLAUSIBLE: Range<f64> = 1e-9..3600.0;
+
 /// So much work may go without a signal, which is then this late at worst.
 pub(crate) const SIGNAL_SLACK: f64 = 250e-6;
 /// A wait ties its stream to another, which costs about this many kernels' time in lost freedom.
@@ -139,8 +143,10 @@ impl Costs {
         size: usize,
         hint: Option<f64>,
     ) -> (Estimate, Option<Lesson>) {
+        let plausible = |seconds: f64| seconds.clamp(PLAUSIBLE.start, PLAUSIBLE.end);
+        let hint = hint.map(plausible);
         let measured = cost.and_then(|cost| match hint {
-            Some(hint) => Some(hint * cost.hint_scale.median()?),
+            Some(hint) => Some(plausible(hint * cost.hint_scale.median()?)),
             None => cost.of_size(size).median(),
         });
         let known = measured.or(hint);
@@ -196,7 +202,7 @@ impl Costs {
             } => {
                 cost.of_size(size).add(seconds);
                 if let Some(hint) = hint {
-                    cost.hint_scale.add(seconds / hint.max(1e-9));
+                    cost.hint_scale.add(seconds / hint);
                 }
             }
             Lesson::Copy(kind, bytes) => {
@@ -252,6 +258,17 @@ mod tests {
         assert!(is_near(
             costs.launch(Some(&cost), 1, Some(8.0)).0.seconds,
             2.0
+        ));
+    }
+
+    #[test]
+    fn a_hint_of_zero_is_corrected_too() {
+        let (mut costs, cost) = (Costs::default(), Arc::default());
+        let lesson = costs.launch(Some(&cost), 1, Some(0.0)).1.unwrap();
+        (0..3).for_each(|_| costs.learn(&lesson, 0.5));
+        assert!(is_near(
+            costs.launch(Some(&cost), 1, Some(0.0)).0.seconds,
+            0.5
         ));
     }
 

@@ -65,6 +65,7 @@ impl<C: Client> Regions<C> {
             rect,
             host,
             host_valid: true,
+            host_unproven: false,
             download: None,
             writer: None,
             readers: Points::default(),
@@ -101,6 +102,13 @@ impl<C: Client> Regions<C> {
             .collect()
     }
 
+    /// Those, and then the region itself.
+    pub fn touched(&self, key: Key, rect: Rect) -> SmallVec<[Key; 4]> {
+        let mut keys = self.overlapping(key, rect);
+        keys.push(key);
+        keys
+    }
+
     /// Forgets a region that says nothing any more, and tells whether none is left.
     pub fn forget_if_idle(&mut self, directory: &Directory<C::Error>, key: Key) -> bool {
         if self
@@ -131,6 +139,8 @@ pub(crate) struct Region<C: Client> {
     pub host: HostRows<C>,
     /// The host has the contents, or will when `download` retires.
     pub host_valid: bool,
+    /// A host task is overwriting contents that were never fetched, so the replicas stay as backups.
+    host_unproven: bool,
     /// The last copy to the host, even if a later write has made it stale.
     pub download: Option<Point>,
     pub writer: Option<Point>,
@@ -284,6 +294,28 @@ impl<C: Client> Region<C> {
         unproven
     }
 
+    /// Notes that the host's memory is to replace the contents. If it `backs_up` what the host lacked,
+    /// [`Region::end_host_write`] must follow.
+    pub fn note_host_write(&mut self, directory: &Directory<C::Error>, backs_up: bool) {
+        self.host_unproven = backs_up && (self.host_unproven || !self.host_valid);
+        self.host_valid = true;
+        self.version += 1;
+        for replica in self.replicas.iter_mut().filter(|own| own.is_valid()) {
+            replica.contents = Contents::Backup(self.version);
+        }
+        self.tidy(directory);
+    }
+
+    /// Drops the backups of a host task's overwrite, or if that failed, falls back on them.
+    pub fn end_host_write(&mut self, directory: &Directory<C::Error>, failed: bool) {
+        if std::mem::take(&mut self.host_unproven) {
+            if failed {
+                self.fall_back();
+            }
+            self.tidy(directory);
+        }
+    }
+
     /// Makes the replicas that `stale` picks out of date.
     pub fn invalidate(
         &mut self,
@@ -307,7 +339,8 @@ impl<C: Client> Region<C> {
     /// Drops the backups that something newer has made needless, and gives back the stale blocks.
     pub fn tidy(&mut self, directory: &Directory<C::Error>) {
         let proven = |replica: &Replica| replica.is_valid() && replica.unproven.is_none();
-        let newest = match self.is_on_host(directory) || self.replicas.iter().any(proven) {
+        let on_host = self.is_on_host(directory) && !self.host_unproven;
+        let newest = match on_host || self.replicas.iter().any(proven) {
             true => Some(u64::MAX),
             false => self
                 .replicas
@@ -388,16 +421,20 @@ impl<C: Client> Region<C> {
         if !self.host_valid && !self.replicas.iter().any(Replica::is_valid) {
             self.failure
                 .get_or_insert_with(|| C::first_cause(error).clone());
-            let backups = self
-                .replicas
-                .iter_mut()
-                .filter(|replica| replica.proven_backup().is_some());
-            match backups.max_by_key(|replica| replica.proven_backup()) {
-                Some(backup) => backup.contents = Contents::Valid,
-                // What the host has is old but initialised, and the mark keeps tasks from relying on it.
-                None => self.host_valid = true,
-            }
+            self.fall_back();
         }
         self.tidy(directory);
+    }
+
+    /// Makes the newest backup valid. With none, what the host has is old but initialised, and the mark
+    /// of failure keeps tasks from relying on it.
+    fn fall_back(&mut self) {
+        let backups =
+            (self.replicas.iter_mut()).filter(|replica| replica.proven_backup().is_some());
+        let newest = backups.max_by_key(|replica| replica.proven_backup());
+        self.host_valid = newest.is_none();
+        if let Some(backup) = newest {
+            backup.contents = Contents::Valid;
+        }
     }
 }

@@ -101,8 +101,6 @@ pub(crate) struct Effect<C: Client> {
     pub region: RegionRef<C>,
     /// The replica that the operation would prove. See `Replica::unproven`.
     pub proves: Option<Point>,
-    /// It copies into a block that held a backup, which is none the worse for a failed task's changes.
-    pub refills: bool,
 }
 
 pub(crate) struct Record<C: Client> {

@@ -62,7 +62,8 @@ impl<T: ?Sized + Send + Sync + 'static> Data<T> {
     /// Accepts the contents as they are after a failure, in order with the tasks around it. The handle
     /// gives the first cause of the failure that it cleared, if there was one.
     ///
-    /// A task that failed half-way may have left them half-changed. What was never written stays unwritten.
+    /// A task that failed half-way may have left them half-changed, but the writes before it are not
+    /// lost, wherever they ran. What was never written stays unwritten.
     #[track_caller]
     pub fn clear_failure(&self) -> Task<Option<Error>> {
         submit_internal("clear failure", &self.datum, AccessMode::SALVAGE, |datum| {

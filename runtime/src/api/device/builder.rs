@@ -142,7 +142,8 @@ impl<'a, A: DeviceAccess> DeviceTaskBuilder<'a, A> {
         self
     }
 
-    /// Adds a buffer of device memory for this task alone, with unspecified contents.
+    /// Adds a buffer of device memory for this task alone, with unspecified contents. It is aligned for
+    /// any element that its size is a multiple of, up to an alignment of 4096.
     pub fn scratch(mut self, bytes: usize) -> Self {
         self.launch.scratch.push(bytes);
         self

@@ -37,6 +37,9 @@ pub enum Fault {
 macro_rules! driver_calls {
     ($($(#[$doc:meta])* $name:ident,)*) => {
         /// A call that the runtime makes to a driver.
+        ///
+        /// How many calls a program causes, in what order and on which threads, is unspecified: the
+        /// runtime batches its work, and leaves out the calls that it can do without.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
         #[non_exhaustive]
         pub enum DriverCall {

@@ -5,7 +5,7 @@ use std::task::{Poll, ready};
 use taskweft_scheduler::{Job, JobContext};
 
 use super::body::{Body, BodyKind};
-use super::poison::{clear_poison, poison_written};
+use super::poison::{clear_poison, end_overwrites, poison_written};
 use super::state::TaskState;
 use crate::base::error::{Error, Result};
 use crate::base::log::Stage;
@@ -49,6 +49,9 @@ impl<B: Body> Job for TaskJob<B> {
             Ok(value) => {
                 if Self::USES_DATA && !is_plain {
                     clear_poison(job);
+                }
+                if matches!(B::KIND, BodyKind::Host) && !is_plain {
+                    end_overwrites(false, job);
                 }
                 self.body.finish(Ok(value), &self.state)
             }
@@ -120,6 +123,9 @@ impl<B: Body> TaskJob<B> {
         let failure = self.state.blame(error, || self.body.default_name());
         if Self::USES_DATA {
             poison_written(failure.error().first_cause(), started, job);
+        }
+        if matches!(B::KIND, BodyKind::Host) {
+            end_overwrites(true, job);
         }
         self.body.finish(Err(failure), &self.state)
     }

@@ -4,13 +4,24 @@ use taskweft_scheduler::JobContext;
 
 use crate::base::error::Error;
 use crate::core::access::data_accesses;
-use crate::core::data::{Poison, flag};
+use crate::core::data::{DeviceUse, Poison, flag};
 
 /// Makes the overwritten data good.
 pub(super) fn clear_poison(job: &JobContext<'_>) {
     // SAFETY: the accesses of a task that is being polled are granted.
     for access in unsafe { data_accesses(job.accesses()) }.filter(|access| access.clears_poison()) {
         access.datum.set_poison(None);
+    }
+}
+
+/// Tells the engine how a host task's overwrites went.
+pub(super) fn end_overwrites(failed: bool, job: &JobContext<'_>) {
+    // SAFETY: the accesses of a task that is being polled are granted.
+    for access in unsafe { data_accesses(job.accesses()) } {
+        if access.writes() && !access.fetches() {
+            let engine = &access.datum.shared.engine;
+            engine.end_overwrite(&DeviceUse::from(access), failed);
+        }
     }
 }
 

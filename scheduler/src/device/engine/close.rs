@@ -52,6 +52,8 @@ impl<C: Client> Engine<C> {
                 region.release(&self.directory);
             }
         }
+        // A reader may have started a download of its own meanwhile. None can from here on.
+        self.idle().await;
         if let Some(error) = failure {
             self.client.report(error);
         }

@@ -80,6 +80,7 @@ fn settle<C: Client>(
     key: Key,
     access: &impl Access<C>,
     fetches: bool,
+    backs_up: bool,
     attempt: &mut Attempt<C>,
 ) -> Step<C> {
     let Some(region) = regions.get(key) else {
@@ -103,8 +104,7 @@ fn settle<C: Client>(
             .chain(region.predecessors(access.writes())),
     )?;
     if access.writes() {
-        region.host_valid = true;
-        region.invalidate(directory, |_| true);
+        region.note_host_write(directory, backs_up);
     }
     // Host tasks then take their fast path again.
     if regions.forget_if_idle(directory, key) {
@@ -123,7 +123,9 @@ pub(super) fn settle_overlaps<C: Client>(
 ) -> Step<C> {
     let mut outcome = Ok(());
     for key in regions.overlapping(access.key(), access.rect()) {
-        outcome = outcome.and(settle(directory, regions, key, access, fetches, attempt));
+        outcome = outcome.and(settle(
+            directory, regions, key, access, fetches, false, attempt,
+        ));
     }
     outcome
 }
@@ -166,19 +168,30 @@ impl<C: Client> Engine<C> {
             }
             let fetches = access.fetches() && !attempt.gave_up;
             let regions = &mut *access.residency().lock();
-            outcome = outcome.and(settle_overlaps(
-                directory, regions, &access, fetches, attempt,
-            ));
-            outcome = outcome.and(settle(
-                directory,
-                regions,
-                access.key(),
-                &access,
-                fetches,
-                attempt,
-            ));
+            let backs_up = !access.fetches();
+            for key in regions.touched(access.key(), access.rect()) {
+                outcome = outcome.and(settle(
+                    directory, regions, key, &access, fetches, backs_up, attempt,
+                ));
+            }
         }
         outcome
+    }
+
+    /// Ends a host task's overwrite. If it failed, what only a device had before counts again.
+    pub fn end_overwrite(&self, access: &impl Access<C>, failed: bool) {
+        if !access.is_resident() {
+            return;
+        }
+        let mut regions = access.residency().lock();
+        for key in regions.touched(access.key(), access.rect()) {
+            if let Some(region) = regions.get(key) {
+                region.end_host_write(&self.directory, failed);
+            }
+            if regions.forget_if_idle(&self.directory, key) {
+                access.set_resident(false);
+            }
+        }
     }
 
     /// For a task that fails before it starts: ends when the operations that it follows have retired,
@@ -190,9 +203,7 @@ impl<C: Client> Engine<C> {
     ) -> Poll<()> {
         for access in accesses.filter(A::is_resident) {
             let mut regions = access.residency().lock();
-            let mut keys = regions.overlapping(access.key(), access.rect());
-            keys.push(access.key());
-            for key in keys {
+            for key in regions.touched(access.key(), access.rect()) {
                 let Some(region) = regions.get(key) else {
                     continue;
                 };
@@ -356,13 +367,25 @@ impl<C: Client> State<C> {
         let effect = Effect {
             region: name.clone(),
             proves: None,
-            refills: false,
         };
         self.add_effect(point, effect);
         replica.uses.add(point);
         (region.host_valid, region.download) = (true, Some(point));
         attempt.downloads.push((point, self.subscribe(point)));
         Ok(())
+    }
+
+    /// Stalls while this device's replica is a backup, which may yet be all that is left of the contents.
+    fn spare_backup(&self, region: &Region<C>) -> Step<C> {
+        let is_own_backup = |replica: &Replica| {
+            replica.device == self.index && matches!(replica.contents, Contents::Backup(_))
+        };
+        if !region.replicas.iter().any(is_own_backup) {
+            return Ok(());
+        }
+        let newer = region.replicas.iter().filter(|replica| replica.is_valid());
+        let proofs = newer.flat_map(|replica| replica.unproven.into_iter().chain(replica.filler));
+        after(&self.directory, proofs)
     }
 
     /// A valid replica that this device can copy from directly.
@@ -378,6 +401,7 @@ impl<C: Client> State<C> {
         access: &impl Access<C>,
         attempt: &mut Attempt<C>,
     ) -> Step<C> {
+        self.spare_backup(region)?;
         if access.bytes() == 0 || self.peer_of(region).is_some() {
             return Ok(());
         }
@@ -455,7 +479,6 @@ impl<C: Client> State<C> {
         let effect = Effect {
             region: (access.residency().clone(), access.key()),
             proves: Some(point),
-            refills: target.proven_backup().is_some(),
         };
         self.add_effect(point, effect);
         target.uses.reset([point]);

@@ -635,7 +635,6 @@ impl<C: Client> State<C> {
             let effect = Effect {
                 region: (access.residency().clone(), access.key()),
                 proves: region.note_write(&self.directory, self.index, point),
-                refills: false,
             };
             self.add_effect(point, effect);
         } else {

@@ -310,7 +310,6 @@ impl<C: Client> State<C> {
     #[cold]
     fn fail(&mut self, point: Point, record: &mut Record<C>, inherited: Option<C::Error>) {
         let skipped = inherited.as_ref().and_then(C::skipped);
-        let copied = skipped.is_some() && record.failure.is_none();
         let is_inherited = inherited.is_some();
         let Some(mut error) = skipped.or(inherited).or(record.failure.take()) else {
             return;
@@ -327,9 +326,6 @@ impl<C: Client> State<C> {
             .drain(..record.effects as usize)
         {
             if let Some(region) = effect.region.0.lock().get(effect.region.1) {
-                if let Some(since) = effect.proves.filter(|_| effect.refills && copied) {
-                    region.prove(&self.directory, since);
-                }
                 region.note_failure(&self.directory, point, &error);
             }
         }
