@@ -24,6 +24,17 @@ impl Parameter {
     }
 }
 
+/// `N` parameters: pointers, and then values of these sizes.
+pub const fn parameters<const N: usize>(values: &[usize]) -> [Parameter; N] {
+    let mut all = [Parameter::Pointer; N];
+    let mut index = 0;
+    while index < values.len() {
+        all[N - values.len() + index] = Parameter::Value(values[index]);
+        index += 1;
+    }
+    all
+}
+
 /// Does on the host what one launch of a kernel does, over its whole grid.
 pub struct HostKernel {
     pub name: &'static str,

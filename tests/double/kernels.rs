@@ -7,7 +7,7 @@ use std::thread;
 use std::time::Duration;
 
 use crate::host_kernel::Parameter::{Pointer, Value};
-use crate::host_kernel::{Call, HostKernel, trap};
+use crate::host_kernel::{Call, HostKernel, parameters, trap};
 
 pub const KERNELS: &[HostKernel] = &[
     HostKernel {
@@ -30,6 +30,21 @@ pub const KERNELS: &[HostKernel] = &[
         parameters: &[],
         run: |_| trap(),
     },
+    HostKernel {
+        name: "double_add_1",
+        parameters: &parameters::<2>(&[4]),
+        run: add,
+    },
+    HostKernel {
+        name: "double_add_3",
+        parameters: &parameters::<4>(&[4]),
+        run: add,
+    },
+    HostKernel {
+        name: "double_add_16",
+        parameters: &parameters::<17>(&[4]),
+        run: add,
+    },
     // The dispatches of `tests/gpu/plans.mlir`.
     HostKernel {
         name: "call0_two_dispatch_0_matmul_64x64x64_i32",
@@ -50,6 +65,15 @@ fn axpy(call: &Call) {
     for i in call.indices(n as usize) {
         y.set(i, y.get(i).wrapping_add(a.wrapping_mul(x.get(i))));
     }
+}
+
+/// `(unsigned* out, ..., unsigned amount)`: adds to its first element, and ignores the other buffers.
+fn add(call: &Call) {
+    let (out, amount) = (
+        call.array::<u32>(0),
+        call.value::<u32>(call.arguments.len() - 1),
+    );
+    out.set(0, out.get(0) + amount);
 }
 
 /// `(unsigned* out)`: writes the grid, the block and the size of dynamic shared memory.

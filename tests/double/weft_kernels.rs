@@ -1,18 +1,6 @@
 //! The host kernels for `weft bench`, `weft replay` and `weft race`.
 
-use crate::host_kernel::Parameter::{self, Pointer, Value};
-use crate::host_kernel::{Call, HostKernel};
-
-/// `N` parameters: pointers, and then values of these sizes.
-const fn parameters<const N: usize>(values: &[usize]) -> [Parameter; N] {
-    let mut all = [Pointer; N];
-    let mut index = 0;
-    while index < values.len() {
-        all[N - values.len() + index] = Value(values[index]);
-        index += 1;
-    }
-    all
-}
+use crate::host_kernel::{Call, HostKernel, parameters};
 
 macro_rules! kernels {
     ($($name:literal, $pointers:literal, $values:expr, $run:expr;)*) => {

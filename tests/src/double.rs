@@ -8,6 +8,7 @@ use std::sync::LazyLock;
 use std::{env, fs};
 
 use libloading::Library;
+use taskweft_places::Kind;
 
 /// The exit status of a process that broke a driver's rule.
 pub const VIOLATION: i32 = 86;
@@ -39,6 +40,40 @@ pub fn attached() -> &'static Library {
         unsafe { Library::new(path) }.expect("the double loads")
     });
     &ATTACHED
+}
+
+/// A module that the double accepts, with the entries of `tests/double/kernels.rs`.
+pub fn image(kind: Kind) -> Vec<u8> {
+    // Each with its pointers and its 32-bit values.
+    let entries = [
+        ("double_axpy", 2, 2),
+        ("double_shape", 1, 0),
+        ("double_gate", 1, 0),
+        ("double_trap", 0, 0),
+        ("double_add_1", 1, 1),
+        ("double_add_3", 3, 1),
+        ("double_add_16", 16, 1),
+        ("no_host_kernel", 0, 0),
+    ];
+    if kind == Kind::Cuda {
+        let entries = entries.map(|(name, pointers, values)| {
+            let parameters = [
+                vec![".param .u64 p"; pointers],
+                vec![".param .u32 v"; values],
+            ];
+            format!(".entry {name}({}) {{}}\n", parameters.concat().join(", "))
+        });
+        return format!(".version 8.0\n.target sm_80\n{}", entries.concat()).into();
+    }
+    let mut elf = vec![0; 64];
+    elf[..4].copy_from_slice(b"\x7fELF");
+    for (name, ..) in entries {
+        elf.extend(format!("{name}.kd\0").bytes());
+    }
+    let end = elf.len().to_le_bytes();
+    elf[18] = 224;
+    elf[40..][..end.len()].copy_from_slice(&end);
+    elf
 }
 
 /// How often this process has made a call, by its name in `tests/double/exports.rs`. The name

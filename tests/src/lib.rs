@@ -5,6 +5,8 @@ mod executor;
 mod gate;
 #[cfg(doctest)]
 mod manual;
+#[cfg(target_os = "linux")]
+pub mod stall;
 mod watchdog;
 
 pub use executor::{block_on, poll_once};

@@ -32,6 +32,12 @@ fn is_honoured<T: Pod + Send + Sync>() -> Result<()> {
             assert!(std::ptr::from_mut(total).is_aligned())
         }),
     );
+    // Scratch memory has no type, and is aligned for a page at most.
+    let scratch = if align_of::<T>() <= 4096 {
+        2 * size_of::<T>()
+    } else {
+        0
+    };
     let mut kept = Vec::new();
     for place in places.iter().cycle().take(8) {
         // These leave blocks of the same sizes in the pool, made for a lesser alignment.
@@ -52,10 +58,7 @@ fn is_honoured<T: Pod + Send + Sync>() -> Result<()> {
             parts[1].write(),
             tile,
         ));
-        task.on(place)
-            .scratch(2 * size_of::<T>())
-            .launch(&check)
-            .wait()?;
+        task.on(place).scratch(scratch).launch(&check).wait()?;
         let task = ctx
             .task((whole.write(), value.reduce(&sum)))
             .on_any(&places);

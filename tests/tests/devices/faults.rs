@@ -1,5 +1,10 @@
 //! Failed copies and lost devices.
 
+use std::collections::HashSet;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
 use taskweft::device::{DriverCall, Fault, Simulation};
 use taskweft::{Context, ErrorKind};
 use taskweft_tests::{Gate, eventually, linger, watchdog};
@@ -115,5 +120,77 @@ fn order_that_passes_through_a_lost_device_still_holds() {
         assert!(sender.join().unwrap().is_err());
         assert_eq!(seven.to_vec()?, [8]);
         producer.wait().and(consumer.wait())
+    });
+}
+
+#[test]
+fn every_driver_call_but_the_loading_of_compiled_code_occurs() {
+    use DriverCall::*;
+    watchdog(|| {
+        let (ctx, seen) = (Context::new()?, Arc::new(Mutex::new(HashSet::new())));
+        let calls = seen.clone();
+        let watched = Simulation::new().faults(move |call| {
+            calls.lock().unwrap().insert(call);
+            None
+        });
+        let (place, peer) = (simulated(&ctx, "cpu:0", watched)?, ctx.place("cpu:1")?);
+        let x = ctx.data(vec![0u32]);
+        place.hold()?;
+        for place in [&place, &peer, &place] {
+            ctx.task(x.write()).on(place).launch(&bump());
+        }
+        assert_eq!(x.to_vec()?, [3]);
+        ctx.close()?;
+        let all = [
+            CreateStream,
+            Allocate,
+            Free,
+            CopyIn,
+            CopyOut,
+            CopyPeer,
+            Launch,
+            Wait,
+            Record,
+            Flush,
+            Finish,
+        ];
+        assert_eq!(*seen.lock().unwrap(), all.into());
+        Ok(())
+    });
+}
+
+#[test]
+fn reading_back_beside_a_close_whose_copies_fail_ends() {
+    watchdog(|| {
+        for _ in 0..20 {
+            let (ctx, saboteur) = (Context::new()?, Saboteur::default());
+            let simulation = saboteur.simulation(DriverCall::CopyOut, Fault::Failed);
+            let place = simulated(
+                &ctx,
+                "cpu:0",
+                simulation.jitter(Duration::from_micros(300), 1),
+            )?;
+            let data = [(); 4].map(|()| ctx.data(vec![0u32]));
+            ctx.task(data.each_ref().map(|x| x.write()))
+                .on(&place)
+                .launch(&bump())
+                .wait()?;
+            saboteur.strike(usize::MAX);
+            let closed = &AtomicBool::new(false);
+            std::thread::scope(|scope| {
+                for x in &data {
+                    scope.spawn(move || {
+                        while !closed.load(SeqCst) {
+                            x.to_vec().unwrap_err();
+                        }
+                    });
+                }
+                let _ = ctx.close();
+                closed.store(true, SeqCst);
+            });
+            assert_eq!(place.memory_in_use(), 0);
+            assert!(data.iter().all(|x| x.to_vec().is_err()));
+        }
+        Ok(())
     });
 }

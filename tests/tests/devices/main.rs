@@ -1,11 +1,18 @@
 //! Device tasks through the public API: on simulated places, on OpenCL, and on the driver double.
 
 mod adoption;
+mod alignment;
 mod callers;
 mod copies;
 mod faults;
 mod memory;
 mod model;
+mod overlap;
 mod placement;
+mod portable;
+mod salvage;
+mod skipped;
 mod stacks;
 mod support;
+#[cfg(target_os = "linux")]
+mod threads;

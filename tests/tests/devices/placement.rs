@@ -1,7 +1,7 @@
 //! Which task is sent first, and to which place.
 
 use taskweft::device::Simulation;
-use taskweft::{Context, Kernel};
+use taskweft::{Context, Data, Kernel};
 use taskweft_tests::{Gate, watchdog};
 
 use crate::support::*;
@@ -87,6 +87,49 @@ fn automatic_placement_avoids_a_place_that_is_too_small() {
             .launch(&idle)
             .wait()?;
         assert_eq!(places.each_ref().map(|place| launches(place).len()), [0, 2]);
+        Ok(())
+    });
+}
+
+#[test]
+fn program_order_breaks_ties_even_for_a_task_that_becomes_ready_late() {
+    watchdog(|| {
+        let ctx = Context::builder().workers(1).build()?;
+        let place = ctx.place_builder("cpu:0").max_in_flight(1).open()?;
+        let (gate, late, kernel) = (Gate::new(), Gate::new(), bump());
+        let [x, y] = [(); 2].map(|()| ctx.data(vec![0u32]));
+        ctx.task(()).on(&place).launch(&gated(&gate));
+        place.start_trace(100);
+        let latch = late.latch();
+        ctx.task(x.write()).run(move |_| latch.pass());
+        let launch = |name, data: &[&Data<[u32]>], priority| {
+            let accesses: Vec<_> = data.iter().map(|data| data.write()).collect();
+            let task = ctx.task(accesses).on(&place).priority(priority);
+            task.name(name).launch(&kernel)
+        };
+        launch("after the host", &[&x], 0);
+        launch("first of a chain", &[&y], 0);
+        launch("second of a chain", &[&y], 0);
+        launch("ready at once", &[], 0);
+        launch("third of a chain", &[&y], 0);
+        launch("urgent", &[], 1);
+        late.await_arrivals(1);
+        late.open();
+        // The one worker plans the successor before it takes anything else.
+        ctx.task(()).run(|()| ()).wait()?;
+        gate.open();
+        ctx.wait_all()?;
+        assert_eq!(
+            launches(&place),
+            [
+                "urgent",
+                "after the host",
+                "first of a chain",
+                "second of a chain",
+                "ready at once",
+                "third of a chain"
+            ]
+        );
         Ok(())
     });
 }

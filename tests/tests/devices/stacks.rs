@@ -5,8 +5,10 @@ use std::hint::black_box;
 use std::sync::{Arc, Mutex};
 
 use taskweft::device::Simulation;
-use taskweft::{Context, Result};
-use taskweft_tests::{block_on, eventually};
+use taskweft::{Context, Kernel, Result};
+use taskweft_tests::{Gate, block_on, eventually};
+
+use crate::portable::with_double;
 
 /// Takes at least 4 KiB of stack a level.
 #[inline(never)]
@@ -45,4 +47,42 @@ fn a_hook_has_the_stack_on_the_thread_that_closes_and_on_a_places_own() -> Resul
     assert!(threads.contains("weft-closer"), "{threads:?}");
     assert!(threads.len() > 1, "{threads:?}");
     Ok(())
+}
+
+/// Takes a deep stack when it is dropped.
+struct Deep;
+
+impl Drop for Deep {
+    fn drop(&mut self) {
+        assert_eq!(descend(1000), 1000);
+    }
+}
+
+/// Nobody blocks here, so all of it runs on the runtime's threads.
+#[test]
+fn kernels_closures_captures_and_the_failure_hook_have_the_stack() {
+    with_double(0, || {
+        let builder = Context::builder().stack_size(64 << 20);
+        let ctx = builder.on_failure(|_| drop(Deep)).build()?;
+        for name in ["cpu:0", "cuda:0"] {
+            let place = ctx.place_builder(name).max_in_flight(1).open()?;
+            // The host task holds the rest back, and a large copy is sent by a thread of its own.
+            let (x, gate) = (ctx.data(vec![0u32; 1 << 16]), Gate::new());
+            let latch = gate.latch();
+            ctx.task(x.write()).run(move |_| latch.pass());
+            for _ in 0..3 {
+                // SAFETY: it enqueues nothing.
+                unsafe { ctx.task(x.read()).on(&place).enqueue(|_| Ok(drop(Deep))) };
+                let captured = Deep;
+                let kernel = Kernel::new("deep").rust(move |_| {
+                    drop((Deep, &captured));
+                    Err("for the hook".into())
+                });
+                ctx.task(x.read()).on(&place).launch(&kernel);
+            }
+            gate.open();
+            eventually(|| ctx.pending_tasks() == 0);
+        }
+        block_on(ctx.close_async())
+    });
 }

@@ -6,24 +6,7 @@ use std::sync::{Arc, Mutex};
 
 use taskweft_places::*;
 use taskweft_tests::double;
-
-/// A module that the double accepts, with the kernels that these tests use.
-pub fn image(kind: Kind) -> Vec<u8> {
-    if kind == Kind::Cuda {
-        return b".version 8.0\n.target sm_80\n\
-            .entry double_axpy(.param .u64 x, .param .u64 y, .param .u32 a, .param .u32 n) {}\n\
-            .entry double_shape(.param .u64 out) {}\n.entry double_gate(.param .u64 open) {}\n\
-            .entry double_trap() {}\n.entry no_host_kernel() {}"
-            .to_vec();
-    }
-    let mut elf = vec![0; 64];
-    elf[..4].copy_from_slice(b"\x7fELF");
-    elf.extend(
-        b"double_axpy.kd\0double_shape.kd\0double_gate.kd\0double_trap.kd\0no_host_kernel.kd\0",
-    );
-    (elf[18], elf[40]) = (224, elf.len() as u8);
-    elf
-}
+pub use taskweft_tests::double::image;
 
 pub fn region<T>(items: &mut [T]) -> HostRegion {
     let bytes = size_of_val(items);

@@ -2,68 +2,24 @@
 
 #![cfg(target_os = "linux")]
 
-use std::ffi::{c_int, c_void};
-use std::sync::atomic::{AtomicBool, AtomicPtr, Ordering::SeqCst};
-use std::time::Duration;
-use std::{ptr, thread};
+use std::thread;
 
 use taskweft_places::{Command, HostRegion};
+use taskweft_tests::stall::{slow_memory, stall, while_stalled};
 
 use crate::rig::*;
 
 const BYTES: usize = 1 << 20;
-const SIGSEGV: c_int = 11;
 
-static MEMORY: AtomicPtr<c_void> = AtomicPtr::new(ptr::null_mut());
-static STALLED: AtomicBool = AtomicBool::new(false);
-
-unsafe extern "C" {
-    fn mmap(
-        at: *mut c_void,
-        bytes: usize,
-        access: c_int,
-        flags: c_int,
-        file: c_int,
-        offset: i64,
-    ) -> *mut c_void;
-    fn mprotect(at: *mut c_void, bytes: usize, access: c_int) -> c_int;
-    fn signal(number: c_int, handler: extern "C" fn(c_int)) -> usize;
-}
-
-fn stall() {
-    STALLED.store(true, SeqCst);
-    while STALLED.load(SeqCst) {
-        thread::sleep(Duration::from_micros(200));
-    }
-}
-
-/// Host memory whose first touch stalls, as a page from a slow disk would.
-fn slow_memory() -> HostRegion {
-    extern "C" fn page_in(_: c_int) {
-        stall();
-        unsafe { mprotect(MEMORY.load(SeqCst), BYTES, 3) };
-    }
-    // No access, and private and anonymous.
-    let address = unsafe { mmap(ptr::null_mut(), BYTES, 0, 0x22, -1, 0) };
-    MEMORY.store(address, SeqCst);
-    unsafe { signal(SIGSEGV, page_in) };
-    HostRegion {
-        address: address.cast(),
-        row_bytes: BYTES,
-        rows: 1,
-        pitch: BYTES,
-    }
+fn slow_region() -> HostRegion {
+    region(slow_memory(BYTES / 4))
 }
 
 /// Runs `meanwhile` while `slow` is stalled on another thread.
 fn during(slow: impl FnOnce() + Send, meanwhile: impl FnOnce()) {
     thread::scope(|scope| {
         scope.spawn(slow);
-        while !STALLED.load(SeqCst) {
-            thread::yield_now();
-        }
-        meanwhile();
-        STALLED.store(false, SeqCst);
+        while_stalled(meanwhile);
     });
 }
 
@@ -85,7 +41,7 @@ fn others_go_on(rig: &Rig, slow: impl FnOnce() + Send) {
 on_both! {
     a_staged_upload_in_progress_blocks_no_launch_and_no_poll [""] |kind| {
         let rig = Rig::new(kind, 0);
-        let (buffer, from) = (rig.upload(&[1; BYTES / 4]), slow_memory());
+        let (buffer, from) = (rig.upload(&[1; BYTES / 4]), slow_region());
         others_go_on(&rig, || _ = rig.send(upload(from, &buffer)));
         assert_eq!(rig.download(&buffer, 2), [0, 0]);
     }
@@ -97,7 +53,7 @@ on_both! {
 
     a_landing_download_blocks_nothing_and_is_not_passed_even_by_a_loss [""] |kind| {
         let rig = Rig::new(kind, 0);
-        let (buffer, to, trap) = (rig.upload(&[1; BYTES / 4]), slow_memory(), rig.load("double_trap"));
+        let (buffer, to, trap) = (rig.upload(&[1; BYTES / 4]), slow_region(), rig.load("double_trap"));
         let landing = rig.send(download(&buffer, to));
         rig.device.wait(&rig.stream, landing);
         during(|| rig.device.land(&rig.stream), || {
