@@ -1,5 +1,6 @@
 //! What every layer stands on: errors, numbers, threads, limits and the event log. It knows no task's data.
 
+pub(crate) mod claim;
 pub(crate) mod element;
 pub(crate) mod error;
 pub(crate) mod label;
@@ -8,6 +9,7 @@ pub(crate) mod memory;
 pub(crate) mod promise;
 pub(crate) mod report;
 pub(crate) mod scalar;
+pub(crate) mod semaphore;
 pub(crate) mod threads;
 pub(crate) mod throttle;
 pub(crate) mod timer;

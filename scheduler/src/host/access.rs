@@ -10,7 +10,7 @@ pub enum Mode {
     Exclusive,
     /// Its neighbours with the same key.
     Shared,
-    /// None, but it may swap places with neighbours of this mode.
+    /// Its neighbours of this mode, which are granted together and keep each other out themselves.
     Commute,
     /// Any: it is not ordered. Also a repeat, which the job's first access to that datum stands for.
     Untracked,

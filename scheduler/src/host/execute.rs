@@ -60,7 +60,7 @@ impl Scheduler {
     #[inline]
     pub(super) fn step(&self, node: Node) -> Option<Node> {
         let (mut unblocked, mut next) = (Nodes::new(), None);
-        if let Some(node) = tracker::acquire(node, &mut unblocked) {
+        if let Some(node) = tracker::acquire(node) {
             self.poll(node, &mut unblocked);
         }
         if !unblocked.is_empty() {
@@ -72,26 +72,17 @@ impl Scheduler {
     /// Takes the nodes out, queues those that are ready, and runs the inline ones. A worker may offer
     /// its `next` slot, which saves one node the queue.
     fn schedule(&self, nodes: &mut Nodes, mut next: Option<&mut Option<Node>>) {
-        let (mut inline, mut retry) = (Nodes::new(), Nodes::new());
+        let mut inline = Nodes::new();
         let mut queued = false;
-        loop {
-            for node in nodes
-                .drain(..)
-                .filter_map(|node| tracker::acquire(node, &mut retry))
-            {
-                match (node.priority(), &mut next) {
-                    _ if node.is_inline() => inline.push(node),
-                    (0, Some(slot @ None)) => **slot = Some(node),
-                    (priority, _) => {
-                        self.pool.push_with_priority(node, priority);
-                        queued = true;
-                    }
+        for node in nodes.drain(..).filter_map(tracker::acquire) {
+            match (node.priority(), &mut next) {
+                _ if node.is_inline() => inline.push(node),
+                (0, Some(slot @ None)) => **slot = Some(node),
+                (priority, _) => {
+                    self.pool.push_with_priority(node, priority);
+                    queued = true;
                 }
             }
-            if retry.is_empty() {
-                break;
-            }
-            nodes.append(&mut retry);
         }
         // Inline jobs may block in a driver, so nothing stays hidden behind them.
         if let Some(node) = next.and_then(|slot| slot.take_if(|_| !inline.is_empty())) {

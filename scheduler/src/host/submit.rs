@@ -55,6 +55,12 @@ impl<J: Job> Ticketed<'_, J> {
         self.findings.irregular
     }
 
+    /// Whether an access has [`Mode::Commute`](super::Mode::Commute).
+    #[inline]
+    pub fn commutes(&self) -> bool {
+        self.findings.commutes
+    }
+
     /// Hands the job to the scheduler.
     ///
     /// # Safety
@@ -63,10 +69,7 @@ impl<J: Job> Ticketed<'_, J> {
     pub unsafe fn start(self, job: J, options: Options) -> Handle<J::Output> {
         let wait_group = ManuallyDrop::into_inner(self.permit).into_wait_group();
         // SAFETY: `ticket` saw to the accesses, the permit is counted, and the caller promises the rest.
-        let (node, handle) = unsafe {
-            self.draft
-                .build(job, options, self.findings.commutes, wait_group)
-        };
+        let (node, handle) = unsafe { self.draft.build(job, options, wait_group) };
         self.scheduler.submit(node, options);
         handle
     }

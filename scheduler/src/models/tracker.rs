@@ -1,7 +1,7 @@
-//! Tickets, the count of released accesses, commute locks, and the drop of a datum.
+//! Tickets, the count of released accesses, and the drop of a datum.
 
 use super::rig::{UNLIMITED, model, output, wait};
-use crate::host::Mode::{Commute, Exclusive, Shared};
+use crate::host::Mode::{Exclusive, Shared};
 use crate::sync::explore::race;
 
 #[test]
@@ -121,38 +121,5 @@ fn the_last_handle_sees_every_ticket() {
         let (drops, other, same) = (x.drops.clone(), rig.clone(), x.clone());
         race(move || other.touch(&[(&same, Exclusive)]), move || drop(x));
         assert_eq!(drops.get(), 1);
-    });
-}
-
-#[test]
-fn commuting_jobs_never_overlap() {
-    model(0, UNLIMITED, 2, |rig| {
-        let [x, y] = rig.data();
-        let (other, low, high) = (rig.clone(), x.clone(), y.clone());
-        race(
-            move || other.touch(&[(&high, Commute), (&low, Commute)]),
-            || {
-                [
-                    rig.touch(&[(&x, Commute), (&y, Commute)]),
-                    rig.touch(&[(&y, Commute)]),
-                ]
-            },
-        );
-        assert_eq!(output(rig.touch(&[(&x, Shared), (&y, Shared)])), [2, 3]);
-    });
-}
-
-/// The first in the queue for `x` cannot have `y`, so it must hand `x` to the next.
-#[test]
-fn an_unused_commute_lock_is_passed_on() {
-    model(0, UNLIMITED, 3, |rig| {
-        let [x, y] = rig.data();
-        let (x_gate, _) = rig.gated(&[(&x, Commute)]);
-        let (y_gate, _) = rig.gated(&[(&y, Commute)]);
-        let both = rig.touch(&[(&x, Commute), (&y, Commute)]);
-        let ((), single) = race(move || x_gate.open(), || rig.touch(&[(&x, Commute)]));
-        assert_eq!(output(single), [1]);
-        y_gate.open();
-        assert_eq!(output(both), [2, 1]);
     });
 }

@@ -9,7 +9,7 @@ use taskweft_scheduler::sync::Mutex;
 use super::compiler::Compiler;
 use crate::base::error::Result;
 use crate::base::promise::Promise;
-use crate::base::throttle::Semaphore;
+use crate::base::semaphore::Semaphore;
 
 type Compiling = Arc<Promise<Result<Arc<Artifact>>>>;
 

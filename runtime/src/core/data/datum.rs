@@ -4,8 +4,8 @@
 //! the whole, by rectangle, so the whole and any number of partitions agree about them.
 //!
 //! - **V1.** A datum's view is written before `UNBOUND` is cleared, and never again.
-//! - **V2.** A task uses the view only while it has its access, and only after it found no flag set or
-//!   dealt with those that were.
+//! - **V2.** A task uses the view only while it has its access, with the commute lock if it commutes, and
+//!   only after it found no flag set or dealt with those that were.
 
 use std::any::Any;
 use std::cell::UnsafeCell;
@@ -21,6 +21,7 @@ use crate::base::element::ElementType;
 use crate::base::error::{Error, Result};
 use crate::base::log::{DataName, DefaultName};
 use crate::base::memory::HostMemory;
+use crate::base::semaphore::Semaphore;
 use crate::core::engine::Residency;
 use crate::core::shared::Shared;
 use taskweft_scheduler::device::Rect;
@@ -78,6 +79,8 @@ pub(crate) struct Datum {
     pub rect: Rect,
     /// Where a whole's contents are, once a place has used them.
     pub(super) residency: OnceLock<Arc<Residency>>,
+    /// Made for its first commuter.
+    commute_lock: OnceLock<Arc<Semaphore>>,
     pub(crate) cold: Mutex<Cold>,
 }
 
@@ -116,6 +119,7 @@ impl Datum {
             shape: shape.into(),
             rect,
             residency: OnceLock::new(),
+            commute_lock: OnceLock::new(),
             cold: Mutex::default(),
         }
     }
@@ -164,6 +168,11 @@ impl Datum {
         } else {
             self.flags.fetch_and(!flag, Ordering::AcqRel);
         }
+    }
+
+    /// Keeps the commuters of one epoch apart.
+    pub fn commute_lock(&self) -> Arc<Semaphore> {
+        self.commute_lock.get_or_init(|| Semaphore::new(1)).clone()
     }
 
     /// Its identity in the log.

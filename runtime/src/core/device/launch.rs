@@ -139,6 +139,10 @@ impl<A: DeviceAccess> Body for DeviceBody<A> {
     }
 
     fn skip(&mut self, _: &Error, state: &TaskState) {
+        self.stand_back(state);
+    }
+
+    fn stand_back(&mut self, state: &TaskState) {
         if let Some(place) = self.task.spec.places.first() {
             state
                 .shared()

@@ -7,10 +7,10 @@ use taskweft_compilers::compile::{Artifact, Request};
 use taskweft_compilers::mlir::{self};
 use taskweft_places::{Code, Device, Kind};
 
+use crate::base::claim::Claim;
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::log::Event;
 use crate::base::promise::{Promise, PromiseGuard};
-use crate::base::throttle::Demand;
 use crate::core::compile::{CompileError, Language, Source};
 use crate::core::kernel::{self, Implementation, Kernel, Loaded, Resolved};
 use crate::core::place::{Load, OpenPlace};
@@ -176,7 +176,7 @@ async fn load(
         }
         None => Arc::default(),
     };
-    let _thread = shared.compiles.threads.clone().acquire(1).await;
+    let _thread = Claim::acquire(shared.compiles.threads.clone(), 1).await;
     let log = shared.log.clone();
     let loaded = shared.threads.run("weft-load", move || {
         let entry = |source: &Source| source.entry.clone().unwrap_or_else(|| name.clone());
@@ -228,7 +228,7 @@ async fn compile(shared: &Shared, request: Request) -> Result<Arc<Artifact>> {
 
 async fn compile_once(shared: &Shared, request: &Request) -> Result<Arc<Artifact>> {
     let job = || (shared.compiles.compiler.clone(), request.clone());
-    let slot = || shared.compiles.threads.clone().acquire(1);
+    let slot = || Claim::acquire(shared.compiles.threads.clone(), 1);
     let (thread, (compiler, request)) = (slot().await, job());
     let cached = shared.threads.run("weft-cache", move || {
         Ok(compiler.cached(&request).map(Arc::new))
@@ -239,13 +239,7 @@ async fn compile_once(shared: &Shared, request: &Request) -> Result<Arc<Artifact
     }
     // A cached kernel never waits behind a compile that waits for memory.
     drop(thread);
-    let _memory = shared
-        .throttle
-        .admit(&Demand {
-            memory: COMPILE_BYTES,
-            class: None,
-        })?
-        .await;
+    let _memory = Claim::acquire(shared.throttle.memory(), COMPILE_BYTES).await;
     let (_thread, (compiler, request)) = (slot().await, job());
     let log = shared.log.clone();
     shared

@@ -55,10 +55,13 @@ pub(crate) trait Body: Send {
         Ok(())
     }
 
-    /// Gets what it needs before it may hold its class and its memory.
+    /// Gets what it needs before it may hold its commute locks, its class and its memory.
     fn poll_prepare(&mut self, _state: &TaskState, _job: &JobContext<'_>) -> Poll<Result<()>> {
         Poll::Ready(Ok(()))
     }
+
+    /// The task waits for its claim again, so the body leaves any queue that an earlier `poll` joined.
+    fn stand_back(&mut self, _state: &TaskState) {}
 
     /// One of the steps failed, so `poll` is not called any more. The user's values are dropped here.
     fn skip(&mut self, _why: &Error, _state: &TaskState) {}

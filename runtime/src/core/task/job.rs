@@ -1,4 +1,4 @@
-//! The one job: it takes every task through its inputs, checks, residency, throttle, body and poison.
+//! The one job: it takes every task through its inputs, checks, claim, residency, body and poison.
 
 use std::task::{Poll, ready};
 
@@ -7,6 +7,7 @@ use taskweft_scheduler::{Job, JobContext};
 use super::body::{Body, BodyKind};
 use super::poison::{clear_poison, end_overwrites, poison_written};
 use super::state::TaskState;
+use crate::base::claim::Claim;
 use crate::base::error::{Error, Result};
 use crate::base::log::Stage;
 use crate::base::report::Outcome;
@@ -43,6 +44,7 @@ impl<B: Body> Job for TaskJob<B> {
         }
         // SAFETY: the steps succeeded in this poll or an earlier one, or a plain task needs none.
         let Poll::Ready(outcome) = (unsafe { self.body.poll(&self.state, job) }) else {
+            self.suspend(job);
             return self.wait_unless_cancelled(job);
         };
         Poll::Ready(match outcome {
@@ -69,18 +71,53 @@ impl<B: Body> TaskJob<B> {
     /// All that comes before the body. Each step may be taken again.
     fn poll_start(&mut self, job: &JobContext<'_>) -> Poll<Result<()>> {
         if !Self::USES_DATA {
-            return Poll::Ready(self.state.check_refusal());
+            self.state.check_refusal()?;
+            return self.state.poll_claim(job).map(Ok);
         }
         if B::HAS_INPUTS {
             ready!(self.poll_inputs(job))?;
         }
         self.state.check(job)?;
-        match B::KIND {
-            BodyKind::Host => ready!(self.state.poll_host_valid(job))?,
-            _ => self.state.reach(|| Stage::Planning),
+        if matches!(B::KIND, BodyKind::Device) {
+            self.state.reach(|| Stage::Planning);
         }
         ready!(self.body.poll_prepare(&self.state, job))?;
-        self.state.poll_throttle(job)
+        // A commuter's data is not its own until it has the lock. Any other's comes before its class.
+        let commutes = self.state.claim().is_some_and(Claim::commutes);
+        if commutes {
+            ready!(self.poll_claim(job));
+        }
+        match B::KIND {
+            BodyKind::Host => ready!(self.state.poll_host_valid(job))?,
+            _ if commutes => self.state.check(job)?,
+            _ => {}
+        }
+        self.poll_claim(job).map(Ok)
+    }
+
+    #[inline]
+    fn poll_claim(&mut self, job: &JobContext<'_>) -> Poll<()> {
+        let claimed = self.state.poll_claim(job);
+        if claimed.is_pending() {
+            self.body.stand_back(&self.state);
+        }
+        claimed
+    }
+
+    /// The body waits, and must keep no more of the claim than it uses.
+    #[inline]
+    fn suspend(&mut self, job: &JobContext<'_>) {
+        let has_started = !Self::USES_DATA || !self.body.is_starting();
+        self.state.with_claim(|claim| {
+            if !has_started {
+                return claim.stand_back();
+            }
+            if job.accesses().is_empty() {
+                claim.unlock();
+            }
+            // Or it would hold its claim behind all other work, only to end.
+            job.expedite();
+        });
     }
 
     /// An input's failure is taken only when it is sure to become this task's.

@@ -102,6 +102,12 @@ impl<'a, A: Declare> TaskSpec<'a, A> {
             // SAFETY: the accesses still hold the handles.
             unsafe { state.check_irregular(ticketed.accesses()) };
         }
+        let is_throttled =
+            matches!(B::KIND, BodyKind::Host | BodyKind::Device) && state.is_throttled();
+        if is_throttled || ticketed.commutes() {
+            // SAFETY: the accesses still hold the handles.
+            unsafe { state.make_claim(ticketed.accesses(), is_throttled) };
+        }
         let body = make(accesses.keep());
         let id = if TraceContext::is_wanted(shared.records) && !matches!(B::KIND, BodyKind::Helper)
         {

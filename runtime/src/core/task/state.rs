@@ -1,23 +1,22 @@
 //! What the runtime keeps for one task, whatever its body.
 
 use std::panic::Location;
-use std::pin::Pin;
 use std::ptr::NonNull;
 use std::sync::Arc;
-use std::task::{Context, Poll, Waker, ready};
+use std::task::{Poll, Waker, ready};
 
 use taskweft_scheduler::{JobContext, Mode, RawAccess, Slot};
 
 use super::current::{TaskContext, enter_task};
 use super::options::TaskOptions;
 use super::poison::clear_poison;
+use crate::base::claim::Claim;
 use crate::base::error::{Error, Result};
 use crate::base::label::{Label, TaskName};
 use crate::base::log::{
     Awaiting, Stage, SubmittedTask, TaskEvent, TaskId, TraceContext, TraceOwner,
 };
 use crate::base::report::UnobservedError;
-use crate::base::throttle::ThrottlePermits;
 use crate::core::access::{access_records, data_accesses, refusal};
 use crate::core::data::{Datum, DeviceUse, flag};
 use crate::core::engine::Attempt;
@@ -48,21 +47,12 @@ struct Cold {
     fetch: Attempt,
     /// Why it cannot start, while it waits for the operations that it follows.
     skipped: Option<Error>,
-    throttled: Throttled,
+    /// Its commute locks, its class and its memory.
+    claim: Option<Claim>,
     cancellation: CancelWatch,
     trace: Option<Box<TraceOwner>>,
     /// Last, so that a group empties only after everything else is let go.
     membership: Option<Arc<Membership>>,
-}
-
-#[derive(Default)]
-enum Throttled {
-    #[default]
-    Unasked,
-    Waiting(Pin<Box<dyn Future<Output = ThrottlePermits> + Send>>),
-    Admitted {
-        _permits: ThrottlePermits,
-    },
 }
 
 /// Describing the task.
@@ -174,6 +164,26 @@ impl TaskState {
             .filter(|access| access.mode() == Mode::Foreign);
         // SAFETY: the caller's promise.
         self.cold_mut().foreign = foreign.map(|access| unsafe { access.share() }).collect();
+    }
+
+    /// Ranks the task for its commute locks and, if it `is_throttled`, for what it declared.
+    ///
+    /// # Safety
+    /// As for [`check_irregular`](Self::check_irregular).
+    #[inline(never)]
+    pub(super) unsafe fn make_claim(&mut self, raw_accesses: &[RawAccess], is_throttled: bool) {
+        let commuting = raw_accesses
+            .iter()
+            .filter(|access| access.mode() == Mode::Commute);
+        // SAFETY: the caller's promise.
+        let locks = commuting.map(|access| unsafe { access.slot::<Datum>() }.commute_lock());
+        let (mut claim, throttle) = (Claim::new(self.priority(), locks), &self.shared().throttle);
+        if is_throttled
+            && let Err(why) = throttle.add_to(&mut claim, &self.cold_mut().options.demand)
+        {
+            self.refuse(why);
+        }
+        self.cold_mut().claim = Some(claim);
     }
 }
 
@@ -297,7 +307,11 @@ impl TaskState {
                 accesses.clone().map(DeviceUse::from),
                 &mut self.cold_mut().fetch,
             );
-            ready!(engine.poll_host(uses, attempt, &job.borrowed_waker(), eager))?;
+            let fetched = engine.poll_host(uses, attempt, &job.borrowed_waker(), eager);
+            if fetched.is_pending() {
+                self.with_claim(Claim::keep_only_commute_turns);
+            }
+            ready!(fetched)?;
         }
         // Failures on a device come to light only now, also where another reader fetched the data.
         self.check(job)?;
@@ -308,9 +322,6 @@ impl TaskState {
     /// retired. Their own failures come first in its data.
     #[cold]
     pub(super) fn poll_skipped(&mut self, why: Error, job: &JobContext<'_>) -> Poll<Error> {
-        if let Some(cold) = &mut self.cold {
-            cold.throttled = Throttled::Unasked;
-        }
         // SAFETY: the accesses of a task that is being polled are granted.
         let uses = unsafe { data_accesses(job.accesses()) }.map(DeviceUse::from);
         match self
@@ -321,6 +332,8 @@ impl TaskState {
             Poll::Ready(()) => Poll::Ready(why),
             Poll::Pending => {
                 self.cold_mut().skipped = Some(why);
+                // Or later commuters could go on adding operations for it to wait for.
+                self.with_claim(Claim::keep_only_commute_turns);
                 Poll::Pending
             }
         }
@@ -340,38 +353,25 @@ impl TaskState {
             .is_some_and(|cold| !cold.options.demand.is_light())
     }
 
-    /// Waits for the task's class and its declared memory.
-    pub(super) fn poll_throttle(&mut self, job: &JobContext<'_>) -> Poll<Result<()>> {
-        let Some(cold) = self
-            .cold
-            .as_ref()
-            .filter(|cold| !cold.options.demand.is_light())
-        else {
-            return Poll::Ready(Ok(()));
-        };
-        if let Throttled::Unasked = cold.throttled {
-            let permits = self.shared().throttle.admit(&cold.options.demand)?;
-            self.cold_mut().throttled = Throttled::Waiting(Box::pin(permits));
+    #[inline]
+    pub(super) fn claim(&self) -> Option<&Claim> {
+        self.cold.as_ref()?.claim.as_ref()
+    }
+
+    #[inline]
+    pub(super) fn with_claim<T>(&mut self, code: impl FnOnce(&mut Claim) -> T) -> Option<T> {
+        self.cold.as_mut()?.claim.as_mut().map(code)
+    }
+
+    /// Waits for the task's commute locks, its class and its declared memory. Any wake has the job
+    /// polled meanwhile, and the job leaves the queues by ending.
+    #[inline]
+    pub(super) fn poll_claim(&mut self, job: &JobContext<'_>) -> Poll<()> {
+        let claimed = self.with_claim(|claim| claim.poll(&job.borrowed_waker()));
+        if let (Some(Poll::Pending), Some(cold)) = (claimed, &self.cold) {
+            self.reach(|| Stage::Throttled(cold.options.demand.clone()));
         }
-        let Cold {
-            throttled,
-            options,
-            trace,
-            ..
-        } = self.cold_mut();
-        if let Throttled::Waiting(permits) = throttled {
-            let Poll::Ready(permits) = permits
-                .as_mut()
-                .poll(&mut Context::from_waker(&job.waker()))
-            else {
-                if let Some(TraceOwner(trace)) = trace.as_deref() {
-                    trace.emit(|| TaskEvent::Reached(Stage::Throttled(options.demand.clone())));
-                }
-                return Poll::Pending;
-            };
-            *throttled = Throttled::Admitted { _permits: permits };
-        }
-        Poll::Ready(Ok(()))
+        claimed.unwrap_or(Poll::Ready(()))
     }
 
     /// Runs the task's own code from within its job.

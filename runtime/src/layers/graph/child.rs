@@ -99,6 +99,10 @@ impl<O: NodeOwner, B: Body<Output = ()>> Body for Child<O, B> {
         self.inner.poll_prepare(state, job)
     }
 
+    fn stand_back(&mut self, state: &TaskState) {
+        self.inner.stand_back(state);
+    }
+
     fn skip(&mut self, why: &Error, state: &TaskState) {
         self.inner.skip(why, state);
     }

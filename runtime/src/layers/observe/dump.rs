@@ -117,6 +117,7 @@ impl Dump<'_> {
                 (Some(class), bytes) => format!(
                     "waits for room in class {class:?} and {bytes} bytes of the memory budget"
                 ),
+                (None, 0) => "waits for its turn among the tasks that commute with it".into(),
                 (None, bytes) => format!("waits for {bytes} bytes of the memory budget"),
             },
             Stage::Planning => "waits for its kernel, its data, or room on its place".into(),

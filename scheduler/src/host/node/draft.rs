@@ -79,14 +79,13 @@ impl<J: Job> Draft<J> {
     /// Makes it a node.
     ///
     /// # Safety
-    /// The draft is full, its accesses have their tickets, and `commutes` is true if one needs a commute
-    /// lock. The wait group counts this job. What the job and its output borrow outlives them.
+    /// The draft is full, and its accesses have their tickets. The wait group counts this job. What the
+    /// job and its output borrow outlives them.
     #[inline]
     pub(crate) unsafe fn build(
         self,
         job: J,
         options: Options,
-        commutes: bool,
         wait_group: NonNull<WaitGroup>,
     ) -> (Node, Handle<J::Output>) {
         let header = Header {
@@ -96,9 +95,8 @@ impl<J: Job> Draft<J> {
             join_waker: JoinWaker::new(),
             accesses: self.capacity,
             cursor: Cell::new(0),
-            priority: options.priority,
+            priority: Cell::new(options.priority),
             inline: options.inline,
-            commutes,
         };
         let memory = ManuallyDrop::new(self).memory;
         // SAFETY: the memory is this draft's, and a new state has these two references (N3).

@@ -55,6 +55,11 @@ impl<'a> JobContext<'a> {
         ATTENDED.with(Cell::get) == self.node.as_raw().addr().get()
     }
 
+    /// From now on the job goes before all others when it is woken.
+    pub fn expedite(&self) {
+        self.node.header().priority.set(i32::MAX);
+    }
+
     /// Releases the accesses before the job ends. Its data may be gone afterwards.
     pub fn release(&mut self) {
         self.scheduler.release(self.node);

@@ -57,9 +57,8 @@ pub(crate) struct Header {
     pub(super) join_waker: JoinWaker,
     pub(super) accesses: u32,
     pub(super) cursor: Cell<u32>,
-    pub(super) priority: i32,
+    pub(super) priority: Cell<i32>,
     pub(super) inline: bool,
-    pub(super) commutes: bool,
 }
 
 const _: () = assert!(
@@ -168,18 +167,12 @@ impl Node {
 
     #[inline]
     pub fn priority(&self) -> i32 {
-        self.header().priority
+        self.header().priority.get()
     }
 
     #[inline]
     pub fn is_inline(&self) -> bool {
         self.header().inline
-    }
-
-    /// Whether any of its accesses needs a commute lock.
-    #[inline]
-    pub fn commutes(&self) -> bool {
-        self.header().commutes
     }
 
     #[inline]
@@ -230,7 +223,7 @@ impl Node {
     }
 
     /// # Safety
-    /// The node is not ready yet. Every access is granted, and the job holds its commute locks.
+    /// The node is not ready yet. Every access is granted.
     #[inline]
     pub unsafe fn set_ready(&self) {
         debug_assert!(!self.is_ready());

@@ -18,14 +18,7 @@ pub(super) struct Completions {
     word: AtomicU64,
     /// Tickets up to this one are granted, although the count may have wrapped past them.
     known_granted: AtomicU64,
-    pub waiters: Mutex<Option<Box<Waiters>>>,
-}
-
-#[derive(Default)]
-pub(super) struct Waiters {
-    for_ticket: WaitQueue<u64, Waiter>,
-    pub commute_locked: bool,
-    pub for_commute_lock: WaitQueue<(), Node>,
+    waiters: Mutex<Option<Box<WaitQueue<u64, Waiter>>>>,
 }
 
 pub(super) enum Waiter {
@@ -79,7 +72,7 @@ impl Completions {
     /// Keeps the waiter until the ticket is granted, or gives it back if it already is.
     pub fn wait<W: Into<Waiter>>(&self, ticket: u64, waiter: W) -> Result<(), W> {
         let mut guard = self.waiters.lock();
-        let queue = &mut guard.get_or_insert_default().for_ticket;
+        let queue = &mut **guard.get_or_insert_default();
         let lowest = queue.first().is_none_or(|(&first, _)| ticket < first);
         let mut word = self.word.load(Ordering::Acquire);
         loop {
@@ -115,7 +108,7 @@ impl Completions {
     /// Takes out the waiters of the lowest ticket. True if the datum is to be dropped.
     pub fn unblock(&self, unblocked: &mut Nodes) -> bool {
         let mut guard = self.waiters.lock();
-        let queue = &mut guard.get_or_insert_default().for_ticket;
+        let queue = &mut **guard.get_or_insert_default();
         let lowest = queue.first().map_or(0, |(&ticket, _)| ticket);
         let mut destroy = false;
         while let Some(waiter) = queue.pop_through(&lowest) {

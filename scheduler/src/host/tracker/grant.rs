@@ -1,15 +1,14 @@
 //! Grants a job its accesses, and releases them.
 
-use super::commute;
 use super::state::DependencyState;
 use crate::host::access::RawAccess;
 use crate::host::node::{Node, Nodes};
 use crate::unwind::contain;
 
-/// Returns the node if its job is ready. Otherwise the tracker keeps it, and a later call gives it back
-/// through `unblocked`, to be tried again.
+/// Returns the node if its job is ready. Otherwise the tracker keeps it, and [`release`] gives it back
+/// to be tried again.
 #[inline]
-pub(crate) fn acquire(mut node: Node, unblocked: &mut Nodes) -> Option<Node> {
+pub(crate) fn acquire(mut node: Node) -> Option<Node> {
     if node.is_ready() {
         return Some(node);
     }
@@ -21,10 +20,7 @@ pub(crate) fn acquire(mut node: Node, unblocked: &mut Nodes) -> Option<Node> {
     while let Some(access) = node.next_blocking(blocks) {
         node = completions(access).wait(access.number(), node).err()?;
     }
-    if node.commutes() {
-        node = commute::lock_all(node, unblocked)?;
-    }
-    // SAFETY: each access was found granted, or was waited for, and the commute locks are taken.
+    // SAFETY: each access was found granted, or was waited for.
     unsafe { node.set_ready() };
     Some(node)
 }
@@ -33,10 +29,6 @@ pub(crate) fn acquire(mut node: Node, unblocked: &mut Nodes) -> Option<Node> {
 #[inline]
 pub(crate) fn release(node: &Node, unblocked: &mut Nodes) {
     let accesses = node.take_accesses();
-    if node.commutes() {
-        // SAFETY: they are released only below, and a ready job holds its commute locks.
-        unsafe { commute::unlock_all(accesses, unblocked) };
-    }
     for &access in accesses.iter().filter(|access| access.is_tracked()) {
         // SAFETY: T3 until the increment, and T4 after it.
         let state = || unsafe { DependencyState::of(access) };

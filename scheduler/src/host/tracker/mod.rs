@@ -13,7 +13,6 @@
 //!   equal takes waiters out, and until then those waiters keep the datum alive. Any other access
 //!   never touches the datum after its increment.
 
-mod commute;
 mod completions;
 mod grant;
 mod handle;

@@ -15,7 +15,7 @@ const REPORT_EVERY: u64 = 1 << 28;
 pub(crate) struct Findings {
     /// An access is foreign, or repeats a datum in a mode that cannot overlap itself.
     pub irregular: bool,
-    /// An access needs a commute lock.
+    /// An access commutes.
     pub commutes: bool,
 }
 

@@ -1,0 +1,157 @@
+//! All that one task needs of [semaphores](super::semaphore), which it takes together or not at all.
+//!
+//! A claim goes round its shares. Where one is not to be had it gives back the others and waits there,
+//! so a busy datum or a full class holds up no other. After a few laps in vain it *insists*: it stays in
+//! every queue that it passes. All queues have one order, so the best rank then waits only for holders.
+
+use std::future::poll_fn;
+use std::sync::Arc;
+use std::task::{Poll, Waker};
+
+use smallvec::SmallVec;
+
+use super::semaphore::{Rank, Semaphore};
+
+/// The laps after which a claim insists. They also bound the work that it wastes.
+const PATIENCE: usize = 3;
+
+/// Dropping it gives back what it holds, and leaves the queues.
+pub(crate) struct Claim {
+    rank: Rank,
+    /// The commute locks come first.
+    shares: SmallVec<[Share; 1]>,
+    locks: usize,
+    /// How many shares it has taken only to give them back. The next lap starts where those end.
+    wasted: usize,
+    is_held: bool,
+}
+
+struct Share {
+    semaphore: Arc<Semaphore>,
+    amount: usize,
+    standing: Standing,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Standing {
+    Outside,
+    Queued,
+    Holding,
+}
+
+impl Share {
+    fn take(&mut self, rank: Rank, waker: &Waker) -> bool {
+        let taken = self.semaphore.take(rank, self.amount, waker);
+        self.standing = if taken {
+            Standing::Holding
+        } else {
+            Standing::Queued
+        };
+        taken
+    }
+
+    fn reserve(&mut self, rank: Rank) {
+        match std::mem::replace(&mut self.standing, Standing::Queued) {
+            Standing::Outside => self.semaphore.reserve(rank, self.amount, 0),
+            Standing::Queued => {}
+            Standing::Holding => self.semaphore.reserve(rank, self.amount, self.amount),
+        }
+    }
+
+    fn leave(&mut self, rank: Rank) {
+        match std::mem::replace(&mut self.standing, Standing::Outside) {
+            Standing::Outside => {}
+            Standing::Queued => self.semaphore.leave_queue(rank),
+            Standing::Holding => self.semaphore.give_back(self.amount),
+        }
+    }
+}
+
+impl Claim {
+    /// Its rank is fixed now, however late it is first polled.
+    pub fn new(priority: i32, commute_locks: impl IntoIterator<Item = Arc<Semaphore>>) -> Self {
+        let mut claim = Self {
+            rank: Rank::next(priority),
+            shares: SmallVec::new(),
+            locks: 0,
+            wasted: 0,
+            is_held: false,
+        };
+        (commute_locks.into_iter()).for_each(|lock| claim.add(lock, 1));
+        claim.locks = claim.shares.len();
+        claim
+    }
+
+    /// For the runtime's own work, which tasks of any priority may be waiting for.
+    pub async fn acquire(semaphore: Arc<Semaphore>, amount: usize) -> Self {
+        let mut claim = Self::new(i32::MAX, []);
+        claim.add(semaphore, amount);
+        poll_fn(|cx| claim.poll(cx.waker())).await;
+        claim
+    }
+
+    /// More than the total is granted when nothing else is held.
+    pub fn add(&mut self, semaphore: Arc<Semaphore>, amount: usize) {
+        self.shares.push(Share {
+            amount: amount.min(semaphore.total()),
+            semaphore,
+            standing: Standing::Outside,
+        });
+    }
+
+    pub fn commutes(&self) -> bool {
+        self.locks > 0
+    }
+
+    /// Takes every share. While it is pending it holds none.
+    pub fn poll(&mut self, waker: &Waker) -> Poll<()> {
+        if self.is_held {
+            return Poll::Ready(());
+        }
+        let (rank, count) = (self.rank, self.shares.len());
+        let lap = (self.wasted..self.wasted + count).map(|step| step % count);
+        let Some(taken) = (lap.clone()).position(|index| !self.shares[index].take(rank, waker))
+        else {
+            self.is_held = true;
+            return Poll::Ready(());
+        };
+        self.wasted += taken;
+        for index in lap.take(taken) {
+            if self.wasted < PATIENCE * count {
+                self.shares[index].leave(rank);
+            } else {
+                self.shares[index].reserve(rank);
+            }
+        }
+        Poll::Pending
+    }
+
+    /// The task cannot start after all. It keeps its rank in every queue, and holds nothing.
+    pub fn stand_back(&mut self) {
+        self.reserve_first(self.shares.len());
+    }
+
+    /// The same, but it leaves all queues other than those of its commute locks.
+    pub fn keep_only_commute_turns(&mut self) {
+        self.reserve_first(self.locks);
+    }
+
+    fn reserve_first(&mut self, count: usize) {
+        let (rank, (kept, rest)) = (self.rank, self.shares.split_at_mut(count));
+        kept.iter_mut().for_each(|share| share.reserve(rank));
+        rest.iter_mut().for_each(|share| share.leave(rank));
+        self.is_held = false;
+    }
+
+    /// The task goes on without its data.
+    pub fn unlock(&mut self) {
+        let locks = self.shares.drain(..std::mem::take(&mut self.locks));
+        locks.for_each(|mut lock| lock.leave(self.rank));
+    }
+}
+
+impl Drop for Claim {
+    fn drop(&mut self) {
+        self.reserve_first(0);
+    }
+}
