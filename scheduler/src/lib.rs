@@ -17,8 +17,8 @@ mod wait_queue;
 mod models;
 
 pub use host::{
-    Admission, Draft, Handle, Job, JobContext, Mode, Options, Parent, Permit, RawAccess, Refusal,
-    Scheduler, Slot, Ticketed, Tracked,
+    Admission, Deadlock, Draft, Found, Handle, Job, JobContext, LockWaiters, Mode, OpenWait,
+    Options, Parent, Permit, RawAccess, Refusal, Scheduler, Slot, Ticketed, Tracked,
 };
 pub use signal::Signal;
 pub use unwind::{contain, discard};

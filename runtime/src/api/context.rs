@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use taskweft_scheduler::sync::Mutex;
-use taskweft_scheduler::{Scheduler, inside_task};
+use taskweft_scheduler::{Deadlock, Scheduler, inside_task};
 
 use crate::api::task::TaskBuilder;
 use crate::base::error::{Error, Result};
@@ -19,11 +19,12 @@ use crate::base::throttle::Throttle;
 use crate::base::timer::Timer;
 use crate::core::access::Access;
 use crate::core::compile::{Compiler, Compiles};
+use crate::core::deadlock::detect_deadlocks;
 use crate::core::engine::{Client, Engine};
 use crate::core::place::Places;
 use crate::core::shared::{Exporter, Shared};
 use crate::core::task::{Task, deliver, spawn_future};
-use crate::core::wait::{awaited, block};
+use crate::core::wait::{awaited, block, deadlock_error, in_task_error, unless_part};
 
 const DEFAULT_PENDING: usize = 4096;
 const MOST_WORKERS: usize = 4096;
@@ -153,6 +154,8 @@ impl ContextBuilder {
             log: log.clone(),
             reports: reports.clone(),
         }));
+        let timer = Timer::new(Threads::new(self.stack_size));
+        detect_deadlocks(&scheduler, &timer);
         let shared = Arc::new_cyclic(|this| Shared {
             this: this.clone(),
             scheduler,
@@ -166,7 +169,7 @@ impl ContextBuilder {
             reports,
             compiles: Compiles::new(self.compiler.unwrap_or_default(), workers),
             threads: Threads::new(self.stack_size),
-            timer: Timer::new(Threads::new(self.stack_size)),
+            timer,
         });
         Ok(Context {
             owner: Arc::new(Owner(shared)),
@@ -197,6 +200,8 @@ impl Context {
     ///
     /// The inner task may take its place in the order later than a task that has the result as an input.
     /// So that task must name no data that the inner one needs after it, or each waits for the other.
+    /// The result is then an [`ErrorKind::Deadlock`](crate::ErrorKind::Deadlock), and the inner task is
+    /// detached.
     ///
     /// ```
     /// use taskweft::{Context, Task};
@@ -219,7 +224,7 @@ impl Context {
         spawn_future(self.shared(), "flatten", async move {
             let mut inner =
                 deliver(std::future::poll_fn(|cx| outer.poll_quietly(cx.waker())).await)?;
-            deliver(std::future::poll_fn(|cx| inner.poll_quietly(cx.waker())).await)
+            std::future::poll_fn(|cx| inner.poll_open(cx.waker(), Scheduler::hurry)).await
         })
     }
 
@@ -247,19 +252,21 @@ impl Context {
     }
 
     /// [`Context::wait_all`] as a future. It covers what was submitted before this call, not before
-    /// the first poll. Dropping it loses nothing.
+    /// the first poll. Dropping it loses nothing. It fails if one of the tasks that it covers awaits it.
     pub fn wait_all_async(&self) -> impl Future<Output = Result<()>> + Send + use<> {
         let shared = self.shared().clone();
         let drained = shared.scheduler.drain();
         async move {
-            awaited(&shared.scheduler, drained).await;
+            (awaited(&shared.scheduler, drained).await)
+                .map_err(|Deadlock| deadlock_error("all tasks of its context"))?;
             shared.reports.take()
         }
     }
 
     fn wait_within(&self, timeout: Option<Duration>) -> Result<()> {
         let shared = self.shared();
-        block(&shared.scheduler, shared.scheduler.drain(), timeout)?;
+        block(&shared.scheduler, shared.scheduler.drain(), timeout)?
+            .map_err(|Deadlock| in_task_error())?;
         shared.reports.take()
     }
 
@@ -274,11 +281,13 @@ impl Context {
     }
 
     /// [`Context::close`] as a future. Closing starts with this call, and goes on if it is dropped.
+    /// It fails if a task of this context awaits it.
     pub fn close_async(&self) -> impl Future<Output = Result<()>> + Send + use<> {
         let shared = self.shared().clone();
         let closing = close_elsewhere(&shared, |_| {});
         async move {
-            closing?.get().await;
+            let is_its_task = || shared.scheduler.is_running_here();
+            unless_part("the closing of its context", is_its_task, closing?.get()).await?;
             shared.reports.take()
         }
     }

@@ -8,9 +8,9 @@ use crate::api::context::Context;
 use crate::api::task::TaskBuilder;
 use crate::base::error::{Error, Result};
 use crate::core::access::Access;
-use crate::core::group::GroupState;
+use crate::core::group::{GroupState, Membership};
 use crate::core::shared::Shared;
-use crate::core::wait::{awaited, block};
+use crate::core::wait::{awaited, block, unless_part};
 
 /// Waits for, limits, cancels and reports the failures of its own tasks, and of the tasks that they
 /// submit. Dropping it cancels the tasks that have not started.
@@ -113,9 +113,11 @@ impl Group {
         self.state.reports.take()
     }
 
-    /// [`Group::wait`] as a future. Dropping it loses nothing.
+    /// [`Group::wait`] as a future. Dropping it loses nothing. It fails if a task of the group awaits it.
     pub async fn wait_async(&self) -> Result<()> {
-        awaited(&self.shared.scheduler, self.state.emptied()).await;
+        let emptied = awaited(&self.shared.scheduler, self.state.emptied());
+        let is_member = || Membership::is_running_in(&self.state);
+        unless_part("its own group", is_member, emptied).await?;
         self.state.reports.take()
     }
 

@@ -59,6 +59,8 @@ pub enum ErrorKind {
     Device,
     /// The device is unusable, and the data that was valid only there is lost.
     DeviceLost,
+    /// A task awaited work that cannot end before the task itself has.
+    Deadlock,
 }
 
 /// A failure, with the task that it happened to and its first cause. Clones are cheap.

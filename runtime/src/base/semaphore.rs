@@ -144,6 +144,12 @@ impl Semaphore {
         self.pass_on(queue);
     }
 
+    /// Those that wait to be woken by an offer.
+    pub fn waiters(&self) -> Vec<Waker> {
+        let queue = self.queue.lock();
+        (queue.waiting.values().filter_map(|own| own.waker.clone())).collect()
+    }
+
     fn pass_on(&self, mut queue: MutexGuard<'_, Queue>) {
         let wakers = queue.make_offers(self.total);
         drop(queue);

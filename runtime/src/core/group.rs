@@ -202,6 +202,15 @@ impl Membership {
         !RUNNING.with(Cell::get).is_null()
     }
 
+    /// Whether the group counts the task that this thread runs.
+    pub fn is_running_in(group: &Arc<GroupState>) -> bool {
+        // SAFETY: `enter` borrows the membership for as long as the pointer is set.
+        let running = unsafe { RUNNING.with(Cell::get).as_ref() };
+        std::iter::successors(running, |link| link.outer.as_deref())
+            .flat_map(|link| &link.groups)
+            .any(|member| Arc::ptr_eq(&member.0, group))
+    }
+
     /// Joins `own` and the running task's groups. `None` if `own` is `limited` and does not admit it.
     pub fn join(context: u64, own: Option<&Arc<GroupState>>, limited: bool) -> Option<Self> {
         let mut this = Self {

@@ -3,6 +3,7 @@
 pub(crate) mod access;
 pub(crate) mod compile;
 pub(crate) mod data;
+pub(crate) mod deadlock;
 pub(crate) mod device;
 pub(crate) mod engine;
 pub(crate) mod group;

@@ -16,6 +16,27 @@ pub(crate) fn in_task_error() -> Error {
     )
 }
 
+pub(crate) fn deadlock_error(awaited: &str) -> Error {
+    Error::new(
+        ErrorKind::Deadlock,
+        format!("deadlock: a task awaits {awaited}, so it waits for its own end"),
+    )
+}
+
+/// Awaits a future, and fails if a task polls it for which `is_part` says that the future waits for it.
+pub(crate) async fn unless_part<F: Future>(
+    of: &str,
+    is_part: impl Fn() -> bool,
+    future: F,
+) -> Result<F::Output> {
+    let mut future = pin!(future);
+    poll_fn(|cx| match future.as_mut().poll(cx) {
+        Poll::Pending if is_part() => Poll::Ready(Err(deadlock_error(of))),
+        poll => poll.map(Ok),
+    })
+    .await
+}
+
 /// Awaits a future of this scheduler, and sees to it that no place is held or late meanwhile.
 pub(crate) async fn awaited<F: Future>(scheduler: &Scheduler, future: F) -> F::Output {
     let mut future = pin!(future);

@@ -213,6 +213,7 @@ impl<A: Access, R: Send + 'static> Body for AsyncBody<A, R> {
         if let Some((kept, start)) = self.work.take() {
             let (sender, receiver) = oneshot::channel();
             self.report = Some(receiver);
+            job.watch();
             let outcome = Err(Error::new(
                 ErrorKind::Cancelled,
                 "its tokio runtime shut down",

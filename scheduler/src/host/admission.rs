@@ -22,6 +22,7 @@ use std::time::{Duration, Instant};
 use crossbeam_utils::CachePadded;
 
 use super::current;
+use super::deadlock::Deadlock;
 use super::node::{Schedule, WaitGroup};
 use crate::signal::Signal;
 use crate::sync::{AtomicPtr, Mutex, Ordering};
@@ -384,18 +385,21 @@ impl AdmissionControl {
         generation
     }
 
-    /// Ends when every job before that seal has finished, with its descendants.
-    pub async fn drained(&self, generation: u64) {
+    /// Ends when every job before that seal has finished, with its descendants, or when one of them polls it.
+    pub async fn drained(&self, generation: u64) -> Result<(), Deadlock> {
         let check = || {
             let mut registry = self.registry.lock();
             registry.recycle();
-            registry
-                .sealed
-                .front()
-                .is_none_or(|(oldest, _)| *oldest > generation)
-                .then_some(())
+            let mut awaited = (registry.sealed.iter())
+                .take_while(|(sealed, _)| *sealed <= generation)
+                .peekable();
+            if awaited.peek().is_none() {
+                return Some(Ok(()));
+            }
+            current::with_wait_group(|own| awaited.any(|(_, group)| ptr::eq(own, &**group)))?
+                .then_some(Err(Deadlock))
         };
-        self.drained.until(check).await;
+        self.drained.until(check).await
     }
 
     /// The unfinished jobs, with those being submitted.

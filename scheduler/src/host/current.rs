@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::ptr::NonNull;
 
-use super::node::{JobContext, Node, WaitGroup};
+use super::node::{Header, JobContext, JobRef, Node, WaitGroup};
 use crate::sync::{MODELLED, local};
 use crate::wait::replace_inside_task;
 
@@ -34,14 +34,30 @@ pub(super) fn thread_number() -> usize {
 pub(super) fn with_wait_group<T>(code: impl FnOnce(&WaitGroup) -> T) -> Option<T> {
     let parent = PARENT.with(Cell::get)?;
     // SAFETY: N4, since the job does not finish while it is entered.
-    Some(code(unsafe { parent.0.as_ref() }))
+    Some(code(unsafe { parent.node.as_ref().wait_group() }))
+}
+
+/// Notes that the running job waits for another, and returns it.
+pub(super) fn watch_running() -> Option<JobRef> {
+    let parent = PARENT.with(Cell::get)?;
+    if parent.is_owner {
+        // SAFETY: N3, since the job does not finish while it is entered.
+        unsafe { parent.node.as_ref() }.watch();
+    }
+    // SAFETY: as above.
+    Some(unsafe { JobRef::new(parent.node) })
 }
 
 /// Lets another thread act as part of a job: what it submits meanwhile are the job's children.
 #[derive(Clone, Copy, Debug)]
-pub struct Parent(NonNull<WaitGroup>);
+pub struct Parent {
+    node: NonNull<Header>,
+    /// Whether this is the thread that polls the job (N1).
+    is_owner: bool,
+}
 
-// SAFETY: a wait group is `Sync`, and only `enter` makes use of the pointer.
+// SAFETY: only `enter` makes use of the pointer, and another thread than the owner's reads only what is
+// atomic or constant.
 unsafe impl Send for Parent {}
 // SAFETY: as for `Send`.
 unsafe impl Sync for Parent {}
@@ -49,7 +65,10 @@ unsafe impl Sync for Parent {}
 impl Parent {
     #[inline]
     pub(super) fn of(node: &Node) -> Self {
-        Self(node.wait_group().into())
+        Self {
+            node: node.as_raw(),
+            is_owner: true,
+        }
     }
 
     /// Runs `code` as part of the job.
@@ -77,6 +96,15 @@ impl Parent {
 impl JobContext<'_> {
     /// Lets other threads submit children of this job.
     pub fn parent(&self) -> Parent {
-        Parent::of(self.node)
+        Parent {
+            is_owner: false,
+            ..Parent::of(self.node)
+        }
+    }
+
+    /// Lets the search for deadlocks see that it waits for a lock, or what those threads await.
+    pub fn watch(&self) {
+        // SAFETY: the owner holds a reference (N3).
+        unsafe { self.node.as_raw().as_ref() }.watch();
     }
 }

@@ -7,6 +7,7 @@
 mod access;
 mod admission;
 mod current;
+mod deadlock;
 mod execute;
 pub(crate) mod node;
 mod pool;
@@ -18,6 +19,7 @@ mod wait_group;
 pub use access::{Mode, RawAccess};
 pub use admission::{Admission, Permit, Refusal};
 pub use current::Parent;
+pub use deadlock::{Deadlock, Found, LockWaiters, OpenWait};
 pub use node::{Draft, Handle, Job, JobContext, Options};
 pub use scheduler::Scheduler;
 pub use submit::Ticketed;

@@ -2,9 +2,13 @@
 
 use std::any::Any;
 use std::io;
+use std::ptr;
 use std::sync::{Arc, OnceLock, Weak};
+use std::task::{Poll, Waker};
 
 use super::admission::{Admission, AdmissionControl, Permit, Refusal};
+use super::current;
+use super::deadlock::{self, Deadlock, Found, LockWaiters, OpenWait, OpenWaits};
 use super::node::Handle;
 use super::pool::{self, Pool};
 use super::tracker::Tracked;
@@ -18,6 +22,7 @@ pub struct Scheduler {
     this: Weak<Self>,
     pub(super) admission: AdmissionControl,
     pub(super) pool: Pool,
+    open_waits: OpenWaits,
     phase: Mutex<Phase>,
     closed: Signal,
     wait_hook: OnceLock<Weak<dyn WaitHook>>,
@@ -49,6 +54,7 @@ impl Scheduler {
             this: this.clone(),
             admission: AdmissionControl::new(this.clone(), shards, limit),
             pool,
+            open_waits: OpenWaits::new(shards),
             phase: Mutex::new(Phase::Closing),
             closed: Signal::default(),
             wait_hook: OnceLock::new(),
@@ -105,10 +111,28 @@ impl Scheduler {
             .await
     }
 
-    /// Ends when the jobs admitted before this call have finished, with their descendants.
-    pub fn drain(&self) -> impl Future<Output = ()> + Send + use<> {
+    /// Ends when the jobs admitted before this call have finished, with their descendants. It fails if
+    /// one of them polls it.
+    pub fn drain(&self) -> impl Future<Output = Result<(), Deadlock>> + Send + use<> {
         let (scheduler, generation) = (self.share(), self.admission.seal(false));
         async move { scheduler.admission.drained(generation).await }
+    }
+
+    /// Whether this thread is part of one of its jobs.
+    pub fn is_running_here(&self) -> bool {
+        current::with_wait_group(|group| ptr::addr_eq(group.scheduler.as_ptr(), self)) == Some(true)
+    }
+
+    /// `start` is called when a job begins an [`OpenWait`], unless searches are under way. It sees to it
+    /// that [`Scheduler::break_deadlocks`] is called until that finds no wait, or returns false. Only the
+    /// first call has an effect.
+    pub fn on_open_wait(&self, start: impl Fn() -> bool + Send + Sync + 'static) {
+        (self.open_waits.start_searching).get_or_init(|| Box::new(start));
+    }
+
+    /// Searches once for jobs that wait for each other. It takes two searches to fail one of their waits.
+    pub fn break_deadlocks(&self, lock_waiters: LockWaiters<'_>) -> Found {
+        deadlock::search(&self.open_waits, lock_waiters)
     }
 
     /// Only the first call has an effect.
@@ -155,7 +179,8 @@ impl Scheduler {
         if inside_task() && !matches!(*self.phase.lock(), Phase::Closed) {
             return Err(Unfinished::InsideTask);
         }
-        block_on(self.admission.drained(self.admission.seal(true)), None)?;
+        block_on(self.admission.drained(self.admission.seal(true)), None)?
+            .map_err(|Deadlock| Unfinished::InsideTask)?;
         let mut phase = self.phase.lock();
         let Phase::Running(threads) = &mut *phase else {
             drop(phase);
@@ -197,6 +222,41 @@ impl<T> Handle<T> {
         let scheduler: Arc<dyn Any + Send + Sync> = self.untyped_scheduler()?;
         scheduler.downcast().ok()
     }
+
+    /// [`Handle::poll`], by a job that is later in the order than this one, with its own waker.
+    pub fn poll_earlier(&mut self, waker: &Waker) -> Poll<Option<T>> {
+        let poll = self.poll(waker);
+        if poll.is_pending() {
+            current::watch_running();
+        }
+        poll
+    }
+
+    /// [`Handle::poll`], by anyone. It fails once the wait is found to be part of a cycle.
+    pub fn poll_open(
+        &mut self,
+        waker: &Waker,
+        wait: &mut OpenWait,
+    ) -> Poll<Result<Option<T>, Deadlock>> {
+        // The waker is left first, so a search that comes after the look at the wait finds it.
+        let poll = self.poll(waker).map(Ok);
+        let mut renewed = std::mem::take(wait);
+        if poll.is_pending()
+            && let Some(waiter) = current::watch_running()
+            && let Some(awaited) = self.job_ref()
+            && let Some(scheduler) = running_scheduler()
+        {
+            renewed.renew(waiter, awaited, &scheduler.open_waits)?;
+            *wait = renewed;
+        }
+        poll
+    }
+}
+
+fn running_scheduler() -> Option<Arc<Scheduler>> {
+    let scheduler: Arc<dyn Any + Send + Sync> =
+        current::with_wait_group(|group| group.scheduler.upgrade())??;
+    scheduler.downcast().ok()
 }
 
 #[cfg(all(test, not(any(loom, shuttle))))]

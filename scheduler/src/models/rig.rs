@@ -181,7 +181,7 @@ impl Rig {
     }
 
     pub fn wait_all(&self) {
-        block_on(self.scheduler.drain(), None).unwrap();
+        block_on(self.scheduler.drain(), None).unwrap().unwrap();
     }
 }
 

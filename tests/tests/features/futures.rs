@@ -4,7 +4,7 @@ use std::future::pending;
 use std::num::ParseIntError;
 use std::time::{Duration, Instant};
 
-use taskweft::{Context, ErrorKind, Reduction, Result, ok};
+use taskweft::{Context, Data, ErrorKind, Reduction, Result, ok};
 use taskweft_tests::{Gate, eventually, linger, watchdog};
 use tokio::runtime::{Builder, Runtime};
 use tokio::sync::oneshot;
@@ -234,5 +234,23 @@ fn a_prepared_future_is_handed_back_at_the_limit() {
         send.send(1).unwrap();
         assert_eq!((first.wait()?, second.submit().wait()?), (1, 2));
         Ok(())
+    });
+}
+
+#[test]
+fn awaiting_a_task_that_needs_the_bodys_data_is_an_error() {
+    with_tokio(|ctx| {
+        for access in [Data::<u64>::write, Data::commute] {
+            let x = ctx.value(0);
+            let (inner, same) = (ctx.clone(), x.clone());
+            let waiter = ctx.task(access(&x)).run_async(async move |x| {
+                let awaited = inner.task(access(&same)).run(|x| *x *= 10).await;
+                *x += 1;
+                awaited
+            });
+            assert_eq!(waiter.wait()?.unwrap_err().kind(), ErrorKind::Deadlock);
+            assert_eq!(x.get()?, 10);
+        }
+        ctx.wait_all()
     });
 }

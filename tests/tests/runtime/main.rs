@@ -6,6 +6,7 @@ mod asynchronous;
 mod cancellation;
 #[cfg(not(sanitized))]
 mod compile_fail;
+mod deadlocks;
 mod fairness;
 mod fault_injection;
 mod field;

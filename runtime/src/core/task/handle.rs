@@ -1,28 +1,33 @@
 //! The handle to a task's outcome.
 
+use std::convert::identity;
 use std::fmt;
 use std::future::poll_fn;
 use std::pin::Pin;
-use std::task::{self, Poll, Waker};
+use std::task::{self, Poll, Waker, ready};
 use std::time::Duration;
 
-use taskweft_scheduler::{Handle, Scheduler};
+use taskweft_scheduler::{Deadlock, Handle, OpenWait, Scheduler};
 
 use crate::base::error::{Error, Result};
 use crate::base::log::{TaskId, note_awaited};
 use crate::base::report::{Outcome, UnobservedError};
-use crate::core::wait::block_for;
+use crate::core::wait::{block_for, deadlock_error};
 
 /// A submitted task's outcome. Wait for it, await it on any executor, or name it as an access of
 /// another task.
 ///
 /// Dropping it detaches the task, whose failure then goes to its group's wait or to
 /// [`Context::wait_all`](crate::Context::wait_all). It may outlive its context.
+///
+/// If a task awaits one that cannot end before itself, such as a later task on its data, the await
+/// gives an [`ErrorKind::Deadlock`](crate::ErrorKind::Deadlock). The awaited task goes on.
 pub struct Task<R> {
     state: State<R>,
     context: u64,
     /// Its number in the context's log, until a task is noted as taking its result. Otherwise zero.
     id: TaskId,
+    wait: OpenWait,
 }
 
 enum State<R> {
@@ -47,6 +52,7 @@ impl<R> Task<R> {
             state: State::Submitted(handle),
             context,
             id,
+            wait: OpenWait::default(),
         }
     }
 
@@ -55,6 +61,7 @@ impl<R> Task<R> {
             state: State::Refused(Some(failure)),
             context,
             id: 0,
+            wait: OpenWait::default(),
         }
     }
 
@@ -113,13 +120,24 @@ impl<R> Task<R> {
         }
     }
 
-    /// Polls without releasing held places: a task that waits for its input blocks nobody.
+    /// Polls an earlier task from a job. It releases no held place, since that wait blocks nobody.
     pub(crate) fn poll_quietly(&mut self, waker: &Waker) -> Poll<Option<Outcome<R>>> {
-        self.poll_telling(waker, Scheduler::hurry)
+        self.wait = OpenWait::default();
+        let poll = self.poll_with(|handle, _| handle.poll_earlier(waker), identity);
+        self.tell_if_pending(poll, Scheduler::hurry)
     }
 
-    fn poll_telling(&mut self, waker: &Waker, tell: fn(&Scheduler)) -> Poll<Option<Outcome<R>>> {
-        let poll = self.poll_outcome(waker);
+    /// Polls a task that may be later in the order than the one that polls it.
+    pub(crate) fn poll_open(&mut self, waker: &Waker, tell: fn(&Scheduler)) -> Poll<Result<R>> {
+        let poll = self.poll_with(|handle, wait| handle.poll_open(waker, wait), Ok);
+        let outcome = ready!(self.tell_if_pending(poll, tell));
+        let awaited = "another in a cycle of data and results";
+        Poll::Ready(deliver(
+            outcome.map_err(|Deadlock| deadlock_error(awaited))?,
+        ))
+    }
+
+    fn tell_if_pending<T>(&self, poll: Poll<T>, tell: fn(&Scheduler)) -> Poll<T> {
         if let (Poll::Pending, State::Submitted(handle)) = (&poll, &self.state) {
             handle.scheduler().as_deref().into_iter().for_each(tell);
         }
@@ -127,12 +145,20 @@ impl<R> Task<R> {
     }
 
     fn poll_outcome(&mut self, waker: &Waker) -> Poll<Option<Outcome<R>>> {
+        self.poll_with(|handle, _| handle.poll(waker), identity)
+    }
+
+    fn poll_with<T>(
+        &mut self,
+        poll: impl FnOnce(&mut Handle<Outcome<R>>, &mut OpenWait) -> Poll<T>,
+        refused: fn(Option<Outcome<R>>) -> T,
+    ) -> Poll<T> {
         if self.id != 0 && note_awaited(self.context, self.id) {
             self.id = 0;
         }
         match &mut self.state {
-            State::Submitted(handle) => handle.poll(waker),
-            State::Refused(failure) => Poll::Ready(failure.take().map(Err)),
+            State::Submitted(handle) => poll(handle, &mut self.wait),
+            State::Refused(failure) => Poll::Ready(refused(failure.take().map(Err))),
         }
     }
 }
@@ -141,8 +167,7 @@ impl<R> Future for Task<R> {
     type Output = Result<R>;
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut task::Context<'_>) -> Poll<Result<R>> {
-        self.poll_telling(cx.waker(), Scheduler::before_waiting)
-            .map(deliver)
+        self.poll_open(cx.waker(), Scheduler::before_waiting)
     }
 }
 

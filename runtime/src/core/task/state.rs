@@ -370,6 +370,7 @@ impl TaskState {
         let claimed = self.with_claim(|claim| claim.poll(&job.borrowed_waker()));
         if let (Some(Poll::Pending), Some(cold)) = (claimed, &self.cold) {
             self.reach(|| Stage::Throttled(cold.options.demand.clone()));
+            job.watch();
         }
         claimed.unwrap_or(Poll::Ready(()))
     }

@@ -4,6 +4,7 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 use std::task::{Poll, Waker};
 
+use super::inspect::JobRef;
 use super::job::Head;
 use super::raw::{Header, NodeRef, Schedule};
 
@@ -66,6 +67,12 @@ impl<T> Handle<T> {
             }
         }
         Poll::Ready(self.try_take())
+    }
+
+    /// `None` once the output is taken.
+    pub(crate) fn job_ref(&self) -> Option<JobRef> {
+        // SAFETY: the handle holds a reference (N3).
+        (self.node.as_ref()).map(|node| unsafe { JobRef::new(node.as_raw()) })
     }
 
     /// The job's scheduler, unless the job has ended or the scheduler is dropped.

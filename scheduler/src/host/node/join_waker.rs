@@ -22,10 +22,17 @@ impl JoinWaker {
 
     /// Stores the waker, and returns the one before.
     pub fn replace(&self, waker: Waker) -> Option<Waker> {
-        let block = recycle::allocate(Layout::new::<Waker>()).cast::<Waker>();
-        // SAFETY: the block is new, and has a waker's layout.
-        unsafe { block.write(waker) };
-        self.swap(block.as_ptr())
+        self.swap(into_block(waker))
+    }
+
+    /// Stores a waker that was taken, or returns it if a newer one has come.
+    pub fn restore(&self, waker: Waker) -> Option<Waker> {
+        let block = into_block(waker);
+        (self.0)
+            .compare_exchange(ptr::null_mut(), block, Ordering::AcqRel, Ordering::Relaxed)
+            .err()?;
+        // SAFETY: no other thread has seen the block.
+        unsafe { from_block(block) }
     }
 
     pub fn take(&self) -> Option<Waker> {
@@ -33,13 +40,27 @@ impl JoinWaker {
     }
 
     fn swap(&self, new: *mut Waker) -> Option<Waker> {
-        let old = NonNull::new(self.0.swap(new, Ordering::AcqRel))?;
-        // SAFETY: `replace` filled the block, and the swap made this thread its only holder.
-        unsafe {
-            let waker = old.read();
-            recycle::free(old.cast(), Layout::new::<Waker>());
-            Some(waker)
-        }
+        // SAFETY: the swap made this thread the block's only holder.
+        unsafe { from_block(self.0.swap(new, Ordering::AcqRel)) }
+    }
+}
+
+fn into_block(waker: Waker) -> *mut Waker {
+    let block = recycle::allocate(Layout::new::<Waker>()).cast::<Waker>();
+    // SAFETY: the block is new, and has a waker's layout.
+    unsafe { block.write(waker) };
+    block.as_ptr()
+}
+
+/// # Safety
+/// The block is null, or came from [`into_block`] and is not used again.
+unsafe fn from_block(block: *mut Waker) -> Option<Waker> {
+    let block = NonNull::new(block)?;
+    // SAFETY: the caller's promise.
+    unsafe {
+        let waker = block.read();
+        recycle::free(block.cast(), Layout::new::<Waker>());
+        Some(waker)
     }
 }
 

@@ -13,6 +13,7 @@
 
 mod draft;
 mod handle;
+mod inspect;
 mod job;
 mod join_waker;
 mod raw;
@@ -22,8 +23,7 @@ mod waker;
 
 pub use draft::{Draft, Options};
 pub use handle::Handle;
+pub(crate) use inspect::{JobRef, Pause};
 pub(crate) use job::attend;
 pub use job::{Job, JobContext};
-#[cfg(all(test, loom))]
-pub(crate) use raw::Header;
-pub(crate) use raw::{Node, Nodes, Polled, Schedule, WaitGroup};
+pub(crate) use raw::{Header, Node, Nodes, Polled, Schedule, WaitGroup};

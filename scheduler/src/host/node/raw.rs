@@ -13,7 +13,7 @@ use super::recycle;
 use super::state::State;
 use crate::host::access::RawAccess;
 use crate::host::wait_group;
-use crate::sync::{Cell, MODELLED};
+use crate::sync::{Cell, MODELLED, relax};
 use crate::unwind::contain;
 
 /// The cursor of a job that may be polled. A lower one counts the accesses already checked.
@@ -66,9 +66,25 @@ const _: () = assert!(
     "every task pays for a word more"
 );
 
-#[cfg(all(test, loom))]
 impl Header {
+    /// # Safety
+    /// The job has not finished, nor does it while the result is used (N4).
+    #[inline]
+    pub unsafe fn wait_group(&self) -> &WaitGroup {
+        // SAFETY: the caller's promise.
+        unsafe { self.wait_group.as_ref() }
+    }
+
+    /// Lets a search for deadlocks pause the job, unless it has released its accesses. Only the owner
+    /// calls this.
+    pub fn watch(&self) {
+        if self.cursor.get() != RELEASED {
+            self.state.watch();
+        }
+    }
+
     /// A write, for which loom checks that it follows the owner's last use.
+    #[cfg(all(test, loom))]
     pub fn overwrite(&mut self) {
         self.cursor.set(0);
     }
@@ -95,6 +111,17 @@ impl NodeRef {
     pub fn header(&self) -> &Header {
         // SAFETY: N3.
         unsafe { self.0.as_ref() }
+    }
+
+    /// All the accesses, whether released or not.
+    #[inline]
+    pub fn accesses(&self) -> &[RawAccess] {
+        let header = self.header();
+        // SAFETY: the draft wrote this many accesses behind the front, which is aligned for them.
+        unsafe {
+            let first = self.0.byte_add(header.vtable.front.size());
+            std::slice::from_raw_parts(first.cast().as_ptr(), header.accesses as usize)
+        }
     }
 
     /// Makes the caller the owner, if the job is suspended. Otherwise the owner will poll it again.
@@ -156,7 +183,7 @@ impl Node {
     }
 
     #[inline]
-    pub(super) fn as_raw(&self) -> NonNull<Header> {
+    pub fn as_raw(&self) -> NonNull<Header> {
         self.0.as_raw()
     }
 
@@ -197,12 +224,7 @@ impl Node {
 
     #[inline]
     fn all_accesses(&self) -> &[RawAccess] {
-        let header = self.header();
-        // SAFETY: the draft wrote this many accesses behind the front, which is aligned for them.
-        unsafe {
-            let first = self.as_raw().byte_add(header.vtable.front.size());
-            std::slice::from_raw_parts(first.cast().as_ptr(), header.accesses as usize)
-        }
+        self.0.accesses()
     }
 
     /// The next access that `blocks`, if any. The search never meets an access twice.
@@ -233,6 +255,12 @@ impl Node {
     /// The granted accesses of a ready job, for the caller to release. It gives them only once.
     #[inline]
     pub fn take_accesses(&self) -> &[RawAccess] {
+        // A search for deadlocks may have paused the job (D1).
+        let (state, mut attempt) = (&self.header().state, 0u32);
+        while state.is_watched() && !state.unwatch() {
+            relax(attempt);
+            attempt = attempt.saturating_add(1);
+        }
         match self.header().cursor.replace(RELEASED) {
             READY => self.all_accesses(),
             RELEASED => &[],

@@ -17,8 +17,12 @@ const SUSPENDED: u64 = 1 << 4;
 const NOTIFIED: u64 = 1 << 5;
 /// The handle is reading the wait group, so the job must go on being counted.
 const PINNED: u64 = 1 << 6;
+/// The job has waited for another, and has not released its accesses.
+const WATCHED: u64 = 1 << 7;
+/// A search for deadlocks relies on those accesses.
+const PAUSED: u64 = 1 << 8;
 /// The rest counts references, in more bits than any program can overflow.
-const REFERENCE: u64 = 1 << 7;
+const REFERENCE: u64 = 1 << 9;
 
 pub(super) struct State(AtomicU64);
 
@@ -60,6 +64,22 @@ impl State {
             self.load_unpinned();
         }
         before & HANDLE != 0
+    }
+
+    pub fn watch(&self) {
+        self.0.fetch_or(WATCHED, Release);
+    }
+
+    #[inline]
+    pub fn is_watched(&self) -> bool {
+        self.0.load(Relaxed) & WATCHED != 0
+    }
+
+    /// False, with no change, while the job is paused.
+    #[cold]
+    pub fn unwatch(&self) -> bool {
+        let unwatch = |state: u64| (state & PAUSED == 0).then_some(state & !WATCHED);
+        self.0.fetch_update(Acquire, Relaxed, unwatch).is_ok()
     }
 
     /// Whether the caller's reference is the only one.
@@ -144,6 +164,17 @@ impl State {
         });
         debug_assert!(before & SUSPENDED == 0 || before & (NOTIFIED | OUTPUT | SETTLED) == 0);
         before & SUSPENDED != 0
+    }
+
+    /// False, with no change, if the job is not watched or is paused already.
+    pub fn pause(&self) -> bool {
+        let pause = |state: u64| (state & (WATCHED | PAUSED) == WATCHED).then_some(state | PAUSED);
+        self.0.fetch_update(Acquire, Relaxed, pause).is_ok()
+    }
+
+    pub fn unpause(&self) {
+        let before = self.0.fetch_and(!PAUSED, Release);
+        debug_assert!(before & (WATCHED | PAUSED) == WATCHED | PAUSED);
     }
 
     pub fn add_reference(&self) {

@@ -7,7 +7,7 @@ use std::ptr::NonNull;
 use std::task::{RawWaker, RawWakerVTable, Waker};
 
 use super::job::JobContext;
-use super::raw::NodeRef;
+use super::raw::{Header, NodeRef};
 
 static VTABLE: RawWakerVTable = RawWakerVTable::new(clone, wake, wake_by_ref, drop_waker);
 
@@ -47,6 +47,11 @@ unsafe fn wake_by_ref(pointer: *const ()) {
 unsafe fn drop_waker(pointer: *const ()) {
     // SAFETY: N3, and the waker gives up its reference.
     drop(ManuallyDrop::into_inner(unsafe { borrow(pointer) }));
+}
+
+/// The node that a waker resumes, if it is a job's.
+pub(super) fn node_of(waker: &Waker) -> Option<NonNull<Header>> {
+    NonNull::new(waker.data().cast_mut().cast()).filter(|_| std::ptr::eq(waker.vtable(), &VTABLE))
 }
 
 impl JobContext<'_> {

@@ -1,6 +1,6 @@
 //! The workers' half of a dependency state: the count of released accesses, and who waits for it.
 
-use crate::host::node::{Node, Nodes};
+use crate::host::node::{JobRef, Node, Nodes};
 use crate::sync::{AtomicU64, Mutex, Ordering};
 use crate::wait_queue::WaitQueue;
 
@@ -95,6 +95,17 @@ impl Completions {
         }
         queue.push(ticket, waiter.into());
         Ok(())
+    }
+
+    /// The jobs that wait, in order of their tickets.
+    pub fn parked(&self) -> Vec<(u64, JobRef)> {
+        let guard = self.waiters.lock();
+        let waiters = guard.iter().flat_map(|queue| queue.iter());
+        let jobs = waiters.filter_map(|(&ticket, waiter)| match waiter {
+            Waiter::Job(node) => Some((ticket, node.job_ref())),
+            Waiter::Destroy => None,
+        });
+        jobs.collect()
     }
 
     /// Counts one access as released. If true, [`Completions::unblock`] must follow (T4).

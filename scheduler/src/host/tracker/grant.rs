@@ -2,7 +2,7 @@
 
 use super::state::DependencyState;
 use crate::host::access::RawAccess;
-use crate::host::node::{Node, Nodes};
+use crate::host::node::{JobRef, Node, Nodes};
 use crate::unwind::contain;
 
 /// Returns the node if its job is ready. Otherwise the tracker keeps it, and [`release`] gives it back
@@ -23,6 +23,15 @@ pub(crate) fn acquire(mut node: Node) -> Option<Node> {
     // SAFETY: each access was found granted, or was waited for.
     unsafe { node.set_ready() };
     Some(node)
+}
+
+/// The jobs that the tracker keeps for this access's datum, in order of their tickets.
+///
+/// # Safety
+/// T3 holds for the access.
+pub(crate) unsafe fn parked_on(access: RawAccess) -> Vec<(u64, JobRef)> {
+    // SAFETY: the caller's promise.
+    unsafe { DependencyState::of(access) }.completions.parked()
 }
 
 /// Releases a ready job's accesses, unless it has already, and gives back the nodes that waited for them.

@@ -19,6 +19,6 @@ mod handle;
 mod order;
 mod state;
 
-pub(super) use grant::{acquire, release};
+pub(super) use grant::{acquire, parked_on, release};
 pub use handle::{Slot, Tracked};
 pub(super) use order::{Findings, take_tickets};

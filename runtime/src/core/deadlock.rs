@@ -1,0 +1,65 @@
+//! Has the scheduler search for deadlocks, for as long as a task awaits another.
+
+use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
+
+use taskweft_scheduler::sync::{MODELLED, Mutex};
+use taskweft_scheduler::{Found, RawAccess, Scheduler};
+
+use crate::base::timer::{Alarm, Timer};
+use crate::core::data::Datum;
+
+/// The pause before the first search, and the longest between two. It doubles in between.
+const FIRST_PAUSE: Duration = Duration::from_millis(20);
+const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+/// Long enough for a woken waiter to be polled.
+const AFTER_A_CYCLE: Duration = Duration::from_micros(500);
+/// A pause is at least this many times the search before it, unless that found a cycle.
+const PAUSE_PER_SEARCH: u32 = 20;
+
+struct Detector {
+    scheduler: Weak<Scheduler>,
+    timer: Arc<Timer>,
+    alarm: Mutex<Option<Alarm>>,
+}
+
+pub(crate) fn detect_deadlocks(scheduler: &Arc<Scheduler>, timer: &Arc<Timer>) {
+    let detector = Arc::new(Detector {
+        scheduler: Arc::downgrade(scheduler),
+        timer: timer.clone(),
+        alarm: Mutex::default(),
+    });
+    // A model has no clock.
+    scheduler.on_open_wait(move || !MODELLED && detector.search_after(FIRST_PAUSE));
+}
+
+impl Detector {
+    /// False if the timer has no thread to run on.
+    fn search_after(self: &Arc<Self>, pause: Duration) -> bool {
+        let this = Arc::downgrade(self);
+        let search = move || this.upgrade().iter().for_each(|this| this.search(pause));
+        // The search may begin at once, and must not find this alarm stored over its own.
+        let mut alarm = self.alarm.lock();
+        *alarm = self.timer.at(Instant::now() + pause, search).ok();
+        alarm.is_some()
+    }
+
+    fn search(self: &Arc<Self>, last_pause: Duration) {
+        let start = Instant::now();
+        // SAFETY: the search names only data that is alive, and all of this scheduler's is a `Datum`.
+        let lock_waiters =
+            |access: RawAccess| unsafe { access.slot::<Datum>() }.commute_lock().waiters();
+        let found = self
+            .scheduler
+            .upgrade()
+            .map(|own| own.break_deadlocks(&lock_waiters));
+        let pause = match found {
+            None | Some(Found::NoWait) => return,
+            Some(Found::Cycle) => AFTER_A_CYCLE,
+            Some(Found::NoCycle) => {
+                (LONGEST_PAUSE.min(2 * last_pause)).max(PAUSE_PER_SEARCH * start.elapsed())
+            }
+        };
+        self.search_after(pause);
+    }
+}
