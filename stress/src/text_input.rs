@@ -2,18 +2,71 @@
 
 use std::io::{self, Cursor, Read};
 
+use flate2::read::MultiGzDecoder;
+
 /// The most characters of a file's text that a message repeats.
 const QUOTED_CHARACTERS: usize = 120;
 
-/// Drops a UTF-8 byte-order mark, and refuses text in a wider encoding.
-pub(crate) fn utf8(mut reader: impl Read) -> io::Result<impl Read> {
+/// Enough of a file's start to hold the mark of any of [`PACKINGS`].
+const START_BYTES: u64 = 512;
+/// What is not unpacked here, by the offset and the bytes of its mark.
+const PACKINGS: [(usize, &[u8], &str); 7] = [
+    (0, GZIP_MARK, "compressed twice"),
+    (0, b"BZh", "compressed with bzip2"),
+    (0, b"\xFD7zXZ", "compressed with xz"),
+    (0, b"\x28\xB5\x2F\xFD", "compressed with zstd"),
+    (0, b"PK\x03\x04", "a zip archive"),
+    (257, b"ustar\0", "a tar archive"),
+    (257, b"ustar  \0", "a tar archive"),
+];
+const GZIP_MARK: &[u8] = b"\x1F\x8B";
+
+/// The UTF-8 text of a file that may be compressed with gzip. It is unpacked as it is read, so a reader's
+/// limits apply to the text.
+pub(crate) fn text<'a>(mut file: impl Read + 'a) -> io::Result<impl Read + 'a> {
+    let start = read_start(&mut file)?;
+    let is_gzip = start.starts_with(GZIP_MARK);
+    let file = Cursor::new(start).chain(file);
+    utf8::<Box<dyn Read>>(match is_gzip {
+        true => Box::new(Gunzip(MultiGzDecoder::new(file))),
+        false => Box::new(file),
+    })
+}
+
+fn read_start(reader: &mut impl Read) -> io::Result<Vec<u8>> {
     let mut start = Vec::new();
-    reader.by_ref().take(4).read_to_end(&mut start)?;
+    reader.take(START_BYTES).read_to_end(&mut start)?;
+    Ok(start)
+}
+
+/// Says where its errors come from.
+struct Gunzip<R>(MultiGzDecoder<R>);
+
+impl<R: Read> Read for Gunzip<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        (self.0.read(buffer)).map_err(|error| {
+            io::Error::new(
+                error.kind(),
+                format!("cannot unpack the gzip data: {error}"),
+            )
+        })
+    }
+}
+
+/// Drops a UTF-8 byte-order mark, and refuses text in a wider encoding or in another packing.
+fn utf8<R: Read>(mut reader: R) -> io::Result<impl Read> {
+    let mut start = read_start(&mut reader)?;
+    for (offset, mark, packing) in PACKINGS {
+        if start.get(offset..).is_some_and(|at| at.starts_with(mark)) {
+            let message = format!("the file is {packing}: unpack it first");
+            return Err(io::Error::new(io::ErrorKind::InvalidData, message));
+        }
+    }
     let wide = match start[..] {
-        [0xFF, 0xFE, 0, 0] | [0, 0, 0xFE, 0xFF] => Some("UTF-32"),
+        [0xFF, 0xFE, 0, 0, ..] | [0, 0, 0xFE, 0xFF, ..] => Some("UTF-32"),
         [0xFF, 0xFE, ..] | [0xFE, 0xFF, ..] => Some("UTF-16"),
         // With no mark, ASCII text in UTF-16 has a zero in every other byte.
-        [a, 0, b, 0] | [0, a, 0, b] if a != 0 && b != 0 => Some("UTF-16"),
+        [a, 0, b, 0, ..] | [0, a, 0, b, ..] if a != 0 && b != 0 => Some("UTF-16"),
         _ => None,
     };
     if let Some(encoding) = wide {
@@ -50,6 +103,13 @@ pub(crate) mod testing {
             }
         }
         io::Cursor::new(head.to_owned()).chain(Cycle(io::Cursor::new(body.repeat(1000))))
+    }
+
+    pub fn gzip(bytes: &[u8]) -> Vec<u8> {
+        let mut packed = Vec::new();
+        let mut encoder = flate2::read::GzEncoder::new(bytes, flate2::Compression::fast());
+        encoder.read_to_end(&mut packed).unwrap();
+        packed
     }
 
     /// Checks that reading failed with a message that holds all of `parts`.

@@ -1,11 +1,13 @@
 //! The `coordinate` format: a row, a column and a value on each line, in any order.
 
+use std::collections::HashMap;
 use std::io::Read;
 
+use super::MatrixError;
 use super::entry::Entry;
 use super::header::Header;
 use super::lines::{Line, Lines};
-use super::{MatrixError, check_mirror};
+use super::symmetry::{Pair, Symmetry};
 use crate::text_input::quote;
 
 /// Gives the dense matrix by columns, with only its lower triangle filled. The whole file is checked
@@ -28,11 +30,21 @@ pub(super) fn read(
     }
     entries.sort_unstable_by_key(|entry| (entry.lower(), entry.line));
     let pairs = || entries.chunk_by(|a, b| a.lower() == b.lower());
-    pairs().try_for_each(|pair| combine(pair, header).map(drop))?;
+    let mut diagonal: HashMap<usize, f64> = HashMap::new();
+    for entry in entries.iter().filter(|entry| entry.row == entry.column) {
+        *diagonal.entry(entry.row as usize).or_default() += entry.value;
+    }
+    let mut symmetry = Symmetry::default();
+    for pair in pairs() {
+        let pair = combine(pair, header)?;
+        symmetry.add_value(pair.value);
+        symmetry.add_pair(pair, |index| diagonal.get(&index).copied().unwrap_or(0.0))?;
+    }
+    symmetry.finish()?;
     let mut values = header.zeros()?;
     for pair in pairs() {
         let (column, row) = pair[0].lower();
-        values[column as usize * header.order + row as usize] = combine(pair, header)?;
+        values[column as usize * header.order + row as usize] = combine(pair, header)?.value;
     }
     Ok(values)
 }
@@ -61,8 +73,8 @@ fn parse(line: &Line<'_>, header: &Header) -> Result<Entry, String> {
     })
 }
 
-/// The value of one position, from all the entries at it and at its mirror image.
-fn combine(entries: &[Entry], header: &Header) -> Result<f64, MatrixError> {
+/// The values of one position and of its mirror image, from all the entries at them.
+fn combine(entries: &[Entry], header: &Header) -> Result<Pair, MatrixError> {
     let last = &entries[entries.len() - 1];
     let sum = |same_side: bool| {
         let side = (entries.iter()).filter(|entry| (entry.row == last.row) == same_side);
@@ -76,9 +88,12 @@ fn combine(entries: &[Entry], header: &Header) -> Result<f64, MatrixError> {
             "the sum of the entries at this position is not finite".to_owned(),
         ));
     }
-    if last.row != last.column && (mirrored.is_some() || !header.symmetric) {
-        let (row, column) = (last.row as usize, last.column as usize);
-        check_mirror(row, column, value, mirrored.unwrap_or(0.0)).map_err(error)?;
-    }
-    Ok(value)
+    let stands_for_both = header.symmetric || last.row == last.column;
+    Ok(Pair {
+        row: last.row as usize,
+        column: last.column as usize,
+        value,
+        mirrored: mirrored.unwrap_or(if stands_for_both { value } else { 0.0 }),
+        line: last.line,
+    })
 }

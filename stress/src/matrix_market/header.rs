@@ -14,12 +14,19 @@ pub(super) enum Format {
     Coordinate { entries: usize },
 }
 
+#[derive(Clone, Copy, PartialEq)]
+enum Field {
+    Real,
+    Integer,
+    Unsigned,
+}
+
 pub(super) struct Header {
     pub format: Format,
     pub order: usize,
     /// Whether one triangle stands for both.
     pub symmetric: bool,
-    integer: bool,
+    field: Field,
     size_line: u64,
 }
 
@@ -55,12 +62,13 @@ impl Header {
                 "coordinate" => Format::Coordinate { entries: 0 },
                 _ => return Err(unknown("format", format, "coordinate or array")),
             },
-            integer: match field {
-                "integer" => true,
-                "real" | "double" => false,
+            field: match field {
+                "integer" => Field::Integer,
+                "unsigned-integer" => Field::Unsigned,
+                "real" | "double" => Field::Real,
                 "pattern" => return Err("a pattern matrix has no values".to_owned()),
                 "complex" => return Err("complex matrices are not supported".to_owned()),
-                _ => return Err(unknown("field", field, "real or integer")),
+                _ => return Err(unknown("field", field, "real, integer or unsigned-integer")),
             },
             symmetric: match symmetry {
                 // With real values, Hermitian means symmetric.
@@ -120,7 +128,8 @@ impl Header {
         let problem = match value {
             Err(_) => "is not a number",
             Ok(value) if !value.is_finite() => "is not a finite number",
-            Ok(value) if self.integer && value.fract() != 0.0 => "is not an integer",
+            Ok(value) if self.field != Field::Real && value.fract() != 0.0 => "is not an integer",
+            Ok(value) if self.field == Field::Unsigned && value < 0.0 => "is not unsigned",
             Ok(value) => return Ok(value),
         };
         Err(format!("the value {} {problem}", quote(word)))

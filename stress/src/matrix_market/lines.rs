@@ -81,8 +81,14 @@ impl<R: Read> Lines<R> {
             let end = self.bytes.iter().position(|&byte| Some(byte) == comment);
             let content = self.bytes[..end.unwrap_or(length)].trim_ascii();
             if !content.is_empty() {
-                self.text.clear();
-                self.text.push_str(&String::from_utf8_lossy(content));
+                let is_binary = |c: char| c.is_control() && !c.is_ascii_whitespace();
+                let text = str::from_utf8(content).ok();
+                let Some(text) = text.filter(|text| !text.contains(is_binary)) else {
+                    return Err(self.error(
+                        "not Matrix Market text: the line holds binary data, or is not UTF-8",
+                    ));
+                };
+                text.clone_into(&mut self.text);
                 let (number, text) = (self.number, &self.text);
                 return Ok(Some(Line { number, text }));
             }

@@ -1,14 +1,15 @@
 //! Reads a Matrix Market file as a dense symmetric matrix.
 //!
-//! It takes the `coordinate` and `array` formats, `real` and `integer` values, and `symmetric` and
-//! `general` storage. A symmetric coordinate file may give either triangle or both. Entries at one
-//! position are summed.
+//! It takes the `coordinate` and `array` formats, real and integer values, and `symmetric` and
+//! `general` storage, plain or in gzip. A symmetric coordinate file may give either triangle or both.
+//! Entries at one position are summed.
 
 mod array;
 mod coordinate;
 mod entry;
 mod header;
 mod lines;
+mod symmetry;
 #[cfg(test)]
 mod tests;
 
@@ -18,9 +19,6 @@ use std::path::Path;
 
 use header::{Format, Header};
 use lines::Lines;
-
-/// How far two mirrored entries may differ, relative to their size: rounding, and no more.
-const SYMMETRY_TOLERANCE: f64 = 1e-13;
 
 /// Why a matrix was refused: the line and the cause.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -51,7 +49,7 @@ impl SymmetricMatrix {
 
     /// Reads a matrix. One that needs over `memory_limit` bytes is refused before any allocation.
     pub fn read(reader: impl Read, memory_limit: usize) -> Result<Self, MatrixError> {
-        let reader = crate::text_input::utf8(reader).map_err(|error| MatrixError::at(1, error))?;
+        let reader = crate::text_input::text(reader).map_err(|error| MatrixError::at(1, error))?;
         let mut lines = Lines::new(reader);
         let header = Header::read(&mut lines)?;
         let (order, needed) = (header.order, header.bytes_needed());
@@ -93,16 +91,4 @@ impl SymmetricMatrix {
     pub fn into_values(self) -> Vec<f64> {
         self.values
     }
-}
-
-/// Fails unless the value at a position, counted from 0, matches that at the mirrored position.
-fn check_mirror(row: usize, column: usize, value: f64, mirrored: f64) -> Result<(), String> {
-    if (value - mirrored).abs() <= SYMMETRY_TOLERANCE * value.abs().max(mirrored.abs()) {
-        return Ok(());
-    }
-    let (row, column) = (row + 1, column + 1);
-    Err(format!(
-        "the matrix is not symmetric: \
-         entry ({row}, {column}) is {value:?}, but ({column}, {row}) is {mirrored:?}"
-    ))
 }

@@ -1,7 +1,7 @@
 use std::path::Path;
 
 use super::*;
-use crate::text_input::testing::{assert_refused, endless};
+use crate::text_input::testing::{assert_refused, endless, gzip};
 
 const MEMORY: usize = 1 << 20;
 
@@ -162,5 +162,79 @@ fn other_files_are_refused() {
         (banner, "2 2\n", "too many"),
     ] {
         assert_refused(SymmetricMatrix::read(endless(head, body), MEMORY), &[cause]);
+    }
+}
+
+#[test]
+fn unsigned_integers_are_read_and_checked() {
+    let kind = "array unsigned-integer symmetric";
+    let matrix = read(kind, "2 2\n9\n2\n5").unwrap();
+    assert_eq!(matrix.values(), [9.0, 2.0, 2.0, 5.0]);
+    assert_refused(read(kind, "1 1\n-1"), &["line 3", "not unsigned"]);
+    assert_refused(read(kind, "1 1\n1.5"), &["line 3", "not an integer"]);
+}
+
+#[test]
+fn symmetry_is_judged_at_the_scale_of_the_matrix() {
+    // The first entry, the other two of the diagonal, and the pair between those two.
+    for (first, diagonal, below, above, is_symmetric) in [
+        (1.0, 1.0, 1e-6, 1e-6 + 1e-16, true),
+        (1.0, 1.0, 3e-17, -2e-17, true),
+        (1.0, 1.0, 0.0, 1e-16, true),
+        (1.0, 1e-6, 0.0, 1e-16, true),
+        (1.0, 1.0, 0.0, 1e-11, false),
+        (1e20, 1.0, 0.1, 0.2, false),
+    ] {
+        for scale in [1e-280, 1.0, 1e280] {
+            let values = [first, 0.0, 0.0, 0.0, diagonal, below, 0.0, above, diagonal];
+            let (mut dense, mut listed) = ("3 3\n".to_owned(), "3 3 9\n".to_owned());
+            for (index, value) in values.map(|value: f64| value * scale).iter().enumerate() {
+                dense += &format!("{value:e}\n");
+                listed += &format!("{} {} {value:e}\n", index % 3 + 1, index / 3 + 1);
+            }
+            for (format, body) in [("array", dense), ("coordinate", listed)] {
+                match read(&format!("{format} real general"), &body) {
+                    Ok(matrix) if is_symmetric => assert_eq!(matrix.values[5], matrix.values[7]),
+                    outcome => {
+                        assert!(!is_symmetric, "{outcome:?}");
+                        assert_refused(outcome, &["line 10", "not symmetric", "(2, 3)"]);
+                    }
+                }
+            }
+        }
+    }
+}
+
+#[test]
+fn gzip_is_unpacked_under_the_same_limits() {
+    let read = |bytes: &[u8]| SymmetricMatrix::read(bytes, MEMORY);
+    let banner = gzip("\u{feff}%%MatrixMarket matrix array real symmetric\n".as_bytes());
+    let with = |body: &[u8]| [&banner[..], &gzip(body)].concat();
+    let mut packed = with(b"2 2\n9\n2\n5\n");
+    assert_eq!(read(&packed).unwrap().values(), [9.0, 2.0, 2.0, 5.0]);
+    assert_refused(read(&packed[..packed.len() - 3]), &["gzip"]);
+    let checksum = packed.len() - 8;
+    packed[checksum] ^= 1;
+    assert_refused(read(&packed), &["gzip"]);
+    assert_refused(read(&with(b"999 999\n")), &["too large for memory"]);
+    assert_refused(read(&with(&[b' '; 2 << 20])), &["longer than 1 MiB"]);
+}
+
+#[test]
+fn no_message_repeats_binary_data() {
+    let banner = b"%%MatrixMarket matrix array real general\n1 1\n";
+    let tar = [&b"a.mtx"[..], &[0; 252], b"ustar  \0"].concat();
+    for (bytes, cause) in [
+        (b"\x89PNG\r\n".to_vec(), "binary data"),
+        (b"\x7FELF\x02\x01".to_vec(), "binary data"),
+        ([&banner[..], b"1\x1B[2J"].concat(), "line 3"),
+        (gzip(b"\xC0\xFF\xEE"), "binary data"),
+        (gzip(&gzip(banner)), "compressed twice"),
+        (gzip(&tar), "tar archive"),
+        (b"BZh91AY&SY\xF0".to_vec(), "bzip2"),
+    ] {
+        let error = SymmetricMatrix::read(&bytes[..], MEMORY).unwrap_err().0;
+        assert!(error.contains(cause), "{error}");
+        assert!(error.is_ascii() && !error.contains(['"', '\\']), "{error}");
     }
 }

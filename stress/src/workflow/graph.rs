@@ -4,7 +4,8 @@ use std::cmp::Reverse;
 use std::collections::{BinaryHeap, HashMap};
 use std::time::Duration;
 
-use super::document::{Document, Ids, TASKS_PATH, TaskEntry};
+use super::entries::{Document, TaskEntry};
+use super::lists::Ids;
 use super::{Task, Workflow, limits};
 use crate::text_input::quote;
 
@@ -18,28 +19,31 @@ pub(super) fn distinct(mut indices: Vec<usize>) -> Vec<usize> {
 }
 
 pub(super) fn resolve(document: Document) -> Result<Workflow, String> {
+    let path = document.tasks_path;
     if document.tasks.is_empty() {
-        return Err(format!("{TASKS_PATH} has no tasks"));
+        return Err(format!("{path} has no tasks"));
     }
     let mut task_indices = HashMap::with_capacity(document.tasks.len());
     for (index, entry) in document.tasks.iter().enumerate() {
         if let Some(first) = task_indices.insert(entry.id.0.as_str(), index) {
             let id = quote(&entry.id.0);
             return Err(format!(
-                "duplicate task id {id}: {TASKS_PATH}[{index}] repeats that of tasks[{first}]"
+                "duplicate task id {id}: {path}[{index}] repeats that of tasks[{first}]"
             ));
         }
     }
     let mut files = FileTable::default();
     let mut tasks = Vec::with_capacity(document.tasks.len());
     for (index, entry) in document.tasks.iter().enumerate() {
-        let task = resolve_task(entry, &task_indices, &mut files).map_err(|cause| {
-            format!(
-                "task {} ({TASKS_PATH}[{index}]) {cause}",
-                quote(&entry.id.0)
-            )
-        })?;
+        let task = resolve_task(entry, &task_indices, &mut files)
+            .map_err(|cause| format!("task {} ({path}[{index}]) {cause}", quote(&entry.id.0)))?;
         tasks.push(task);
+    }
+    for &(parent, child) in &document.edges {
+        tasks[child].parents.push(parent);
+    }
+    for task in &mut tasks {
+        task.parents = distinct(std::mem::take(&mut task.parents));
     }
     for run in &document.runs {
         if let Some(&index) = task_indices.get(run.id.0.as_str()) {
@@ -47,7 +51,8 @@ pub(super) fn resolve(document: Document) -> Result<Workflow, String> {
             tasks[index].runtime = seconds.and_then(|time| Duration::try_from_secs_f64(time).ok());
         }
     }
-    let order = submission_order(&tasks)?;
+    let order = submission_order(&tasks)
+        .map_err(|cycle| format!("the parents form a cycle at {path}{cycle}"))?;
     let files = files.ids.into_iter().map(str::to_owned).collect();
     Ok(Workflow {
         tasks,
@@ -67,7 +72,7 @@ fn resolve_task<'a>(
     });
     Ok(Task {
         id: entry.id.0.clone(),
-        parents: distinct(parents.collect::<Result<_, _>>()?),
+        parents: parents.collect::<Result<_, _>>()?,
         inputs: files.indices_of(&entry.input_files)?,
         outputs: distinct(files.indices_of(&entry.output_files)?),
         runtime: None,
@@ -96,6 +101,7 @@ impl<'a> FileTable<'a> {
     }
 }
 
+/// The error is the index of a task in a cycle, in brackets, and that cycle.
 pub(super) fn submission_order(tasks: &[Task]) -> Result<Vec<usize>, String> {
     let mut children = vec![Vec::new(); tasks.len()];
     for (index, task) in tasks.iter().enumerate() {
@@ -144,7 +150,7 @@ fn describe_cycle(tasks: &[Task], is_stuck: impl Fn(usize) -> bool) -> String {
     }
     names.push(name(&cycle[0]));
     let (first, chain) = (cycle[0], names.join(" waits for "));
-    format!("the parents form a cycle at {TASKS_PATH}[{first}]: {chain}")
+    format!("[{first}]: {chain}")
 }
 
 pub(super) fn prerequisites(workflow: &Workflow) -> Vec<Vec<usize>> {

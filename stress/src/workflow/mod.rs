@@ -1,13 +1,16 @@
 //! Workflows: tasks that read and write files, from WfFormat JSON or built in.
 //!
-//! Schema versions 1.5 and 1.6 are read, which differ only in fields that are ignored here.
-//! Dependencies come from `parents` alone. A file past a [`limits`] value is refused at that point.
+//! Schema versions 1.3 to 1.6 are read, plain or in gzip. From 1.5 on, dependencies come from `parents`
+//! alone. A file past a [`limits`] value is refused at that point.
 
 mod built_in;
 mod digest;
 mod document;
+mod entries;
 mod graph;
 mod guard;
+mod lists;
+mod older;
 #[cfg(test)]
 mod tests;
 
@@ -20,7 +23,7 @@ pub use digest::{digest_of, fnv1a, mix};
 
 /// What a workflow file may hold at most.
 pub mod limits {
-    /// Bytes in the file.
+    /// Bytes in the file, once unpacked.
     pub const FILE_BYTES: u64 = 256 << 20;
     /// Arrays and objects inside each other.
     pub const NESTING: usize = 512;

@@ -3,7 +3,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use super::*;
-use crate::text_input::testing::{assert_refused, endless};
+use crate::text_input::testing::{assert_refused, endless, gzip};
 
 const DIAMOND: &str = r#"{"schemaVersion": "1.5", "workflow": {
 "specification": {"tasks": [
@@ -110,8 +110,8 @@ fn a_bad_document_is_refused_with_its_place() {
         read(&DIAMOND.replace("1.5", "9")),
         &["version \"9\"", "line 1"],
     );
-    let old = r#"{"workflow": {"tasks": []}, "schemaVersion": "1.4"}"#;
-    assert_refused(read(old), &["version \"1.4\"", "migrate"]);
+    let old = r#"{"workflow": {"jobs": []}, "schemaVersion": "1.2"}"#;
+    assert_refused(read(old), &["version \"1.2\"", "migrate"]);
     assert_refused(read(r#"{"workflow": {}}"#), &["schemaVersion"]);
     assert_refused(
         read(&DIAMOND.replace("specification", "x")),
@@ -167,4 +167,58 @@ fn the_built_in_workflows_parents_order_all_its_conflicts() {
     let backwards: Vec<usize> = (0..tasks.len()).rev().collect();
     let unordered = digest::run_in_order(&workflow, &backwards);
     assert_ne!(unordered, workflow.sequential_digest());
+}
+
+/// [`DIAMOND`] in version 1.4, with each dependency at one end or at both.
+const OLDER: &str = r#"{"workflow": {"tasks": [
+  {"name": "join", "id": "1", "parents": ["left", "right"], "files": [
+    {"link": "input", "name": "l"}, {"link": "output", "name": "l"}, {"link": "input", "name": "r"},
+    {"link": "INPUT", "name": "l", "sizeInBytes": 3}, {"link": "output", "name": "é"}]},
+  {"name": "right", "id": "2", "children": ["join"],
+   "files": [{"link": "input", "name": "x"}, {"link": "output", "name": "r"}]},
+  {"name": "root", "id": "3", "children": ["right"], "runtimeInSeconds": 2,
+   "files": [{"link": "output", "name": "x"}]},
+  {"name": "left", "id": "4", "parents": ["root"], "runtimeInSeconds": 0.5, "files": [
+    {"link": "input", "name": "x"}, {"link": "input", "path": "gi", "name": "ven"},
+    {"link": "output", "name": "l"}]}]}, "schemaVersion": "1.4"}"#;
+
+#[test]
+fn older_versions_give_the_same_workflow() {
+    let by_id = (1..5).fold(OLDER.to_owned(), |text, id| {
+        text.replace(&format!(r#", "id": "{id}""#), r#", "name": "step""#)
+    });
+    for text in [
+        OLDER.to_owned(),
+        OLDER.replace("1.4", "1.3").replace("InSeconds", ""),
+        by_id.replace(r#"{"name""#, r#"{"id""#),
+    ] {
+        assert_eq!(read(&text).unwrap(), read(DIAMOND).unwrap(), "{text}");
+    }
+    for (from, to, parts) in [
+        (
+            r#"["join"]"#,
+            r#"["z"]"#,
+            ["unknown child", "workflow.tasks[1]"],
+        ),
+        (
+            r#"["root"]"#,
+            r#"["z"]"#,
+            ["unknown parent", "workflow.tasks[3]"],
+        ),
+        (r#"["root"]"#, r#"["join"]"#, ["cycle", "workflow.tasks[0]"]),
+        ("INPUT", "both", ["unknown link", "line 4"]),
+        ("tasks", "jobs", ["workflow.tasks", "missing"]),
+    ] {
+        assert_refused(read(&OLDER.replace(from, to)), &parts);
+    }
+}
+
+#[test]
+fn gzip_is_unpacked_under_the_same_limits() {
+    let packed = gzip(DIAMOND.as_bytes());
+    assert_eq!(Workflow::read(&packed[..]).unwrap(), read(DIAMOND).unwrap());
+    assert_refused(Workflow::read(&packed[..packed.len() - 3]), &["gzip"]);
+    let letters = gzip(&[b'x'; 1 << 20]).repeat(9);
+    let packed = [gzip(b"{\""), letters].concat();
+    assert_refused(Workflow::read(&packed[..]), &["string", "8 MiB"]);
 }
