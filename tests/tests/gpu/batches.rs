@@ -1,30 +1,9 @@
 //! What a batch and a poll cost, in driver calls and in allocations.
 
-use std::alloc::{GlobalAlloc, Layout, System};
-use std::cell::Cell;
-
 use taskweft_places::{Command, Launch, Operation};
 
+use crate::heap::ALLOCATIONS;
 use crate::rig::*;
-
-thread_local!(static ALLOCATIONS: Cell<usize> = const { Cell::new(0) });
-
-/// The double is a library with an allocator of its own, so this does not see it.
-struct Counting;
-
-#[global_allocator]
-static ALLOCATOR: Counting = Counting;
-
-unsafe impl GlobalAlloc for Counting {
-    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
-        unsafe { System.alloc(layout) }
-    }
-
-    unsafe fn dealloc(&self, address: *mut u8, layout: Layout) {
-        unsafe { System.dealloc(address, layout) }
-    }
-}
 
 on_both! {
     a_batch_binds_once_and_allocates_nothing ["CAPTURING=1"] |kind| {

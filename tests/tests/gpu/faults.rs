@@ -4,6 +4,7 @@ use taskweft_places::*;
 use taskweft_tests::double;
 
 use crate::child;
+use crate::heap::live_bytes;
 use crate::rig::*;
 
 fn failure(report: Report) -> Result<()> {
@@ -56,6 +57,32 @@ on_both! {
         assert_fault(rig.outcome(last + 1), FaultKind::Lost, "(700)");
         assert_fault(peer.outcome(peer.send_after(&[rig.tail()], Command::Nothing)), FaultKind::Failed, ":0 is lost");
         assert_eq!(peer.download(&peer.upload(&[4]), 1), [4]);
+    }
+
+    callbacks_that_a_fault_keeps_from_running_are_freed ["FAIL=pinned_allocate:1:2,pinned_allocate:3+:2"] |kind| {
+        const COPIES: usize = 1000;
+        let rig = Rig::new(kind, 0);
+        let (buffer, trap, gate) = (rig.zeros(1), rig.load("double_trap"), rig.gate());
+        let (mut host, before) = ([9], live_bytes());
+        rig.send(call(&*trap));
+        (0..COPIES).for_each(|_| _ = rig.send(download(&buffer, region(&mut host))));
+        assert_eq!(double::count("host_function"), COPIES as u64);
+        assert!(live_bytes() > before + 32 * COPIES);
+        gate.open();
+        assert_fault(rig.outcome(rig.last()), FaultKind::Lost, "(700)");
+        assert!(live_bytes() < before + 8 * COPIES);
+        assert_eq!(host, [9]);
+    }
+
+    a_download_that_another_streams_loss_abandons_fails [""] |kind| {
+        let rig = Rig::new(kind, 0);
+        let (buffer, trap, other) = (rig.upload(&[1]), rig.load("double_trap"), rig.sibling());
+        let mut host = [9];
+        let copied = rig.send(download(&buffer, region(&mut host)));
+        rig.device.wait(&rig.stream, copied);
+        assert_fault(other.run(call(&*trap)), FaultKind::Lost, "(700)");
+        assert_fault(rig.outcome(copied), FaultKind::Lost, "(700)");
+        assert_eq!(host, [9]);
     }
 
     a_failed_operation_keeps_its_waits_and_spares_the_rest ["FAIL=launch:2"] |kind| {

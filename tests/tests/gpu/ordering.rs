@@ -3,8 +3,8 @@
 use std::thread;
 use std::time::Duration;
 
-use taskweft_places::{Command, Launch, Operation};
-use taskweft_tests::double;
+use taskweft_places::{Command, Kind, Launch, Operation};
+use taskweft_tests::{double, eventually};
 
 use crate::rig::*;
 
@@ -75,6 +75,23 @@ on_both! {
         assert_eq!(calls(["event_record"], || _ = rig.submit(&[again])), [0]);
         gate.open();
         rig.finish();
+        producer.finish();
+    }
+
+    the_host_never_blocks_in_hip_on_an_event_that_streams_may_wait_for [""] |kind| {
+        let producer = Rig::new(kind, 0);
+        let (consumer, gate) = (producer.sibling(), producer.gate());
+        let (gated, wait) = (producer.signal(), producer.tail());
+        let asked = || double::count("event_query") + double::count("event_synchronize");
+        let before = asked();
+        let [blocked] = calls(["event_synchronize"], || thread::scope(|scope| {
+            scope.spawn(|| producer.device.wait(&producer.stream, gated));
+            eventually(|| asked() > before);
+            consumer.send_after(&[wait], Command::Nothing);
+            gate.open();
+        }));
+        assert_eq!(blocked, u64::from(kind == Kind::Cuda));
+        consumer.finish();
         producer.finish();
     }
 

@@ -1,11 +1,11 @@
 use taskweft::device::OperationKind;
 use taskweft::{Context, ErrorKind, Kernel, Place, Reduction, Result, Spread};
 use taskweft_places::testing::or_skip;
-use taskweft_tests::{Gate, watchdog};
+use taskweft_tests::{Gate, linger, watchdog};
 
 use crate::graphs::context;
 
-fn places(ctx: &Context) -> Result<[Place; 2]> {
+pub fn places(ctx: &Context) -> Result<[Place; 2]> {
     Ok([ctx.place("cpu:0")?, ctx.place("cpu:1")?])
 }
 
@@ -178,5 +178,55 @@ fn one_kernel_spreads_over_two_drivers_and_replays_on_opencl() {
         graph.replay();
         assert!(x.to_vec()?.into_iter().eq((0..100).map(|i| 3 * i)));
         ctx.wait_all()
+    });
+}
+
+#[test]
+fn each_launch_counts_against_the_class_and_the_memory_of_its_loop() {
+    for by_class in [true, false] {
+        watchdog(move || {
+            let builder = Context::builder().workers(2).memory_budget(100);
+            let ctx = builder.class("licence", 1).build()?;
+            let (places, gate) = (places(&ctx)?, Gate::new());
+            let latch = gate.latch();
+            let held = Kernel::new("held").rust(move |_| {
+                latch.pass();
+                Ok(())
+            });
+            let task = match by_class {
+                true => ctx.task(()).class("licence"),
+                false => ctx.task(()).memory(60),
+            };
+            let task = (task.on_any(&places)).parallel_for(0..2, Spread::Blocked, &held);
+            gate.await_arrivals(1);
+            linger();
+            assert_eq!(gate.arrivals(), 1);
+            gate.open();
+            task.wait()?;
+            assert_eq!(gate.arrivals(), 2);
+            Ok(())
+        });
+    }
+}
+
+#[test]
+fn data_beside_its_own_reduction_and_a_panicking_identity_fail_the_loop() {
+    watchdog(|| {
+        let ctx = context(2)?;
+        let (places, nothing) = (places(&ctx)?, Kernel::new("nothing").rust(|_| Ok(())));
+        for range in [0..4, 0..0] {
+            let total = ctx.value(0u32);
+            let task = ctx.task((total.read(), total.reduce(&Reduction::sum())));
+            let task = (task.on_any(&places)).parallel_for(range, Spread::Blocked, &nothing);
+            let text = task.wait().unwrap_err().to_string();
+            assert!(text.contains("same data twice"), "{text}");
+        }
+        let broken = Reduction::<u32>::new(|| panic!("no identity"), |_, _| {});
+        let total = ctx.value(0);
+        let task = ctx.task(total.reduce(&broken)).on_any(&places);
+        let outcome = task.parallel_for(0..4, Spread::Blocked, &nothing).wait();
+        assert_eq!(outcome.unwrap_err().kind(), ErrorKind::Panicked);
+        assert_eq!(total.get().unwrap_err().kind(), ErrorKind::Skipped);
+        Ok(())
     });
 }
