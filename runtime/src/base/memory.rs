@@ -11,6 +11,28 @@ use crate::base::error::{Error, ErrorKind, Result};
 /// Memory that we allocate starts on a cache line, which also suits vector code.
 const ALIGN: usize = 64;
 
+/// The system may grant more than the machine has, and then kill the process that fills it.
+fn may_fit(bytes: usize) -> bool {
+    const SURELY_FITS: usize = 64 << 20;
+    bytes <= SURELY_FITS || bytes <= taskweft_places::total_memory()
+}
+
+fn out_of_memory(bytes: usize) -> Error {
+    Error::new(
+        ErrorKind::OutOfMemory,
+        format!("cannot allocate {bytes} bytes on the host"),
+    )
+}
+
+/// `Vec::with_capacity`, for a length that comes from a shape.
+pub(crate) fn try_vec<T>(capacity: usize) -> Result<Vec<T>> {
+    let (mut vec, bytes) = (Vec::new(), capacity.saturating_mul(size_of::<T>()));
+    match may_fit(bytes) && vec.try_reserve_exact(capacity).is_ok() {
+        true => Ok(vec),
+        false => Err(out_of_memory(bytes)),
+    }
+}
+
 #[derive(Clone)]
 pub(crate) enum HostMemory {
     Owned(NonNull<u8>, Arc<dyn Any + Send + Sync>),
@@ -82,13 +104,10 @@ impl HostMemory {
         if let Some(allocation) = lazy.allocation.get() {
             return Ok(allocation.0.as_ptr());
         }
+        let bytes = lazy.layout.size();
         // SAFETY: the layout is not empty.
-        let address = NonNull::new(unsafe { alloc_zeroed(lazy.layout) }).ok_or_else(|| {
-            Error::new(
-                ErrorKind::OutOfMemory,
-                format!("cannot allocate {} bytes on the host", lazy.layout.size()),
-            )
-        })?;
+        let address = may_fit(bytes).then(|| unsafe { alloc_zeroed(lazy.layout) });
+        let address = (address.and_then(NonNull::new)).ok_or_else(|| out_of_memory(bytes))?;
         let allocation = Allocation(address, lazy.layout);
         Ok(lazy.allocation.get_or_init(|| allocation).0.as_ptr())
     }

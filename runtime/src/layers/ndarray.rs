@@ -98,7 +98,8 @@ impl<T: Send + Sync + 'static> Data<Matrix<T>> {
 }
 
 impl<T> Matrix<T> {
-    /// The matrix or tile as a view, with no copy. It needs the `ndarray` feature.
+    /// The matrix or tile as a view, with no copy. It needs the `ndarray` feature, and panics on a
+    /// shape of over `isize::MAX` elements, which only data that takes no memory can have.
     pub fn view(&self) -> ArrayView2<'_, T> {
         // SAFETY: see `layout`; this view's holder may read those elements (V2).
         unsafe { ArrayView::from_shape_ptr(self.layout(), self.first()) }
@@ -136,7 +137,8 @@ impl<T> Matrix<T> {
 }
 
 impl<T> Frozen<[T]> {
-    /// The elements as a view of the data's shape. It needs the `ndarray` feature.
+    /// The elements as a view of the data's shape. It needs the `ndarray` feature, and panics where
+    /// [`Matrix::view`] does.
     pub fn view(&self) -> ArrayViewD<'_, T> {
         ArrayView::from_shape(self.shape(), self).expect(TOO_LARGE)
     }

@@ -29,9 +29,10 @@ pub(crate) fn make<T: ?Sized, E: 'static>(
     let datum = Datum::new(shared, form, ElementType::of::<E>(), shape, rect);
     let lazy = matches!(memory, HostMemory::Lazy(_));
     datum.cold.lock().memory = Some(memory);
-    if lazy {
+    // Data with no elements has none that could be unwritten.
+    if lazy && datum.len() > 0 {
         datum.set_poison(Some(Poison::Unwritten));
-    } else {
+    } else if !lazy {
         datum.bind().expect("memory that exists has an address");
     }
     Data::wrap(datum)

@@ -50,6 +50,15 @@ impl<T> Matrix<T> {
         self.grid.first.cast()
     }
 
+    /// All the elements, unless there are gaps between the rows. A matrix that takes no memory has none,
+    /// and may have too many rows to visit.
+    pub(super) fn as_contiguous(&self) -> Option<&[T]> {
+        let len = self.rows() * self.cols();
+        // SAFETY: the slice has the bytes of the rows and no others (V2).
+        (self.stride() == self.cols() || len == 0 || size_of::<T>() == 0)
+            .then(|| unsafe { std::slice::from_raw_parts(self.as_ptr(), len) })
+    }
+
     #[track_caller]
     fn raw_row(&self, row: usize) -> *mut [T] {
         assert!(

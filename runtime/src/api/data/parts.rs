@@ -18,16 +18,33 @@ fn steps(len: usize, step: usize) -> impl Iterator<Item = Range<usize>> + Clone 
         .map(move |start| start..start.saturating_add(step).min(len))
 }
 
+/// So many parts need no check.
+const SURELY_FIT: usize = 1 << 16;
+
 /// Data from a shape can have more parts than any machine has memory to describe.
 fn check_count(parts: usize) -> Result<()> {
-    const SURELY_FIT: usize = 1 << 16;
-    if parts <= SURELY_FIT || parts <= available_memory() / size_of::<Datum>() {
+    // With its ticket counts, its shape and its place in the whole.
+    const PART_BYTES: usize = 3 * size_of::<Datum>();
+    if parts <= SURELY_FIT || parts <= available_memory() / PART_BYTES {
         return Ok(());
     }
     Err(Error::new(
         ErrorKind::OutOfMemory,
         format!("{parts} parts do not fit in memory; make them larger"),
     ))
+}
+
+/// The iterator may be endless, and need not say so.
+fn collect_ranges(ranges: impl Iterator<Item = Range<usize>>) -> Result<Vec<Range<usize>>> {
+    check_count(ranges.size_hint().0)?;
+    let mut collected = Vec::new();
+    for range in ranges {
+        collected.push(range);
+        if collected.len() % SURELY_FIT == 0 {
+            check_count(collected.len())?;
+        }
+    }
+    Ok(collected)
 }
 
 impl<T: ?Sized> Data<T> {
@@ -70,7 +87,7 @@ impl<T> Data<[T]> {
     /// # Ok::<(), taskweft::Error>(())
     /// ```
     pub fn split(&self, ranges: impl IntoIterator<Item = Range<usize>>) -> Result<Vec<Self>> {
-        let ranges: Vec<Range<usize>> = ranges.into_iter().collect();
+        let ranges = collect_ranges(ranges.into_iter())?;
         let len = self.len();
         if let Some(range) = ranges
             .iter()
@@ -105,7 +122,6 @@ impl<T> Data<[T]> {
         if len == 0 {
             return Err(Error::invalid("a chunk needs at least one element"));
         }
-        check_count(self.len().div_ceil(len))?;
         self.split(steps(self.len(), len))
     }
 }

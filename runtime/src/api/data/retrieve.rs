@@ -7,7 +7,7 @@ use taskweft_scheduler::inside_task;
 use super::handle::Data;
 use super::matrix::Matrix;
 use crate::base::error::{Error, Result};
-use crate::base::memory::HostMemory;
+use crate::base::memory::{HostMemory, try_vec};
 use crate::core::access::AccessMode;
 use crate::core::data::{Datum, DatumRef, Poison, gone};
 use crate::core::task::{Task, submit_internal};
@@ -37,10 +37,12 @@ fn check_owned(datum: &Datum) -> Result<HostMemory> {
 fn take_elements<T: Send + Sync + 'static>(datum: &Datum) -> Result<Vec<T>> {
     if let HostMemory::Lazy(_) = check_owned(datum)? {
         let (first, len) = (datum.memory()?.address()?.cast::<T>(), datum.len());
+        let mut elements = try_vec(len)?;
         // SAFETY: only `Pod` elements are made from a shape, and the access is exclusive (V2).
-        let elements = (0..len)
-            .map(|index| unsafe { first.add(index).read() })
-            .collect();
+        unsafe {
+            first.copy_to_nonoverlapping(elements.as_mut_ptr(), len);
+            elements.set_len(len);
+        }
         datum.take_memory();
         return Ok(elements);
     }
@@ -52,10 +54,10 @@ fn take_elements<T: Send + Sync + 'static>(datum: &Datum) -> Result<Vec<T>> {
 
 impl<T: ?Sized + Send + Sync + 'static> Data<T> {
     #[track_caller]
-    fn copy_with<R: Send + 'static>(&self, copy: fn(&T) -> R) -> Task<R> {
+    fn copy_with<R: Send + 'static>(&self, copy: fn(&T) -> Result<R>) -> Task<R> {
         submit_internal("copy out", &self.datum, AccessMode::READ, move |datum| {
             // SAFETY: V2, and the datum is a `Data<T>`'s.
-            Ok(copy(unsafe { &*datum.view::<T>() }))
+            copy(unsafe { &*datum.view::<T>() })
         })
     }
 
@@ -92,7 +94,7 @@ impl<T: Send + Sync + 'static> Data<T> {
     where
         T: Clone,
     {
-        self.copy_with(T::clone)
+        self.copy_with(|value| Ok(value.clone()))
     }
 
     /// Takes the value out, after the tasks submitted so far. Later tasks on other handles to it are
@@ -151,11 +153,20 @@ macro_rules! element_retrieval {
     };
 }
 
-element_retrieval!([T], <[T]>::to_vec);
-element_retrieval!(Matrix<T>, |matrix| matrix
-    .iter_rows()
-    .collect::<Vec<&[T]>>()
-    .concat());
+element_retrieval!([T], |slice| concat(slice.len(), [slice]));
+element_retrieval!(Matrix<T>, |matrix| match matrix.as_contiguous() {
+    Some(all) => concat(all.len(), [all]),
+    None => concat(matrix.rows() * matrix.cols(), matrix.iter_rows()),
+});
+
+fn concat<'a, T: Clone + 'a>(
+    len: usize,
+    slices: impl IntoIterator<Item = &'a [T]>,
+) -> Result<Vec<T>> {
+    let mut elements = try_vec(len)?;
+    (slices.into_iter()).for_each(|slice| elements.extend_from_slice(slice));
+    Ok(elements)
+}
 
 impl Datum {
     /// Brings borrowed contents to the host and cuts the datum off from them.

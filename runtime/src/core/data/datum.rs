@@ -142,9 +142,14 @@ impl Datum {
         self.part.as_ref().map_or(self, |part| &part.whole)
     }
 
-    /// The elements from the start of one row to the start of the next.
+    /// The elements from the start of one row to the start of the next. Without columns it is zero, so
+    /// that no row's address leaves the memory.
     pub fn stride(&self) -> usize {
-        self.whole().rect.cols.1
+        let whole = self.whole();
+        match whole.shape[..] {
+            [_, cols] if self.form == Form::Matrix => cols,
+            _ => whole.len(),
+        }
     }
 
     /// The bytes from the whole's first element to this datum's.

@@ -99,9 +99,10 @@ impl Access<Client> for DeviceUse<'_> {
         let rows = datum.rect.rows.1 - datum.rect.rows.0;
         let (row_bytes, pitch) = (
             bytes.checked_div(rows).unwrap_or(0),
-            datum.stride() * datum.element.size(),
+            // Only a matrix with no rows can overflow this.
+            datum.stride().saturating_mul(datum.element.size()),
         );
-        let (row_bytes, rows, pitch) = match rows == 1 || pitch == row_bytes {
+        let (row_bytes, rows, pitch) = match rows == 1 || bytes == 0 || pitch == row_bytes {
             true => (bytes, 1, bytes),
             false => (row_bytes, rows, pitch),
         };

@@ -120,6 +120,8 @@ impl Lane<'_> {
 
     fn make<T: Contents + ?Sized>(&self, owner: usize, shape: &[usize]) -> Result<Distributed<T>> {
         self.check_rank(owner)?;
+        // Every rank refuses a shape that overflows, so that is no reason to break the cluster.
+        T::unwritten(self.context(), shape)?;
         self.step(LaneCall::Data, (owner, shape, type_name::<T>()), || {
             let (lane, id) = (self.identity, self.digest.get());
             Distributed::new(self, Name { lane, id, owner }, shape)
