@@ -157,6 +157,7 @@ impl ContextBuilder {
         let timer = Timer::new(Threads::new(self.stack_size));
         detect_deadlocks(&scheduler, &timer);
         let shared = Arc::new_cyclic(|this| Shared {
+            numbering: Default::default(),
             this: this.clone(),
             scheduler,
             records: recorded_tasks.is_some(),

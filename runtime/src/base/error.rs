@@ -81,6 +81,9 @@ pub enum ErrorKind {
 #[derive(Clone)]
 pub struct Error(Arc<Details>);
 
+/// Tells an error of the runtime's from a user's panic that carries one.
+struct Raised(Error);
+
 /// Whose failure an error is.
 #[derive(Clone)]
 enum Origin {
@@ -153,7 +156,15 @@ impl Error {
         Self::new(ErrorKind::Closed, "the context is closed")
     }
 
+    /// Unwinds, silently, to the [`catch`] around a task's code, which gives this error.
+    pub(crate) fn raise(self) -> ! {
+        std::panic::resume_unwind(Box::new(Raised(self)))
+    }
+
     pub(crate) fn panicked(payload: Box<dyn Any + Send>) -> Self {
+        if let Some(Raised(error)) = payload.downcast_ref() {
+            return error.clone();
+        }
         let text = payload.downcast_ref::<&str>().copied();
         let text = text.or_else(|| payload.downcast_ref::<String>().map(String::as_str));
         let error = Self::new(

@@ -11,6 +11,8 @@ pub(crate) mod sealed {
         const HIGHEST: Self;
         /// Integers wrap, so that the order of a reduction cannot matter.
         fn plus(self, other: Self) -> Self;
+        fn minimum(self, other: Self) -> Self;
+        fn maximum(self, other: Self) -> Self;
     }
 }
 
@@ -18,15 +20,56 @@ pub(crate) mod sealed {
 /// `f32`, `f64` and the integers of 8 to 64 bits.
 pub trait Scalar: sealed::Number + Pod + PartialOrd + Send + Sync {}
 
+macro_rules! integer {
+    () => {
+        const LOWEST: Self = Self::MIN;
+        const HIGHEST: Self = Self::MAX;
+
+        fn plus(self, other: Self) -> Self {
+            self.wrapping_add(other)
+        }
+
+        fn minimum(self, other: Self) -> Self {
+            self.min(other)
+        }
+
+        fn maximum(self, other: Self) -> Self {
+            self.max(other)
+        }
+    };
+}
+
+/// IEEE 754's `minimum` and `maximum`, with one NaN for all, so that no bit depends on the order.
+macro_rules! float {
+    () => {
+        const LOWEST: Self = Self::NEG_INFINITY;
+        const HIGHEST: Self = Self::INFINITY;
+
+        fn plus(self, other: Self) -> Self {
+            self + other
+        }
+
+        fn minimum(self, other: Self) -> Self {
+            match self.is_nan() || other.is_nan() {
+                true => Self::NAN,
+                false => std::cmp::min_by(self, other, Self::total_cmp),
+            }
+        }
+
+        fn maximum(self, other: Self) -> Self {
+            match self.is_nan() || other.is_nan() {
+                true => Self::NAN,
+                false => std::cmp::max_by(self, other, Self::total_cmp),
+            }
+        }
+    };
+}
+
 macro_rules! scalars {
-    ($($type:ty => $element:ident, $lowest:ident, $highest:ident, $plus:expr;)*) => {
+    ($($type:ty => $element:ident, $arithmetic:ident;)*) => {
         $(
             impl sealed::Number for $type {
-                const LOWEST: Self = Self::$lowest;
-                const HIGHEST: Self = Self::$highest;
-                fn plus(self, other: Self) -> Self {
-                    $plus(self, other)
-                }
+                $arithmetic!();
             }
             impl Scalar for $type {}
         )*
@@ -41,16 +84,16 @@ macro_rules! scalars {
 }
 
 scalars! {
-    i8 => I8, MIN, MAX, Self::wrapping_add;
-    i16 => I16, MIN, MAX, Self::wrapping_add;
-    i32 => I32, MIN, MAX, Self::wrapping_add;
-    i64 => I64, MIN, MAX, Self::wrapping_add;
-    u8 => U8, MIN, MAX, Self::wrapping_add;
-    u16 => U16, MIN, MAX, Self::wrapping_add;
-    u32 => U32, MIN, MAX, Self::wrapping_add;
-    u64 => U64, MIN, MAX, Self::wrapping_add;
-    f32 => F32, NEG_INFINITY, INFINITY, std::ops::Add::add;
-    f64 => F64, NEG_INFINITY, INFINITY, std::ops::Add::add;
+    i8 => I8, integer;
+    i16 => I16, integer;
+    i32 => I32, integer;
+    i64 => I64, integer;
+    u8 => U8, integer;
+    u16 => U16, integer;
+    u32 => U32, integer;
+    u64 => U64, integer;
+    f32 => F32, float;
+    f64 => F64, float;
 }
 
 pub(crate) fn erase<T: Scalar>(value: T) -> taskweft_places::Scalar {

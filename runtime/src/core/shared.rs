@@ -30,6 +30,8 @@ pub(crate) struct Shared {
     pub workers: usize,
     pub reports: Arc<Reports>,
     pub throttle: Throttle,
+    /// Makes one step of a task's numbers in ordered reductions and its tickets (O1).
+    pub numbering: Mutex<()>,
     pub engine: Arc<Engine>,
     pub places: Places,
     pub compiles: Compiles,

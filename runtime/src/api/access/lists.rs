@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 use taskweft_scheduler::RawAccess;
 
 use crate::base::error::Result;
-use crate::core::access::{Access, Declare, DeviceAccess, Lender, Scalars, Side, Sink};
+use crate::core::access::{Access, Declare, DeviceAccess, Lender, Ordinal, Scalars, Side, Sink};
 
 type Items<T> = SmallVec<[T; 8]>;
 
@@ -167,6 +167,10 @@ macro_rules! sequence {
             kept.iter_mut().try_for_each(A::take_failed_input)
         }
 
+        fn visit_ordinals(&mut self, visit: &mut dyn FnMut(&mut Ordinal)) {
+            (self.iter_mut()).for_each(|access| access.visit_ordinals(visit));
+        }
+
         fn conclude(kept: &mut Self::Kept) -> Result<()> {
             kept.iter_mut().try_for_each(A::conclude)
         }
@@ -272,6 +276,10 @@ macro_rules! tuples {
             fn take_failed_input(kept: &mut Self::Kept) -> Result<()> {
                 $($A::take_failed_input(&mut kept.$index)?;)*
                 Ok(())
+            }
+
+            fn visit_ordinals(&mut self, visit: &mut dyn FnMut(&mut Ordinal)) {
+                $(self.$index.visit_ordinals(visit);)*
             }
 
             fn conclude(kept: &mut Self::Kept) -> Result<()> {

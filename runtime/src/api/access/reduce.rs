@@ -4,6 +4,8 @@
 //! that into the datum, and then all that others leave meanwhile, before its access ends. So the next
 //! other access sees all of it, and no reducer runs under a lock. A task that finds a contribution left
 //! already folds it into its own first, so a slow combiner has no queue growing behind it.
+//!
+//! The contributions to an ordered reduction go through the datum's reorder buffer instead.
 
 use std::any::Any;
 use std::fmt;
@@ -14,9 +16,15 @@ use taskweft_scheduler::RawAccess;
 
 use crate::api::data::Data;
 use crate::base::error::{Result, catch};
+use crate::base::memory::try_vec;
 use crate::base::scalar::Scalar;
-use crate::core::access::{Access, AccessMode, Declare, Lender, Side, Sink, count_raw_accesses};
+use crate::core::access::{
+    Access, AccessMode, Declare, Lender, Ordinal, Side, Sink, count_raw_accesses,
+};
 use crate::core::data::{Datum, new_key};
+
+/// The bit of a key that makes its reduction ordered. Keys have 55 bits.
+const ORDERED: u64 = 1 << 54;
 
 /// How contributions combine. The operation must be associative and commutative.
 ///
@@ -64,22 +72,58 @@ impl<T> Reduction<T> {
             operation: Arc::new((identity, combine)),
         }
     }
+
+    /// The same operation, with its contributions combined in a fixed order. A float sum then repeats to
+    /// the bit, on any number of workers.
+    ///
+    /// Host tasks still run beside each other, and their accumulators are combined in the order of
+    /// submission. A loop is cut into blocks by its range alone. Kernels, loops and recorded tasks wait
+    /// for the contributors before them.
+    ///
+    /// ```
+    /// # let ctx = taskweft::Context::new()?;
+    /// let (sum, total) = (taskweft::Reduction::sum().ordered(), ctx.value(0.0));
+    /// for n in 1..=100 {
+    ///     ctx.task(total.reduce(&sum)).run(move |total| *total += 1.0 / n as f64);
+    /// }
+    /// assert_eq!(total.get()?, (1..=100).map(|n| 1.0 / n as f64).sum());
+    /// # Ok::<(), taskweft::Error>(())
+    /// ```
+    #[must_use]
+    pub fn ordered(mut self) -> Self {
+        self.key |= ORDERED;
+        self
+    }
+
+    /// Applies the operation, so that a body can follow the same rule as the runtime.
+    ///
+    /// ```
+    /// let mut most = 1.0;
+    /// taskweft::Reduction::max().combine(&mut most, f64::NAN);
+    /// assert!(most.is_nan());
+    /// ```
+    pub fn combine(&self, total: &mut T, part: T) {
+        self.operation.combine(total, part);
+    }
 }
 
 impl<T: Scalar> Reduction<T> {
-    /// Addition. Integers wrap, and floats round differently from run to run.
+    /// Addition. Integers wrap, and floats round differently from run to run unless it is
+    /// [`ordered`](Self::ordered).
     pub fn sum() -> Self {
         Self::built_in(1, T::zeroed(), T::plus)
     }
 
-    /// The least value.
+    /// The least value. For floats it is IEEE 754's `minimum`: any NaN makes the result NaN, and -0 is
+    /// less than +0.
     pub fn min() -> Self {
-        Self::built_in(2, T::HIGHEST, |a, b| if b < a { b } else { a })
+        Self::built_in(2, T::HIGHEST, T::minimum)
     }
 
-    /// The greatest value.
+    /// The greatest value. For floats it is IEEE 754's `maximum`: any NaN makes the result NaN, and +0
+    /// is greater than -0.
     pub fn max() -> Self {
-        Self::built_in(3, T::LOWEST, |a, b| if b > a { b } else { a })
+        Self::built_in(3, T::LOWEST, T::maximum)
     }
 
     fn built_in(key: u64, identity: T, combine: fn(T, T) -> T) -> Self {
@@ -111,6 +155,7 @@ impl<T> fmt::Debug for Reduction<T> {
 
 /// A reduction applied to whole contents.
 pub(crate) trait Fold<T: ?Sized>: Send + Sync {
+    /// It calls the user's code, and [raises](crate::Error::raise) a lack of memory.
     fn fresh(&self, len: usize) -> Box<T>;
     fn fold(&self, total: &mut T, part: Box<T>);
 }
@@ -130,7 +175,9 @@ impl<T> Fold<T> for Single<T> {
 
 impl<T> Fold<[T]> for EachElement<T> {
     fn fresh(&self, len: usize) -> Box<[T]> {
-        (0..len).map(|_| self.0.operation.identity()).collect()
+        let mut elements = try_vec(len).unwrap_or_else(|error| error.raise());
+        elements.resize_with(len, || self.0.operation.identity());
+        elements.into()
     }
 
     fn fold(&self, total: &mut [T], part: Box<[T]>) {
@@ -151,17 +198,13 @@ pub struct Reduce<T: ?Sized> {
     how: AccessMode,
     key: u64,
     pub(crate) fold: Arc<dyn Fold<T>>,
+    ordinal: Option<Ordinal>,
 }
 
 impl<T: 'static> Data<T> {
     /// Contributes to the value, beside other tasks with the same reduction.
     pub fn reduce(&self, reduction: &Reduction<T>) -> Reduce<T> {
-        Reduce {
-            data: self.clone(),
-            how: AccessMode::REDUCE,
-            key: reduction.key,
-            fold: Arc::new(Single(reduction.clone())),
-        }
+        Reduce::new(self, reduction.key, Arc::new(Single(reduction.clone())))
     }
 }
 
@@ -169,16 +212,21 @@ impl<T: 'static> Data<[T]> {
     /// Contributes to each element, beside other tasks with the same reduction.
     pub fn reduce(&self, reduction: &Reduction<T>) -> Reduce<[T]> {
         let fold = Arc::new(EachElement(reduction.clone()));
-        Reduce {
-            data: self.clone(),
-            how: AccessMode::REDUCE,
-            key: reduction.key,
-            fold,
-        }
+        Reduce::new(self, reduction.key, fold)
     }
 }
 
 impl<T: ?Sized> Reduce<T> {
+    fn new(data: &Data<T>, key: u64, fold: Arc<dyn Fold<T>>) -> Self {
+        Self {
+            data: data.clone(),
+            how: AccessMode::REDUCE,
+            key,
+            fold,
+            ordinal: (key & ORDERED != 0).then(|| Ordinal::new(&data.datum)),
+        }
+    }
+
     /// Leaves the data good if the task never starts, as [`Write`](super::Write::intact_if_skipped) does.
     pub fn intact_if_skipped(self) -> Self {
         Self {
@@ -191,10 +239,8 @@ impl<T: ?Sized> Reduce<T> {
 impl<T: ?Sized> Clone for Reduce<T> {
     fn clone(&self) -> Self {
         Self {
-            data: self.data.clone(),
             how: self.how,
-            key: self.key,
-            fold: self.fold.clone(),
+            ..Self::new(&self.data, self.key, self.fold.clone())
         }
     }
 }
@@ -202,6 +248,17 @@ impl<T: ?Sized> Clone for Reduce<T> {
 pub struct Accumulator<T: ?Sized> {
     fold: Arc<dyn Fold<T>>,
     lent: Option<(Box<T>, NonNull<Datum>)>,
+    /// Only one that has a number.
+    ordinal: Option<Ordinal>,
+}
+
+impl<T: ?Sized> Accumulator<T> {
+    /// Combines another accumulator of the same access into this one.
+    pub(crate) fn merge(&mut self, later: Self) {
+        if let (Some((own, _)), Some((part, _))) = (&mut self.lent, later.lent) {
+            self.fold.fold(own, part);
+        }
+    }
 }
 
 // SAFETY: a datum is `Sync`, and the rest is `Send`.
@@ -255,18 +312,23 @@ impl<T: ?Sized + Send + Sync + 'static> Declare for Reduce<T> {
     }
 
     fn declare(&self, sink: &mut Sink<impl FnMut(RawAccess)>) {
-        let how = if sink.on_device {
-            self.how.commuting()
-        } else {
-            self.how
+        let how = match &self.ordinal {
+            Some(ordinal) if !ordinal.has_number() => self.how.exclusive(),
+            _ if sink.on_device => self.how.commuting(),
+            _ => self.how,
         };
         how.declare(&self.data.datum, self.key, sink);
+    }
+
+    fn visit_ordinals(&mut self, visit: &mut dyn FnMut(&mut Ordinal)) {
+        self.ordinal.iter_mut().for_each(visit);
     }
 
     fn keep(self) -> Accumulator<T> {
         Accumulator {
             fold: self.fold,
             lent: None,
+            ordinal: self.ordinal.filter(Ordinal::has_number),
         }
     }
 
@@ -274,8 +336,15 @@ impl<T: ?Sized + Send + Sync + 'static> Declare for Reduce<T> {
         let Some((part, datum)) = kept.lent.take() else {
             return Ok(());
         };
-        // SAFETY: T3 and V2; the task still has its access.
-        unsafe { contribute(datum.as_ref(), &*kept.fold, part) }
+        let Some(ordinal) = &mut kept.ordinal else {
+            // SAFETY: T3 and V2; the task still has its access.
+            return unsafe { contribute(datum.as_ref(), &*kept.fold, part) };
+        };
+        let (datum, fold) = (ordinal.datum.clone(), kept.fold.clone());
+        ordinal.finish(Some(Box::new(move || {
+            // SAFETY: V2, since this epoch lasts until the call (O1), and one thread combines at a time.
+            fold.fold(unsafe { &mut *datum.view::<T>() }, part);
+        })))
     }
 }
 

@@ -4,6 +4,7 @@ use std::task::{Poll, Waker};
 
 use taskweft_scheduler::RawAccess;
 
+use super::ordinal::Ordinal;
 use crate::base::error::Result;
 
 /// A task's raw accesses, in the order of its typed ones.
@@ -41,6 +42,9 @@ pub trait Declare: Send + Sized + 'static {
     fn count(&self, side: Side) -> usize;
 
     fn declare(&self, sink: &mut Sink<impl FnMut(RawAccess)>);
+
+    /// Visits the accesses to ordered reductions.
+    fn visit_ordinals(&mut self, _visit: &mut dyn FnMut(&mut Ordinal)) {}
 
     fn keep(self) -> Self::Kept;
 

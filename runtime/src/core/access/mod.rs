@@ -2,6 +2,7 @@
 
 mod declare;
 mod mode;
+mod ordinal;
 mod untyped;
 
 pub use declare::{Access, DeviceAccess};
@@ -9,4 +10,5 @@ pub(crate) use declare::{Declare, Lender, Scalars, Side, Sink};
 pub(crate) use mode::{
     AccessMode, access_records, count_raw_accesses, data_accesses, refusal, repeats_a_writer,
 };
+pub(crate) use ordinal::{Numbered, Ordinal};
 pub(crate) use untyped::UntypedAccess;

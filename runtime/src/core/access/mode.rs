@@ -81,6 +81,13 @@ impl AccessMode {
         }
     }
 
+    pub fn exclusive(self) -> Self {
+        Self {
+            mode: Mode::Exclusive,
+            ..self
+        }
+    }
+
     pub fn commuting(self) -> Self {
         Self {
             mode: Mode::Commute,

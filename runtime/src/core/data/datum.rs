@@ -17,6 +17,7 @@ use taskweft_scheduler::Tracked;
 use taskweft_scheduler::sync::{AtomicU32, Mutex, Ordering};
 
 use super::poison::{Poison, PoisonMap};
+use super::reorder::ReorderBuffer;
 use crate::base::element::ElementType;
 use crate::base::error::{Error, Result};
 use crate::base::log::{DataName, DefaultName};
@@ -92,6 +93,8 @@ pub(crate) struct Cold {
     grid: Vec<Grid>,
     poison: PoisonMap,
     pub partials: Option<Box<Partials>>,
+    /// Made for the first ordered reduction.
+    pub reorder: Option<Arc<ReorderBuffer>>,
     /// Made when the log first needs it.
     name: Option<Arc<DataName>>,
 }

@@ -3,7 +3,9 @@
 mod datum;
 mod device_use;
 mod poison;
+mod reorder;
 
 pub(crate) use datum::{Datum, DatumRef, Form, Grid, Part, flag, gone, new_key};
 pub(crate) use device_use::DeviceUse;
 pub(crate) use poison::Poison;
+pub(crate) use reorder::{Contribution, ReorderBuffer};

@@ -6,6 +6,7 @@ use taskweft_scheduler::{JobContext, discard};
 
 use super::body::{Body, BodyKind};
 use super::handle::Task;
+use super::numbering::Window;
 use super::permit::TaskPermit;
 use super::spec::TaskSpec;
 use super::state::TaskState;
@@ -14,6 +15,16 @@ use crate::core::access::{Access, Lender};
 
 /// It holds the user's values, which are dropped before the task counts as finished.
 struct Closure<A: Access, F>(Option<(A::Kept, F)>);
+
+impl<A: Access, F> Closure<A, F> {
+    #[inline]
+    fn new<R>(kept: A::Kept, code: F) -> Self
+    where
+        F: for<'a> FnOnce(A::Ref<'a>) -> Result<R>,
+    {
+        Self(Some((kept, code)))
+    }
+}
 
 impl<A: Access, F, R> Body for Closure<A, F>
 where
@@ -60,12 +71,24 @@ impl<'a, A: Access> TaskSpec<'a, A> {
     /// What the closure borrows outlives the task's group's wait.
     #[inline]
     pub unsafe fn submit_closure<R: Send + 'static>(
-        self,
+        mut self,
         permit: TaskPermit<'a>,
         code: impl for<'r> FnOnce(A::Ref<'r>) -> Result<R> + Send,
     ) -> Task<R> {
+        if A::ACTIVE
+            && permit.admitted.is_some()
+            && let Some((window, numbering)) = Window::enter(self.shared, &mut self.accesses)
+        {
+            let make = |kept| {
+                drop(numbering);
+                Closure::<(A, Window), _>::new(kept, |(refs, ())| code(refs))
+            };
+            let spec = self.with_accesses(|accesses| (accesses, window));
+            // SAFETY: the caller's promise.
+            return unsafe { spec.submit_unchecked(permit, make) };
+        }
         // SAFETY: the caller's promise.
-        unsafe { self.submit_unchecked(permit, |kept| Closure::<A, _>(Some((kept, code)))) }
+        unsafe { self.submit_unchecked(permit, |kept| Closure::<A, _>::new(kept, code)) }
     }
 }
 

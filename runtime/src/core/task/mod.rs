@@ -7,6 +7,7 @@ mod handle;
 mod helper;
 mod internal;
 mod job;
+mod numbering;
 mod options;
 mod permit;
 mod poison;

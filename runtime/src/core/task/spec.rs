@@ -48,6 +48,15 @@ impl<'a, A: Declare> TaskSpec<'a, A> {
         spec
     }
 
+    pub(super) fn with_accesses<B>(self, change: impl FnOnce(A) -> B) -> TaskSpec<'a, B> {
+        TaskSpec {
+            shared: self.shared,
+            accesses: change(self.accesses),
+            state: self.state,
+            inline: self.inline,
+        }
+    }
+
     /// Blocks while the context or the task's group is at its limit.
     #[inline]
     pub fn admit(&self) -> TaskPermit<'a> {

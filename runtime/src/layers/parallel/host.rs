@@ -7,29 +7,27 @@ use std::marker::PhantomData;
 use std::ops::Range;
 use std::sync::Arc;
 use std::task::Poll;
-use std::time::{Duration, Instant};
 
-use taskweft_scheduler::sync::{AtomicUsize, Mutex, Ordering};
+use taskweft_scheduler::sync::{AtomicUsize, Ordering};
 use taskweft_scheduler::{JobContext, RawAccess, discard};
 
+use super::chunks::{Chunks, Pace};
 use super::items::LoopAccess;
 use super::range::{Bounds, LoopRange};
+use super::tree::MergeTree;
 use crate::api::task::{Prepared, TaskBuilder};
 use crate::base::error::{Error, Result, catch};
-use crate::core::access::Lender;
+use crate::core::access::{Declare, Lender};
+use crate::core::group::GroupState;
 use crate::core::task::{Body, BodyKind, Task, TaskPermit, TaskSpec, TaskState, spawn_helper};
-
-/// Chunks grow until they take about this long, which hides the cost of taking one.
-const CHUNK_TIME: Duration = Duration::from_micros(100);
-/// No chunk is more than this part of one worker's share of what is left, so all end together.
-const SHARES: usize = 4;
 
 impl<'a, 'body, A> TaskBuilder<'a, 'body, A> {
     /// Submits the task as a loop that calls the body once for each index, on all free workers.
     ///
     /// Each index gets all of the data that the task reads, its own element of the data that it writes,
     /// and an accumulator for each reduction: see [`LoopAccess`]. The task is refused if the range does
-    /// not fit the written data. A panic ends the loop early and fails the task.
+    /// not fit the written data. A panic, or its group's cancellation or deadline, ends the loop early
+    /// and fails the task.
     ///
     /// ```
     /// use taskweft::Reduction;
@@ -100,16 +98,14 @@ where
         spec.state.refuse(error);
         0
     });
+    let (chunks, mut is_ordered) = (Chunks::new(count, spec.shared.workers), false);
+    spec.accesses.visit_ordinals(&mut |_| is_ordered = true);
     let work = Arc::new(Loop::<R, A, F> {
         accesses: spec.accesses.clone(),
         body,
-        chunks: Chunks {
-            bounds,
-            count,
-            taken: AtomicUsize::new(0),
-            workers: spec.shared.workers.min(count),
-            failure: Mutex::default(),
-        },
+        bounds,
+        tree: is_ordered.then(|| MergeTree::new(chunks.blocks())),
+        chunks,
         _range: PhantomData,
     });
     // SAFETY: the caller's promise.
@@ -121,52 +117,13 @@ where
     }
 }
 
-struct Chunks {
-    bounds: Bounds,
-    count: usize,
-    /// The indices before this one, in row-major order, are given out (P2).
-    taken: AtomicUsize,
-    workers: usize,
-    failure: Mutex<Option<Error>>,
-}
-
-/// How much one worker takes next.
-struct ChunkSize {
-    indices: usize,
-    since: Instant,
-}
-
-impl Chunks {
-    #[inline(never)]
-    fn take(&self, chunk_size: &mut ChunkSize) -> Option<Range<usize>> {
-        let now = Instant::now();
-        let took = now - std::mem::replace(&mut chunk_size.since, now);
-        let scaled = chunk_size.indices as u128 * CHUNK_TIME.as_nanos() / took.as_nanos().max(1);
-        let wanted = scaled.min(chunk_size.indices.saturating_mul(4) as u128) as usize;
-        let size = |first: usize| {
-            wanted
-                .min((self.count - first) / (SHARES * self.workers))
-                .max(1)
-        };
-        let first = (self.taken)
-            .fetch_update(Ordering::Relaxed, Ordering::Relaxed, |first| {
-                (first < self.count).then(|| first + size(first))
-            })
-            .ok()?;
-        chunk_size.indices = size(first);
-        Some(first..first + chunk_size.indices)
-    }
-
-    fn fail(&self, error: Error) {
-        self.taken.store(self.count, Ordering::Relaxed);
-        self.failure.lock().get_or_insert_with(|| error.clone());
-    }
-}
-
-struct Loop<R, A, F> {
+struct Loop<R, A: Declare, F> {
     accesses: A,
     body: F,
+    bounds: Bounds,
     chunks: Chunks,
+    /// The accumulators of its blocks, if it has an ordered reduction.
+    tree: Option<MergeTree<A::Kept>>,
     _range: PhantomData<fn(R)>,
 }
 
@@ -180,19 +137,27 @@ where
     ///
     /// # Safety
     /// The accesses are the task's, which has started (V2) and does not end before this returns.
-    unsafe fn work(&self, raw_accesses: &[RawAccess]) {
-        let mut chunk_size = ChunkSize {
-            indices: 0,
-            since: Instant::now(),
-        };
-        let Some(first) = self.chunks.take(&mut chunk_size) else {
-            return;
-        };
-        let outcome = catch(|| {
+    unsafe fn work(&self, raw_accesses: &[RawAccess], group: Option<&GroupState>) {
+        let mut pace = Pace::new(group);
+        let accumulate = |pace: &mut Pace<'_>| {
+            let first = self.chunks.take(pace)?;
             let mut kept = self.accesses.again();
             // SAFETY: the caller's promise.
-            unsafe { self.sweep(&self.body, &mut kept, raw_accesses, first, &mut chunk_size) };
-            A::conclude(&mut kept)
+            unsafe { self.sweep(&self.body, &mut kept, raw_accesses, first, pace) };
+            (!self.chunks.is_stopped()).then_some(kept)
+        };
+        let outcome = catch(|| {
+            let Some(tree) = &self.tree else {
+                return accumulate(&mut pace).map_or(Ok(()), |mut kept| A::conclude(&mut kept));
+            };
+            while let Some(block) = self.chunks.take_block(&mut pace)
+                && let Some(kept) = accumulate(&mut pace)
+            {
+                if let Some(mut all) = tree.add(block, kept, A::merge) {
+                    return A::conclude(&mut all);
+                }
+            }
+            Ok(())
         });
         outcome.unwrap_or_else(|error| self.chunks.fail(error));
     }
@@ -208,12 +173,12 @@ where
         kept: &mut A::Kept,
         raw_accesses: &[RawAccess],
         mut chunk: Range<usize>,
-        chunk_size: &mut ChunkSize,
+        pace: &mut Pace<'_>,
     ) {
         // SAFETY: the caller's promise.
         let mut cursor = unsafe { self.accesses.open(kept, &mut Lender(raw_accesses.iter())) };
         loop {
-            let ([i, j, first], length) = self.chunks.bounds.stretch(chunk.start, chunk.end);
+            let ([i, j, first], length) = self.bounds.stretch(chunk.start, chunk.end);
             for k in first..first + length {
                 // SAFETY: the point is in the range (P1), and in this worker's chunk (P2).
                 body(R::index([i, j, k]), unsafe {
@@ -222,7 +187,7 @@ where
             }
             chunk.start += length;
             if chunk.is_empty() {
-                let Some(next) = self.chunks.take(chunk_size) else {
+                let Some(next) = self.chunks.take(pace) else {
                     break;
                 };
                 chunk = next;
@@ -233,7 +198,7 @@ where
     }
 }
 
-struct LoopBody<R, A, F> {
+struct LoopBody<R, A: Declare, F> {
     /// The user's values, which are dropped before the task counts as finished.
     work: Option<Arc<Loop<R, A, F>>>,
     /// Those that still hold the work. `None` until the loop starts.
@@ -259,8 +224,9 @@ where
             let (work, raw_accesses, waker) = (work.clone(), job.accesses().to_vec(), job.waker());
             let (helpers, context) = (helpers.clone(), state.context());
             let share = move || {
+                let group = context.membership().and_then(|own| own.group());
                 // SAFETY: the job waits for the count below.
-                context.enter(|| unsafe { work.work(&raw_accesses) });
+                context.enter(|| unsafe { work.work(&raw_accesses, group.map(Arc::as_ref)) });
                 drop((work, context));
                 if helpers.fetch_sub(1, Ordering::AcqRel) == 1 {
                     waker.wake();
@@ -270,7 +236,7 @@ where
             unsafe { spawn_helper(state.shared(), state.priority(), share) };
         }
         // SAFETY: the caller's promise.
-        state.enter(|| unsafe { work.work(job.accesses()) });
+        state.enter(|| unsafe { work.work(job.accesses(), state.group().map(Arc::as_ref)) });
         helpers
     }
 }
@@ -305,7 +271,7 @@ where
         {
             return Poll::Pending;
         }
-        let failure = work.chunks.failure.lock().take();
+        let failure = work.chunks.take_failure();
         let dropped = state.enter(|| {
             catch(|| {
                 self.work = None;

@@ -56,6 +56,10 @@ pub trait LoopAccess<R: LoopRange>: RepeatAccess + Clone {
     #[doc(hidden)]
     unsafe fn close(_cursor: Self::Cursor) {}
 
+    /// Combines the accumulators of a later block into these.
+    #[doc(hidden)]
+    fn merge(_kept: &mut Self::Kept, _later: Self::Kept) {}
+
     /// Gives each launch of a spread loop its buffer.
     #[doc(hidden)]
     fn cut(&self, cutter: &mut Cutter<'_>) -> Result<()>;
@@ -266,6 +270,10 @@ impl<R: LoopRange, T: Send + Sync + 'static> LoopAccess<R> for Reduce<T> {
         unsafe { *slot = total };
     }
 
+    fn merge(kept: &mut Self::Kept, later: Self::Kept) {
+        kept.merge(later);
+    }
+
     fn cut(&self, cutter: &mut Cutter<'_>) -> Result<()> {
         let shared = &self.data.datum.shared;
         let identity = || HostMemory::of_value(*self.fold.fresh(1));
@@ -289,6 +297,10 @@ impl<R: LoopRange, T: Send + Sync + 'static> LoopAccess<R> for Reduce<[T]> {
     unsafe fn item(cursor: &mut *mut [T], _: Point) -> &mut [T] {
         // SAFETY: the accumulator is this cursor's alone.
         unsafe { &mut **cursor }
+    }
+
+    fn merge(kept: &mut Self::Kept, later: Self::Kept) {
+        kept.merge(later);
     }
 
     fn cut(&self, cutter: &mut Cutter<'_>) -> Result<()> {
@@ -330,6 +342,10 @@ impl<R: LoopRange, A: LoopAccess<R>, const N: usize> LoopAccess<R> for [A; N] {
         cursor.into_iter().for_each(|own| unsafe { A::close(own) });
     }
 
+    fn merge(kept: &mut Self::Kept, later: Self::Kept) {
+        (kept.iter_mut().zip(later)).for_each(|(kept, later)| A::merge(kept, later));
+    }
+
     fn cut(&self, cutter: &mut Cutter<'_>) -> Result<()> {
         self.iter().try_for_each(|access| access.cut(cutter))
     }
@@ -369,6 +385,10 @@ macro_rules! tuple {
                     // SAFETY: the caller's promise holds for each.
                     unsafe { $A::close(cursor.$index) };
                 )*
+            }
+
+            fn merge(kept: &mut Self::Kept, later: Self::Kept) {
+                $($A::merge(&mut kept.$index, later.$index);)*
             }
 
             fn cut(&self, cutter: &mut Cutter<'_>) -> Result<()> {

@@ -1,10 +1,12 @@
 //! Parallel loops: one task whose indices are shared among workers or places.
 
+mod chunks;
 mod cutter;
 mod host;
 mod items;
 mod range;
 mod spread;
+mod tree;
 
 pub use items::LoopAccess;
 pub use range::LoopRange;
