@@ -6,3 +6,4 @@ mod random;
 mod reductions;
 mod shapes;
 mod spread;
+mod stopping;

@@ -73,7 +73,7 @@ impl<T: ?Sized> Frozen<T> {
 
 impl<T: ?Sized> Write<T> {
     /// Leaves the data good if the task never starts, because it is cancelled, skipped or refused. Use
-    /// it for state that many requests share.
+    /// it for state that many requests share. A loop has started once any of its blocks has.
     pub fn intact_if_skipped(self) -> Self {
         Self {
             how: self.how.intact(),

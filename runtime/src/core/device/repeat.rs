@@ -23,6 +23,12 @@ impl RepeatLaunch {
         self.spec.places.len()
     }
 
+    /// The most streams that any of those has for kernels.
+    pub fn most_streams(&self) -> usize {
+        let streams = (self.spec.places.iter()).map(|place| place.settings.kernel_streams);
+        streams.max().unwrap_or(1)
+    }
+
     /// The launch on one of its places, with these items and further scalars.
     pub fn narrowed(
         &self,

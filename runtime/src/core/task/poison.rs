@@ -1,6 +1,6 @@
 //! What a task's outcome does to the data that it still has access to.
 
-use taskweft_scheduler::JobContext;
+use taskweft_scheduler::{JobContext, RawAccess};
 
 use crate::base::error::Error;
 use crate::core::access::data_accesses;
@@ -27,8 +27,14 @@ pub(super) fn end_overwrites(failed: bool, job: &JobContext<'_>) {
 
 pub(super) fn poison_written(cause: &Error, started: bool, job: &JobContext<'_>) {
     // SAFETY: the accesses of a task that is being polled are granted.
-    for access in unsafe { data_accesses(job.accesses()) }.filter(|access| access.poisons(started))
-    {
+    unsafe { poison_accesses(cause, started, job.accesses()) }
+}
+
+/// # Safety
+/// The accesses are those of a task of this crate, and are as good as granted.
+pub(crate) unsafe fn poison_accesses(cause: &Error, started: bool, raw_accesses: &[RawAccess]) {
+    // SAFETY: the caller's promise.
+    for access in unsafe { data_accesses(raw_accesses) }.filter(|access| access.poisons(started)) {
         let datum = access.datum;
         if datum.whole().flags() & (flag::FROZEN | flag::GONE) == 0 {
             // Contents that had failed already keep their first cause.

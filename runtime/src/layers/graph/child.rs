@@ -29,8 +29,11 @@ pub(super) trait NodeOwner: Send + Sync + 'static {
     /// The node has finished with its data, or is planned.
     fn release(self: &Arc<Self>, index: usize);
 
+    /// The node has failed before it could start, and is yet to be released.
+    fn skip(&self, index: usize, why: &Error);
+
     /// The node's task has ended.
-    fn end_child(&self, index: usize, failure: Option<Error>);
+    fn end_child(self: &Arc<Self>, index: usize, failure: Option<Error>);
 }
 
 /// Submits the node. With a failure, its code has run already and only its data is left to poison.
@@ -123,6 +126,9 @@ impl<O: NodeOwner, B: Body<Output = ()>> Body for Child<O, B> {
 
     fn finish(&mut self, outcome: Outcome<()>, state: &TaskState) -> Outcome<()> {
         let failure = self.inner.finish(outcome, state).err();
+        if let Some(failure) = failure.as_ref().filter(|_| self.inner.is_starting()) {
+            self.owner.skip(self.index, failure.error());
+        }
         self.release_once();
         self.owner
             .end_child(self.index, failure.map(UnobservedError::take));

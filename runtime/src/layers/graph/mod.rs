@@ -1,5 +1,6 @@
 //! Recorded graphs: the order of many tasks is inferred once, and they are replayed as one submission.
 
+mod blocks;
 mod child;
 mod edges;
 mod handle;
@@ -8,6 +9,7 @@ mod record;
 mod repeat;
 mod replay;
 
+pub(crate) use blocks::Blocks;
 pub use handle::Graph;
 pub use record::GraphBuilder;
 pub use repeat::RepeatAccess;

@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 use taskweft_scheduler::{RawAccess, discard};
 
+use super::blocks::Blocks;
 use super::repeat::{HeldData, RepeatAccess};
 use crate::base::error::{Result, catch};
 use crate::core::access::{Declare, Lender, Side, Sink};
@@ -25,6 +26,7 @@ pub(crate) struct GraphDefinition {
     pub(super) is_light: bool,
     /// No two nodes can run at once.
     pub(super) is_chain: bool,
+    pub(super) blocks: Blocks,
     /// Keeps the data of all the accesses alive.
     pub(super) handles: HeldData,
 }

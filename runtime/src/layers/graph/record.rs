@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use taskweft_scheduler::{Mode, RawAccess};
 
+use super::blocks::Blocks;
 use super::edges::{Covers, Edges};
 use super::handle::Graph;
 use super::node::{GraphDefinition, GraphNode, RawAccesses, Typed, Work};
@@ -51,7 +52,11 @@ impl GraphBuilder {
 
     /// Ends the recording. It fails, naming the task, if one was described through a group or a scope,
     /// names the same data twice, or names data or a place of another context.
-    pub fn build(mut self) -> Result<Graph> {
+    pub fn build(self) -> Result<Graph> {
+        self.build_loop(Blocks::default())
+    }
+
+    pub(crate) fn build_loop(mut self, blocks: Blocks) -> Result<Graph> {
         self.mistake.map_or(Ok(()), Err)?;
         let mut is_chain = true;
         for (index, before) in self.edges.predecessors.iter().enumerate() {
@@ -69,6 +74,7 @@ impl GraphBuilder {
             raw_accesses: RawAccesses(raw_accesses.collect()),
             is_light: self.nodes.iter().all(|node| !node.is_separate),
             is_chain,
+            blocks,
             nodes: self.nodes.into(),
             handles: self.handles,
         };

@@ -20,13 +20,15 @@ use smallvec::SmallVec;
 use taskweft_scheduler::sync::{AtomicUsize, Mutex, Ordering, thread};
 use taskweft_scheduler::{JobContext, discard};
 
+use super::blocks::Unstarted;
 use super::child::{NodeOwner, start_child};
 use super::node::{GraphDefinition, Work};
 use crate::base::error::{Error, Result};
 use crate::core::group::Membership;
 use crate::core::shared::Shared;
 use crate::core::task::{
-    Body, BodyKind, Task, TaskContext, TaskPermit, TaskSpec, TaskState, spawn_helper,
+    Body, BodyKind, Task, TaskContext, TaskPermit, TaskSpec, TaskState, poison_accesses,
+    spawn_helper,
 };
 
 const SEALED: usize = 1 << (usize::BITS - 1);
@@ -78,6 +80,7 @@ impl Body for ReplayBody {
         if replay.unreleased.load(Ordering::Acquire) > 0 {
             return Poll::Pending;
         }
+        replay.poison_gaps();
         if replay.children.load(Ordering::Acquire) > 0 {
             job.release();
             return Poll::Pending;
@@ -106,6 +109,7 @@ struct Replay {
     /// The unfinished jobs of nodes.
     children: AtomicUsize,
     failures: Mutex<Failures>,
+    unstarted: Unstarted,
 }
 
 struct Countdown {
@@ -154,6 +158,7 @@ impl Replay {
             unreleased: AtomicUsize::new(definition.nodes.len() + usize::from(monitored)),
             children: AtomicUsize::new(0),
             failures: Mutex::default(),
+            unstarted: Unstarted::default(),
             definition,
         });
         if monitored {
@@ -267,6 +272,7 @@ impl Replay {
             for &successor in nodes[first..].iter().flat_map(|node| &node.successors) {
                 waiting[successor] += 1;
             }
+            (self.definition.blocks.held_back()).for_each(|block| waiting[block] += 1);
             let roots = (first..nodes.len()).filter(|&index| waiting[index] == 0);
             Countdown {
                 roots: roots.collect(),
@@ -313,11 +319,26 @@ impl Replay {
 
     /// The successors that waited for this node last.
     fn freed_by(&self, index: usize) -> NodeList {
-        let counters = self.counters.get().expect("serial mode has ended");
         let successors = self.definition.nodes[index].successors.iter().copied();
-        successors
-            .filter(|&next| counters.waiting[next].fetch_sub(1, Ordering::AcqRel) == 1)
-            .collect()
+        successors.filter(|&next| self.count_down(next)).collect()
+    }
+
+    /// Whether that was the last thing that the node waited for.
+    fn count_down(&self, index: usize) -> bool {
+        let counters = self.counters.get().expect("serial mode has ended");
+        counters.waiting[index].fetch_sub(1, Ordering::AcqRel) == 1
+    }
+
+    /// A loop that has started spares no data, not even that of the steps that never did.
+    fn poison_gaps(&self) {
+        if self.definition.blocks.count > 0 {
+            for (index, why) in self.unstarted.take_gaps(self.definition.blocks) {
+                let raw_accesses = &self.definition.nodes[index].raw_accesses.0;
+                // SAFETY: G1, and no node uses the data any more.
+                unsafe { poison_accesses(why.first_cause(), true, raw_accesses) };
+                discard(why);
+            }
+        }
     }
 
     /// Starts a node's successors, but for one that the calling runner can run next.
@@ -359,7 +380,18 @@ impl NodeOwner for Replay {
         self.count_released(1);
     }
 
-    fn end_child(&self, index: usize, failure: Option<Error>) {
+    fn skip(&self, index: usize, why: &Error) {
+        if self.definition.blocks.count > 0 {
+            self.unstarted.add(index, why);
+        }
+    }
+
+    fn end_child(self: &Arc<Self>, index: usize, failure: Option<Error>) {
+        if let Some(next) = self.definition.blocks.after(index)
+            && self.count_down(next)
+        {
+            self.dispatch(&[next]);
+        }
         if let Some(error) = failure {
             let mut failures = self.failures.lock();
             failures.count += 1;

@@ -9,12 +9,16 @@ use crate::api::device::DeviceTaskBuilder;
 use crate::base::error::{Error, Result, catch};
 use crate::core::access::{Access, DeviceAccess, Sink, refusal};
 use crate::core::device::RepeatLaunch;
+use crate::core::group::Membership;
 use crate::core::kernel::Kernel;
 use crate::core::task::{Task, TaskState};
-use crate::layers::graph::{Graph, GraphBuilder, submit_replay};
+use crate::layers::graph::{Blocks, Graph, GraphBuilder, submit_replay};
 
 /// A loop is cut into no more launches than this, since all are described before any is sent.
 const MOST_BLOCKS: usize = 1 << 16;
+
+/// A loop that can be cancelled issues this many blocks for each stream: one runs, and one is ready.
+const BLOCKS_PER_STREAM: usize = 2;
 
 /// How a [loop](DeviceTaskBuilder::parallel_for)'s outermost axis is shared among places.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -154,7 +158,12 @@ fn record<R: LoopRange, A: LoopAccess<R>>(
         graph.add_launch(&node_state(state), buffers, launch);
     }
     (cutter.combines.into_iter()).for_each(|combine| combine(&mut graph));
-    graph.build()
+    let count = cutter.launches.len();
+    let ahead = match state.own_group().is_some() || Membership::is_inherited() {
+        true => BLOCKS_PER_STREAM * launch.most_streams() * cutter.places,
+        false => count,
+    };
+    graph.build_loop(Blocks { count, ahead })
 }
 
 /// The launches cannot show every repeat: they get accumulators for reductions, and there may be none.
