@@ -24,13 +24,21 @@ pub(crate) struct Queues<Q> {
     pub(super) lifo: Q,
 }
 
+/// What a worker tells its peers now and then. No order rests on it.
+#[derive(Default)]
+pub(super) struct Progress {
+    /// The jobs that it has run while serving injectors.
+    pub injected: std::sync::atomic::AtomicU64,
+    /// All its jobs, in rounds. It wraps.
+    pub rounds: std::sync::atomic::AtomicU32,
+}
+
 pub(crate) struct Pool {
     pub(super) injectors: Box<[Injector<Node>]>,
     /// One bit for each injector that was ever used.
     used_injectors: AtomicU64,
     pub(super) workers: Box<[Queues<Stealer<Node>>]>,
-    /// For each worker, the jobs that it has run while serving injectors. No order rests on it.
-    pub(super) jobs_run: Box<[CachePadded<std::sync::atomic::AtomicU64>]>,
+    pub(super) progress: Box<[CachePadded<Progress>]>,
     pub(super) prioritised: PriorityQueue,
     pub(super) sleep: CachePadded<Sleep>,
 }
@@ -53,7 +61,7 @@ impl Pool {
                     lifo: local.lifo.stealer(),
                 })
                 .collect(),
-            jobs_run: (0..workers).map(|_| CachePadded::default()).collect(),
+            progress: (0..workers).map(|_| CachePadded::default()).collect(),
             prioritised: PriorityQueue::default(),
             sleep: CachePadded::new(Sleep::new(workers)),
         };

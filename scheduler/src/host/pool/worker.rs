@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use crossbeam_deque::Steal;
 
 use super::backoff::{Backoff, Peers};
-use super::queue::Local;
+use super::queue::{Local, Stealer};
 use super::shared::{Pool, Queues};
 use crate::host::node::Node;
 use crate::sync::{MODELLED, thread};
@@ -20,6 +20,16 @@ const SEARCH_FOR: Duration = Duration::from_micros(50);
 const BATCHES_PER_INJECTOR: u32 = 32;
 /// Every so many jobs the oldest work goes first, so that an endless chain starves nothing.
 const FAIR_EVERY: u32 = 127;
+/// A peer that ends no round of that many jobs while this worker ends these may be stuck in a long job.
+const STUCK_AFTER: u32 = 3;
+
+/// The peer that a busy worker keeps an eye on.
+#[derive(Clone, Copy)]
+struct Watched {
+    index: usize,
+    its_rounds: u32,
+    own_rounds: u32,
+}
 
 struct Worker {
     index: usize,
@@ -27,6 +37,7 @@ struct Worker {
     next_injector: Cell<u32>,
     /// Counts the batches taken from injectors.
     batches: Cell<u32>,
+    watched: Cell<Watched>,
     backoff: Backoff,
 }
 
@@ -42,6 +53,11 @@ pub(crate) fn work(
         queues,
         next_injector: Cell::new(0),
         batches: Cell::new(0),
+        watched: Cell::new(Watched {
+            index,
+            its_rounds: 0,
+            own_rounds: 0,
+        }),
         backoff: Backoff::new(),
     };
     mark_runtime_thread();
@@ -66,7 +82,7 @@ impl Worker {
                 next = step(node);
                 ticks = ticks.wrapping_add(1);
                 if ticks.is_multiple_of(FAIR_EVERY) {
-                    self.publish(pool, &mut reported);
+                    self.publish(pool, &mut reported, ticks / FAIR_EVERY);
                 }
                 if pool.prioritised.has_urgent() || ticks.is_multiple_of(FAIR_EVERY) {
                     next = self.reconsider(pool, next, ticks / FAIR_EVERY);
@@ -92,7 +108,8 @@ impl Worker {
     /// Lets an urgent or a long-waiting job go before the planned one.
     #[cold]
     fn reconsider(&self, pool: &Pool, planned: Option<Node>, round: u32) -> Option<Node> {
-        let other = pool.prioritised.pop_above(0).or_else(|| {
+        let other = pool.prioritised.pop_above(0);
+        let other = other.or_else(|| self.relieve_peer(pool)).or_else(|| {
             // Without a chain in hand, the oldest work is next anyway.
             if planned.is_none() && self.queues.lifo.is_empty() {
                 return None;
@@ -114,6 +131,29 @@ impl Worker {
         Some(other)
     }
 
+    /// A job from behind a peer's long one. Under a steady load no worker searches, and so none steals.
+    fn relieve_peer(&self, pool: &Pool) -> Option<Node> {
+        let rounds_of = |index: usize| pool.progress[index].rounds.load(Relaxed);
+        let mut watched = self.watched.get();
+        let queues = &pool.workers[watched.index];
+        watched.own_rounds += 1;
+        let moves_on = watched.its_rounds != rounds_of(watched.index)
+            || watched.own_rounds > STUCK_AFTER + BATCH as u32
+            || (queues.fifo.is_empty() && queues.lifo.is_empty());
+        if moves_on {
+            let index = (watched.index + 1) % pool.workers.len();
+            watched = Watched {
+                index,
+                its_rounds: rounds_of(index),
+                own_rounds: 0,
+            };
+        }
+        self.watched.set(watched);
+        let steal = |queue: &Stealer<Node>| steal_retrying(|| queue.steal());
+        (watched.own_rounds >= STUCK_AFTER)
+            .then(|| steal(&queues.fifo).or_else(|| steal(&queues.lifo)))?
+    }
+
     /// Takes more new jobs without becoming a searcher, which every submitter would have to notice.
     fn refill(&self, pool: &Pool) -> Option<Node> {
         self.backoff.let_batch_fill();
@@ -125,17 +165,19 @@ impl Worker {
         Some(node)
     }
 
-    /// Tells the peers of jobs that were run while this worker was serving injectors.
-    fn publish(&self, pool: &Pool, reported: &mut u32) {
+    /// Tells the peers of a round of jobs, and whether this worker was serving injectors.
+    fn publish(&self, pool: &Pool, reported: &mut u32, round: u32) {
+        let progress = &pool.progress[self.index];
+        progress.rounds.store(round, Relaxed);
         if std::mem::replace(reported, self.batches.get()) != *reported {
-            pool.jobs_run[self.index].fetch_add(FAIR_EVERY.into(), Relaxed);
+            progress.injected.fetch_add(FAIR_EVERY.into(), Relaxed);
         }
     }
 
     /// `counted` says whether this worker is among the running ones.
     fn peers(&self, pool: &Pool, counted: bool) -> Peers {
         let others = pool
-            .jobs_run
+            .progress
             .iter()
             .enumerate()
             .filter(|(index, _)| *index != self.index);
@@ -145,7 +187,7 @@ impl Worker {
             .injectors_from(0)
             .filter(|&injector| !pool.injectors[injector as usize].is_empty());
         Peers {
-            jobs: others.map(|(_, jobs)| jobs.load(Relaxed)).sum(),
+            jobs: others.map(|(_, peer)| peer.injected.load(Relaxed)).sum(),
             running,
             suffice: running as usize >= busy_injectors.count().max(1)
                 && !pool.prioritised.has_urgent(),
