@@ -10,6 +10,7 @@ use taskweft_scheduler::sync::Mutex;
 use taskweft_scheduler::{Deadlock, Scheduler, inside_task};
 
 use crate::api::task::TaskBuilder;
+use crate::base::admission_queue::AdmissionQueue;
 use crate::base::error::{Error, Result};
 use crate::base::log::EventLog;
 use crate::base::promise::Promise;
@@ -164,6 +165,7 @@ impl ContextBuilder {
             log,
             exporter: Mutex::new(exporter),
             workers,
+            submitters: AdmissionQueue::new(&timer),
             throttle: Throttle::new(self.memory_budget, self.classes),
             engine,
             places: Places::default(),

@@ -25,6 +25,10 @@ impl Rank {
         static RANKS: AtomicU64 = AtomicU64::new(0);
         Self(Reverse(priority), RANKS.fetch_add(1, Ordering::Relaxed))
     }
+
+    pub fn priority(self) -> i32 {
+        self.0.0
+    }
 }
 
 pub(crate) struct Semaphore {

@@ -42,7 +42,7 @@ impl Timer {
         })
     }
 
-    /// Runs `action` under no lock, no earlier than `time`. It may be dropped under one.
+    /// Runs `action` under no lock, at `time` or else when the timer stops. It may be dropped under one.
     pub fn at(
         self: &Arc<Self>,
         time: Instant,
@@ -86,14 +86,17 @@ impl Timer {
         schedule.has_thread = false;
     }
 
-    /// Calls every action off, refuses later ones, and joins the thread.
+    /// Runs the actions that are left, refuses later ones, and joins the thread.
     pub fn stop(&self) {
         let mut schedule = self.schedule.lock();
         schedule.stopped = true;
-        schedule.actions.clear();
+        let left = std::mem::take(&mut schedule.actions);
         drop(schedule);
         self.changed.notify_one();
         self.threads.join();
+        for action in left.into_values() {
+            contain(action);
+        }
     }
 }
 

@@ -11,6 +11,7 @@ use smallvec::SmallVec;
 use taskweft_scheduler::sync::{AtomicBool, AtomicUsize, Mutex, Ordering};
 use taskweft_scheduler::{Signal, inside_task, local};
 
+use crate::base::admission_queue::AdmissionQueue;
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::report::{Forward, Reports};
 use crate::base::timer::{Alarm, Timer};
@@ -29,6 +30,8 @@ pub(crate) struct GroupState {
     /// Notified when the group leaves its limit, or is cancelled.
     capacity: Signal,
     cancellation: Signal,
+    /// Those that wait for its limit, or for the context's.
+    pub submitters: Arc<AdmissionQueue>,
     pub reports: Arc<Reports>,
 }
 
@@ -60,6 +63,7 @@ impl GroupState {
             emptied: Signal::default(),
             capacity: Signal::default(),
             cancellation: Signal::default(),
+            submitters: AdmissionQueue::new(timer),
             reports: Reports::new(Forward::Context(context.clone())),
         }
     }
@@ -211,15 +215,23 @@ impl Membership {
             .any(|member| Arc::ptr_eq(&member.0, group))
     }
 
-    /// Joins `own` and the running task's groups. `None` if `own` is `limited` and does not admit it.
-    pub fn join(context: u64, own: Option<&Arc<GroupState>>, limited: bool) -> Option<Self> {
+    /// Joins `own` and the running task's groups. Given the permits of `own` that are `reserved`, its
+    /// limit applies, and `None` means that it does not admit the task.
+    pub fn join(
+        context: u64,
+        own: Option<&Arc<GroupState>>,
+        reserved: Option<usize>,
+    ) -> Option<Self> {
         let mut this = Self {
             groups: SmallVec::new(),
             outer: None,
             context,
         };
         if let Some(own) = own {
-            let admit = |pending: usize| (!limited || own.admits(pending)).then_some(pending + 1);
+            let admit = |pending: usize| {
+                let admits = |reserved| own.admits(pending.saturating_add(reserved));
+                reserved.is_none_or(admits).then_some(pending + 1)
+            };
             own.pending
                 .fetch_update(Ordering::Relaxed, Ordering::Relaxed, admit)
                 .ok()?;
@@ -294,7 +306,7 @@ mod tests {
     }
 
     fn child(parent: Option<&Membership>, group: &Arc<GroupState>) -> Option<Membership> {
-        Membership::enter(parent, || Membership::join(0, Some(group), false))
+        Membership::enter(parent, || Membership::join(0, Some(group), None))
     }
 
     fn counted(groups: &[Arc<GroupState>]) -> usize {

@@ -5,6 +5,7 @@ use std::sync::{Arc, Weak};
 use taskweft_scheduler::sync::Mutex;
 use taskweft_scheduler::{Scheduler, block_on, contain};
 
+use crate::base::admission_queue::AdmissionQueue;
 use crate::base::error::Result;
 use crate::base::log::EventLog;
 use crate::base::report::Reports;
@@ -29,6 +30,8 @@ pub(crate) struct Shared {
     pub exporter: Mutex<Option<Exporter>>,
     pub workers: usize,
     pub reports: Arc<Reports>,
+    /// Those that wait at the limit on pending tasks.
+    pub submitters: Arc<AdmissionQueue>,
     pub throttle: Throttle,
     /// Makes one step of a task's numbers in ordered reductions and its tickets (O1).
     pub numbering: Mutex<()>,

@@ -194,34 +194,26 @@ impl AdmissionControl {
         child.flatten().or_else(|| self.take_cached(self.shard()))
     }
 
-    pub fn try_admit(&self, admission: Admission) -> Result<Permit<'_>, Refusal> {
+    /// Where the limit applies, it takes none of the last `leave` permits.
+    pub fn try_admit(&self, admission: Admission, leave: usize) -> Result<Permit<'_>, Refusal> {
+        let leave = i64::try_from(leave).unwrap_or(i64::MAX);
         self.admit_quickly()
-            .map_or_else(|| self.reserve(admission, Need::Now), Ok)
+            .map_or_else(|| self.reserve(admission, Need::Now, leave), Ok)
     }
 
-    /// Blocks at the limit, calling `before_blocking` once it is really reached.
-    #[cold]
-    pub fn admit_blocking(
-        &self,
-        before_pausing: &dyn Fn(),
-        before_blocking: &dyn Fn(),
-    ) -> Result<Permit<'_>, Refusal> {
-        let first = if self.batch_size() > 1 {
-            Need::Batch
-        } else {
-            Need::Now
-        };
-        if let Some(outcome) = self.attempt(first) {
-            return outcome;
-        }
-        if first == Need::Batch {
+    /// Near the limit it waits a moment for a batch of permits, and otherwise takes any.
+    pub fn admit_soon(&self, before_pausing: impl FnOnce()) -> Result<Permit<'_>, Refusal> {
+        if self.batch_size() > 1 {
+            if let Some(outcome) = self.attempt(Need::Batch) {
+                return outcome;
+            }
             before_pausing();
             let batch = self.permits_freed.until(|| self.attempt(Need::Batch));
             if let Ok(outcome) = block_on(batch, Some(Instant::now() + BATCH_TIMEOUT)) {
                 return outcome;
             }
         }
-        block_on(self.admit_eventually(before_blocking), None).unwrap_or(Err(Refusal::Full))
+        self.try_admit(Admission::Limited, 0)
     }
 
     pub async fn admit_eventually(
@@ -241,7 +233,7 @@ impl AdmissionControl {
     fn attempt(&self, need: Need) -> Option<Result<Permit<'_>, Refusal>> {
         match self
             .admit_quickly()
-            .map_or_else(|| self.reserve(Admission::Limited, need), Ok)
+            .map_or_else(|| self.reserve(Admission::Limited, need, 0), Ok)
         {
             Err(Refusal::Full) => None,
             outcome => Some(outcome),
@@ -252,7 +244,7 @@ impl AdmissionControl {
         (self.limit / 8).max(1)
     }
 
-    fn reserve(&self, admission: Admission, need: Need) -> Result<Permit<'_>, Refusal> {
+    fn reserve(&self, admission: Admission, need: Need, leave: i64) -> Result<Permit<'_>, Refusal> {
         let shard = self.shard();
         let mut registry = self.registry.lock();
         if registry.closed && admission != Admission::Always {
@@ -263,7 +255,10 @@ impl AdmissionControl {
             return Ok(permit);
         }
         let limited = admission == Admission::Limited && !inside_task();
-        if limited && registry.available <= 0 && !self.count_available(&mut registry, need) {
+        if limited
+            && registry.available <= leave
+            && !self.count_available(&mut registry, need, leave)
+        {
             return Err(Refusal::Full);
         }
         let most = if registry.closed {
@@ -271,7 +266,7 @@ impl AdmissionControl {
         } else {
             (self.limit / 64).clamp(1, CACHED as i64)
         };
-        let reserved = registry.available.clamp(1, most);
+        let reserved = registry.available.saturating_sub(leave).clamp(1, most);
         registry.available -= reserved;
         registry.reserved += reserved as u64;
         let Registry {
@@ -297,11 +292,14 @@ impl AdmissionControl {
         Ok(self.permit(group))
     }
 
-    fn count_available(&self, registry: &mut Registry, need: Need) -> bool {
+    fn count_available(&self, registry: &mut Registry, need: Need, leave: i64) -> bool {
+        if leave >= self.limit {
+            return false;
+        }
         let wanted = if need == Need::Batch {
             self.batch_size()
         } else {
-            1
+            leave + 1
         };
         let pending: i64 = registry
             .live()

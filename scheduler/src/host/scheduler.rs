@@ -91,17 +91,23 @@ impl Scheduler {
 
     /// A permit for one job, without blocking.
     pub fn try_admit(&self, admission: Admission) -> Result<Permit<'_>, Refusal> {
-        self.admission.try_admit(admission)
+        self.admission.try_admit(admission, 0)
     }
 
-    /// A permit for one job. At the limit it tells the wait hook, and blocks.
+    /// A permit under the limit, without blocking, unless that would leave fewer than `reserved`.
+    pub fn try_admit_leaving(&self, reserved: usize) -> Result<Permit<'_>, Refusal> {
+        self.admission.try_admit(Admission::Limited, reserved)
+    }
+
+    /// A permit for one job, if one is to be had without a lock.
     #[inline]
-    pub fn admit(&self) -> Result<Permit<'_>, Refusal> {
-        let blocking = || {
-            self.admission
-                .admit_blocking(&|| self.hurry(), &|| self.before_waiting())
-        };
-        self.admission.admit_quickly().map_or_else(blocking, Ok)
+    pub fn admit_quickly(&self) -> Option<Permit<'_>> {
+        self.admission.admit_quickly()
+    }
+
+    /// A permit for one job. Near the limit it may tell the wait hook, and block for a moment.
+    pub fn admit_soon(&self) -> Result<Permit<'_>, Refusal> {
+        self.admission.admit_soon(|| self.hurry())
     }
 
     /// A permit for one job. At the limit it tells the wait hook, and yields.

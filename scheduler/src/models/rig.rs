@@ -209,3 +209,13 @@ pub fn wait<T>(mut handle: Handle<T>) -> T {
 pub fn output<T>(mut handle: Handle<T>) -> T {
     handle.try_take().expect("the job has not ended")
 }
+
+impl Scheduler {
+    /// Blocks at the limit, as the first of the runtime's waiting submitters does.
+    pub(super) fn admit(&self) -> Result<Permit<'_>, crate::Refusal> {
+        match self.admit_soon() {
+            Err(crate::Refusal::Full) => block_on(self.admit_async(), None).unwrap(),
+            outcome => outcome,
+        }
+    }
+}

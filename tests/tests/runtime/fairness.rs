@@ -1,8 +1,12 @@
 //! Nothing starves behind a steady load, and priority holds in every queue.
 
-use std::sync::Arc;
+use std::pin::Pin;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::{Arc, mpsc};
+use std::task::{Wake, Waker};
 use std::time::Duration;
+
+use taskweft::Group;
 
 use crate::support::*;
 
@@ -84,7 +88,7 @@ impl Load {
 #[test]
 fn a_task_that_needs_several_busy_resources_gets_them() {
     watchdog(|| {
-        let (limited, load) = (Limited::new(4)?, Load::new(5000));
+        let (limited, load) = (Limited::new(4)?, Load::new(50_000));
         let other = Limited {
             x: limited.ctx.value(0),
             ..limited.clone()
@@ -206,6 +210,202 @@ fn a_cancelled_task_leaves_any_queue_and_strands_nobody_behind_it() {
             gate.open();
             assert_eq!(x.get()?, 11);
         }
+        Ok(())
+    });
+}
+
+/// Submits its successor, so its worker never looks for other work.
+fn chain(ctx: &Context, load: Load) {
+    let inner = ctx.clone();
+    ctx.task(()).run(move |()| {
+        if load.goes_on() {
+            chain(&inner, load);
+        }
+    });
+}
+
+#[test]
+fn a_task_behind_a_long_one_is_run_by_a_busy_worker() {
+    watchdog(|| {
+        let (ctx, load) = (context(2)?, Load::new(1_000_000));
+        let [start, end] = [(); 2].map(|()| Gate::new());
+        let (inner, same, latches) = (ctx.clone(), load.clone(), [start.latch(), end.latch()]);
+        let (sender, child) = mpsc::channel();
+        ctx.task(()).run(move |()| {
+            latches[0].pass();
+            let _ = sender.send(inner.task(()).run(move |()| same.stop()));
+            latches[1].pass();
+        });
+        start.await_arrivals(1);
+        chain(&ctx, load.clone());
+        eventually(|| load.0.load(SeqCst) < 1_000_000);
+        start.open();
+        assert!(child.recv().unwrap().wait()?);
+        Ok(())
+    });
+}
+
+#[test]
+fn an_endless_chain_starves_neither_new_tasks_nor_older_children() {
+    watchdog(|| {
+        let (ctx, load) = (context(1)?, Load::new(1_000_000));
+        let (inner, same) = (ctx.clone(), load.clone());
+        let older = ctx.task(()).run(move |()| {
+            let left = same.clone();
+            let older = inner.task(()).run(move |()| left.0.load(SeqCst));
+            chain(&inner, same);
+            older
+        });
+        assert!(older.wait()?.wait()? > 0);
+        assert!(ctx.task(()).run(move |()| load.stop()).wait()?);
+        Ok(())
+    });
+}
+
+/// A context and a group, of which one admits a single task.
+struct Narrow {
+    ctx: Context,
+    group: Group,
+}
+
+type Submission<'a> = Pin<Box<dyn Future<Output = Task<()>> + 'a>>;
+
+impl Narrow {
+    /// Runs a test at each of the two limits, which a task fills until the gate opens.
+    fn each(test: fn(&Self, Gate) -> Result<()>) {
+        watchdog(move || {
+            for (of_context, of_group) in [(1, 100), (100, 1)] {
+                println!("limits: {of_context} and {of_group}");
+                let builder = Context::builder().workers(1);
+                let ctx = builder.max_pending_tasks(of_context).build()?;
+                let group = ctx.group_builder().max_pending_tasks(of_group).build()?;
+                let (narrow, gate) = (Self { ctx, group }, Gate::new());
+                HOST.gated(narrow.group.task(no_data()), &gate);
+                test(&narrow, gate)?;
+            }
+            Ok(())
+        });
+    }
+
+    /// A submission that has begun to wait.
+    fn waiting(&self, waker: &Waker) -> Submission<'_> {
+        let mut submission = self.submission(0, || ());
+        assert!(!poll(&mut submission, waker));
+        submission
+    }
+
+    fn submission(&self, priority: i32, body: impl FnOnce() + Send + 'static) -> Submission<'_> {
+        let task = self.group.task(()).priority(priority);
+        Box::pin(task.prepare(|()| body()).submit_async())
+    }
+}
+
+fn poll(submission: &mut Submission<'_>, waker: &Waker) -> bool {
+    let poll = (submission.as_mut()).poll(&mut std::task::Context::from_waker(waker));
+    poll.is_ready()
+}
+
+struct Bell(usize, mpsc::Sender<usize>);
+
+impl Wake for Bell {
+    fn wake(self: Arc<Self>) {
+        let _ = self.1.send(self.0);
+    }
+}
+
+/// Polls each, opens the gate, and then polls those that are woken. Returns the number of wakes.
+fn drive<'a>(submissions: impl Iterator<Item = Submission<'a>>, gate: &Gate) -> usize {
+    let (sender, woken) = mpsc::channel();
+    let bell = |index| Waker::from(Arc::new(Bell(index, sender.clone())));
+    let mut waiting: Vec<_> = submissions.map(Some).collect();
+    for _ in 0..2 {
+        for (index, submission) in waiting.iter_mut().flatten().enumerate() {
+            assert!(!poll(submission, &bell(index)));
+        }
+    }
+    gate.open();
+    let (mut left, mut wakes) = (waiting.len(), 0);
+    while left > 0 {
+        let index = woken.recv().unwrap();
+        let ended = waiting[index].take_if(|submission| poll(submission, &bell(index)));
+        left -= usize::from(ended.is_some());
+        wakes += 1;
+    }
+    wakes
+}
+
+#[test]
+fn a_free_permit_wakes_one_of_many_submitters() {
+    Narrow::each(|narrow, gate| {
+        let wakes = drive((0..2000).map(|_| narrow.submission(0, || ())), &gate);
+        assert!(wakes < 5 * 2000, "{wakes}");
+        Ok(())
+    });
+}
+
+#[test]
+fn submitters_are_admitted_by_priority_and_then_in_order_of_arrival() {
+    Narrow::each(|narrow, gate| {
+        let log = Log::new();
+        let mut waiting = Vec::new();
+        for (index, priority) in [0, -1, 5, 0, 5, -1].into_iter().enumerate() {
+            let log = log.clone();
+            waiting.push(narrow.submission(priority, move || log.push(index)));
+        }
+        drive(waiting.into_iter(), &gate);
+        narrow.group.wait()?;
+        assert_eq!(log.entries(), [2, 4, 0, 3, 1, 5]);
+        Ok(())
+    });
+}
+
+#[test]
+fn an_eager_submitter_starves_no_waiting_one() {
+    Narrow::each(|narrow, gate| {
+        let load = Load::new(50_000);
+        let nap = |()| std::thread::sleep(Duration::from_micros(100));
+        std::thread::scope(|threads| {
+            threads.spawn(|| {
+                while load.goes_on() {
+                    let mut task = narrow.group.task(()).prepare(nap);
+                    while let Err(handed_back) = task.try_submit() {
+                        task = handed_back;
+                        std::thread::yield_now();
+                    }
+                }
+            });
+            gate.open();
+            for _ in 0..10 {
+                narrow.group.task(()).run(nap);
+                block_on(narrow.group.task(()).prepare(nap).submit_async());
+            }
+            assert!(load.stop());
+        });
+        Ok(())
+    });
+}
+
+#[test]
+fn futures_that_are_no_longer_polled_hold_up_no_submitter() {
+    Narrow::each(|narrow, gate| {
+        let silent: Vec<_> = (0..10).map(|_| narrow.waiting(Waker::noop())).collect();
+        drive([narrow.submission(0, || ())].into_iter(), &gate);
+        silent
+            .into_iter()
+            .try_for_each(|late| block_on(late).wait())
+    });
+}
+
+#[test]
+fn closing_reaches_a_submitter_behind_a_silent_one() {
+    Narrow::each(|narrow, gate| {
+        let (sender, woken) = mpsc::channel();
+        let _silent = narrow.waiting(Waker::noop());
+        let behind = narrow.waiting(&Arc::new(Bell(0, sender)).into());
+        gate.open();
+        narrow.ctx.close()?;
+        woken.recv().unwrap();
+        expect_error(block_on(behind).wait(), ErrorKind::Closed, "closed");
         Ok(())
     });
 }

@@ -25,6 +25,7 @@ use crate::core::task::{Task, TaskPermit, TaskSpec};
 pub struct Prepared<'a, R> {
     pub(crate) shared: &'a Shared,
     pub(crate) group: Option<Arc<GroupState>>,
+    priority: i32,
     pub(crate) submit: Box<dyn FnOnce(TaskPermit<'a>) -> Task<R> + Send + 'a>,
 }
 
@@ -37,18 +38,21 @@ impl<'a, R> Prepared<'a, R> {
         Self {
             shared,
             group,
+            priority: spec.state.priority(),
             submit: Box::new(move |permit| submit(spec, permit)),
         }
     }
 
     /// Submits the task, blocking while the context or the group is at its limit.
     pub fn submit(self) -> Task<R> {
-        (self.submit)(TaskPermit::blocking(self.shared, self.group.as_ref()))
+        let permit = TaskPermit::blocking(self.shared, self.group.as_ref(), self.priority);
+        (self.submit)(permit)
     }
 
-    /// Submits the task, or hands it back if the context or the group is at its limit.
+    /// Submits the task, or hands it back if the context or the group is at its limit. Room that
+    /// a waiting submitter is about to take counts as taken.
     pub fn try_submit(self) -> Result<Task<R>, Self> {
-        match TaskPermit::if_free(self.shared, self.group.as_ref()) {
+        match TaskPermit::if_free(self.shared, self.group.as_ref(), self.priority) {
             Some(permit) => Ok((self.submit)(permit)),
             None => Err(self),
         }
@@ -60,9 +64,10 @@ impl<'a, R> Prepared<'a, R> {
         let Self {
             shared,
             group,
+            priority,
             submit,
         } = self;
-        submit(TaskPermit::eventually(shared, group.as_ref()).await)
+        submit(TaskPermit::eventually(shared, group.as_ref(), priority).await)
     }
 }
 

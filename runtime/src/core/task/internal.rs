@@ -58,7 +58,7 @@ pub(crate) fn spawn_future<R: Send + 'static>(
 ) -> Task<R> {
     let mut spec = TaskSpec::internal(shared, (), name);
     if Membership::is_inherited()
-        && let Some(membership) = Membership::join(shared.id(), None, false)
+        && let Some(membership) = Membership::join(shared.id(), None, None)
     {
         spec.state.set_membership(membership.into());
     }

@@ -60,7 +60,7 @@ impl<'a, A: Declare> TaskSpec<'a, A> {
     /// Blocks while the context or the task's group is at its limit.
     #[inline]
     pub fn admit(&self) -> TaskPermit<'a> {
-        TaskPermit::blocking(self.shared, self.state.own_group())
+        TaskPermit::blocking(self.shared, self.state.own_group(), self.state.priority())
     }
 
     /// [`submit_unchecked`](Self::submit_unchecked), for a body that borrows nothing.

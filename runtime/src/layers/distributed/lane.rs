@@ -151,7 +151,7 @@ impl Lane<'_> {
         if permit.admitted.is_none() {
             return Err(Error::closed());
         }
-        permit.membership = Membership::join(shared.id(), Some(&self.group.state), false);
+        permit.membership = Membership::join(shared.id(), Some(&self.group.state), None);
         Ok(permit)
     }
 
