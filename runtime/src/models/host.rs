@@ -1,13 +1,8 @@
 //! Groups, reductions, commute locks, the throttle and failure, with host tasks alone.
 
-use std::future::poll_fn;
-
-use taskweft_scheduler::block_on;
 use taskweft_scheduler::sync::explore::{explore, race, warm_up, wind_down};
 
 use super::{Exclusive, builder};
-use crate::base::claim::Claim;
-use crate::base::semaphore::Semaphore;
 use crate::{Context, ContextBuilder, ErrorKind, Reduction, TaskBuilder};
 
 /// With two workers and a submitter, loom can afford no more.
@@ -134,37 +129,19 @@ fn a_task_that_awaits_an_input_keeps_no_turn() {
     });
 }
 
+/// Loom would take minutes, and has the claims alone in [`semaphore`](super::semaphore).
+#[cfg(shuttle)]
 #[test]
 fn commuters_on_crossing_data_never_overlap_and_all_run() {
     model(2, FEW, |ctx| {
         let [x, y] = [(); 2].map(|()| ctx.value(Exclusive::default()));
-        let add = |(a, b): (&mut Exclusive, &mut Exclusive)| [a, b].map(|each| each.add(1));
-        let first = ctx
-            .task((x.commute(), y.commute()))
-            .run(move |both| add(both));
-        let second = ctx
-            .task((y.commute(), x.commute()))
-            .run(move |both| add(both));
+        fn add((a, b): (&mut Exclusive, &mut Exclusive)) {
+            a.add(1);
+            b.add(1);
+        }
+        let first = ctx.task((x.commute(), y.commute())).run(add);
+        let second = ctx.task((y.commute(), x.commute())).run(add);
         first.wait().and(second.wait()).unwrap();
         assert_eq!(ctx.task(x.read()).run(|x| x.get()).wait().unwrap(), 2);
-    });
-}
-
-/// The urgent task revokes an offer to the other, or comes too late. Either way the other is woken again.
-#[test]
-fn a_revoked_offer_strands_nobody() {
-    explore(MORE + 1, || {
-        let (lock, done) = (Semaphore::new(1), Exclusive::shared());
-        let pass = |priority| {
-            let (mut claim, done) = (Claim::new(priority, [lock.clone()]), done.clone());
-            move || {
-                block_on(poll_fn(|cx| claim.poll(cx.waker())), None).unwrap();
-                done.add(1);
-                drop(claim);
-            }
-        };
-        let (slow, urgent) = (pass(0), [pass(1), pass(1)]);
-        race(slow, || urgent.into_iter().for_each(|pass| pass()));
-        assert_eq!(done.get(), 3);
     });
 }

@@ -5,6 +5,8 @@
 #[cfg(shuttle)]
 mod device;
 mod host;
+mod semaphore;
+mod submitters;
 #[cfg(shuttle)]
 mod teardown;
 
