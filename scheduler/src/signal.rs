@@ -13,26 +13,36 @@ use crate::wait_queue::WaitQueue;
 #[derive(Debug, Default)]
 pub struct Signal(Mutex<Waiters>);
 
+/// The point that a waiter waits for, and its arrival.
+type Key = (u64, u64);
+
 #[derive(Debug, Default)]
 struct Waiters {
-    last_key: u64,
-    wakers: WaitQueue<u64>,
+    arrivals: u64,
+    wakers: WaitQueue<Key>,
 }
 
 /// Takes its waker out when a wait ends or is dropped, so that abandoned waits do not pile up.
 struct Registration<'a> {
     signal: &'a Signal,
-    key: Option<u64>,
+    point: u64,
+    key: Option<Key>,
 }
 
 impl Signal {
     /// Ends when `check` gives a value.
-    pub async fn until<T>(&self, mut check: impl FnMut() -> Option<T>) -> T {
+    pub fn until<T>(&self, check: impl FnMut() -> Option<T>) -> impl Future<Output = T> {
+        self.until_point(0, check)
+    }
+
+    /// [`Signal::until`], for a condition that comes with some count reaching `point`.
+    pub async fn until_point<T>(&self, point: u64, mut check: impl FnMut() -> Option<T>) -> T {
         if let Some(value) = check() {
             return value;
         }
         let mut registration = Registration {
             signal: self,
+            point,
             key: None,
         };
         poll_fn(|context| {
@@ -45,10 +55,16 @@ impl Signal {
 
     /// Wakes every waiter, oldest first. Wakers are user code, so hold no lock.
     pub fn notify(&self) {
+        self.notify_through(u64::MAX);
+    }
+
+    /// Wakes only those that wait for this point or an earlier one.
+    pub fn notify_through(&self, point: u64) {
         let mut waiters = self.0.lock();
-        let wakers: SmallVec<[_; 8]> = std::iter::from_fn(|| waiters.wakers.pop_first()).collect();
+        let reached = || waiters.wakers.pop_through(&(point, u64::MAX));
+        let wakers: SmallVec<[_; 8]> = std::iter::from_fn(reached).collect();
         drop(waiters);
-        for (_, waker) in wakers {
+        for waker in wakers {
             contain(|| waker.wake());
         }
     }
@@ -58,8 +74,8 @@ impl Registration<'_> {
     fn set(&mut self, waker: Waker) {
         let mut waiters = self.signal.0.lock();
         let key = *self.key.get_or_insert_with(|| {
-            waiters.last_key += 1;
-            waiters.last_key
+            waiters.arrivals += 1;
+            (self.point, waiters.arrivals)
         });
         let replaced = waiters.wakers.remove(&key);
         waiters.wakers.push(key, waker);

@@ -102,6 +102,8 @@ struct Registry {
     generation: u64,
     open: Vec<Option<Arc<WaitGroup>>>,
     sealed: VecDeque<(u64, Arc<WaitGroup>)>,
+    /// How many sealed groups the last sweep left.
+    swept: usize,
     spare: Vec<Arc<WaitGroup>>,
 }
 
@@ -125,7 +127,19 @@ impl Registry {
             .chain(self.sealed.iter().map(|(_, group)| group))
     }
 
-    fn recycle(&mut self) {
+    /// Recycles the oldest groups that have drained. Returns the last generation that has.
+    fn drained_through(&mut self) -> u64 {
+        while let Some((generation, oldest)) = self.sealed.front() {
+            if oldest.count.load(Ordering::Acquire) != 0 {
+                return generation - 1;
+            }
+            (self.spare).extend(self.sealed.pop_front().map(|(_, group)| group));
+        }
+        self.generation
+    }
+
+    /// Recycles every group that has drained.
+    fn sweep(&mut self) {
         let spare = &mut self.spare;
         self.sealed.retain(|(_, group)| {
             let drained = group.count.load(Ordering::Acquire) == 0;
@@ -134,6 +148,7 @@ impl Registry {
             }
             !drained
         });
+        self.swept = self.sealed.len();
     }
 }
 
@@ -301,6 +316,7 @@ impl AdmissionControl {
         } else {
             leave + 1
         };
+        registry.sweep();
         let pending: i64 = registry
             .live()
             .map(|group| group.count.load(Ordering::Relaxed))
@@ -336,6 +352,7 @@ impl AdmissionControl {
                 let cached = shard.swap(ptr::null_mut(), Ordering::Relaxed).addr() & CACHED;
                 group.count.fetch_sub(cached as i64, Ordering::AcqRel);
                 registry.reserved -= cached as u64;
+                registry.available += cached as i64;
             }
         }
     }
@@ -345,17 +362,18 @@ impl AdmissionControl {
     pub fn finish(&self, group: &WaitGroup) {
         let left = group.count.fetch_sub(1, Ordering::AcqRel) - 1;
         if left <= group.threshold.load(Ordering::Relaxed) {
-            self.notify_waiters();
+            self.notify_waiters(group);
         }
     }
 
     #[cold]
-    fn notify_waiters(&self) {
-        for group in self.registry.lock().live() {
-            group.threshold.store(0, Ordering::Relaxed);
-        }
+    fn notify_waiters(&self, group: &WaitGroup) {
+        let mut registry = self.registry.lock();
+        group.threshold.store(0, Ordering::Relaxed);
+        let generation = registry.drained_through();
+        drop(registry);
         self.permits_freed.notify();
-        self.drained.notify();
+        self.drained.notify_through(generation);
     }
 
     /// Marks off all that was admitted so far, for [`Self::drained`], and perhaps admits no more.
@@ -375,7 +393,9 @@ impl AdmissionControl {
                 .filter_map(Option::take)
                 .map(|group| (*generation, group)),
         );
-        registry.recycle();
+        if registry.sealed.len() > 2 * registry.swept {
+            registry.sweep();
+        }
         let generation = registry.generation;
         drop(registry);
         // Blocked submitters must learn of the reclaimed permits, or of the closing.
@@ -387,17 +407,14 @@ impl AdmissionControl {
     pub async fn drained(&self, generation: u64) -> Result<(), Deadlock> {
         let check = || {
             let mut registry = self.registry.lock();
-            registry.recycle();
-            let mut awaited = (registry.sealed.iter())
-                .take_while(|(sealed, _)| *sealed <= generation)
-                .peekable();
-            if awaited.peek().is_none() {
+            if registry.drained_through() >= generation {
                 return Some(Ok(()));
             }
+            let mut awaited = (registry.sealed.iter()).take_while(|(own, _)| *own <= generation);
             current::with_wait_group(|own| awaited.any(|(_, group)| ptr::eq(own, &**group)))?
                 .then_some(Err(Deadlock))
         };
-        self.drained.until(check).await
+        self.drained.until_point(generation, check).await
     }
 
     /// The unfinished jobs, with those being submitted.

@@ -1,5 +1,7 @@
 //! Waits that can be awaited, given up and tried again.
 
+use std::sync::Arc;
+use std::task::{Wake, Waker};
 use std::time::Duration;
 
 use crate::support::*;
@@ -111,5 +113,35 @@ fn a_wait_that_timed_out_can_be_repeated() {
         task.wait_timeout(Duration::MAX)?;
         expect_error(task.wait(), ErrorKind::Invalid, "taken before");
         ctx.wait_all_timeout(Duration::MAX)
+    });
+}
+
+#[test]
+fn a_wait_for_all_is_not_woken_before_its_own_tasks_have_ended() {
+    struct Noted(Log<usize>, usize);
+    impl Wake for Noted {
+        fn wake(self: Arc<Self>) {
+            self.0.push(self.1);
+        }
+    }
+    watchdog(|| {
+        let (ctx, woken) = (context(2)?, Log::new());
+        let x = ctx.value(0);
+        let mut waits = Vec::from_iter((0..100).map(|number| {
+            let gate = Gate::new();
+            HOST.gated(ctx.task(writing(x.write())), &gate);
+            let mut wait = Box::pin(ctx.wait_all_async());
+            let waker = Waker::from(Arc::new(Noted(woken.clone(), number)));
+            let mut cx = std::task::Context::from_waker(&waker);
+            assert!(wait.as_mut().poll(&mut cx).is_pending());
+            (gate, wait)
+        }));
+        for (number, (gate, wait)) in waits.iter_mut().enumerate() {
+            gate.open();
+            eventually(|| woken.entries().len() > number);
+            assert_eq!(woken.entries(), Vec::from_iter(0..=number));
+            assert!(poll_once(wait).is_ready());
+        }
+        Ok(())
     });
 }
