@@ -126,6 +126,22 @@ fn one_task_may_name_parts_of_different_splits_unless_a_written_one_overlaps() {
 }
 
 #[test]
+fn one_overlap_is_found_among_thousands_of_parts() {
+    watchdog(|| {
+        let ctx = context(2)?;
+        let whole = ctx.matrix(64, 64, vec![0u8; 64 * 64])?;
+        let (cells, tiles) = (whole.tiles(1, 1)?.concat(), whole.tiles(3, 5)?);
+        let (corner, outside) = (&tiles[21][12], &cells[..64 * 64 - 4]);
+        let writes = |cells: &[Data<_>]| Vec::from_iter(cells.iter().map(Data::write));
+        (ctx.task((corner.read(), writes(outside))).run(|_| ())).wait()?;
+        let mut graph = ctx.graph_builder();
+        (ctx.task((corner.read(), writes(&cells[..=outside.len()])))).record(&mut graph, |_| ());
+        expect_error(graph.build(), ErrorKind::Invalid, "accesses 0 and 4093");
+        Ok(())
+    });
+}
+
+#[test]
 fn bad_splits_and_shapes_are_errors() {
     watchdog(|| {
         let ctx = context(1)?;

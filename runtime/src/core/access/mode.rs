@@ -7,6 +7,7 @@ use taskweft_scheduler::{Mode, RawAccess};
 use super::declare::{Lender, Sink};
 use crate::base::error::Error;
 use crate::base::log::AccessRecord;
+use crate::base::rect_map::RectMap;
 use crate::core::data::{Datum, DatumRef, DeviceUse};
 
 /// The task relies on the contents, so it is skipped if they are failed.
@@ -201,21 +202,39 @@ pub(crate) unsafe fn refusal(raw_accesses: &[RawAccess]) -> Option<Error> {
         unsafe { data_accesses(raw_accesses) }.enumerate().collect();
     let whole = |access: &DataAccess<'_>| std::ptr::from_ref(access.datum.whole()).addr();
     accesses.sort_by_key(|(_, access)| whole(access));
-    for same_whole in accesses.chunk_by(|(_, a), (_, b)| whole(a) == whole(b)) {
-        for (first, a) in same_whole.iter().filter(|(_, access)| access.writes()) {
-            let clash = same_whole.iter().find(|(second, b)| {
-                first != second
-                    && (std::ptr::eq(a.datum, b.datum) || a.datum.rect.overlaps(b.datum.rect))
-            });
-            if let Some((second, _)) = clash {
-                let (first, second) = (first.min(second), first.max(second));
-                return Some(Error::invalid(format!(
-                    "it names the same data twice (accesses {first} and {second}), which only readers may"
-                )));
-            }
+    accesses
+        .chunk_by_mut(|(_, a), (_, b)| whole(a) == whole(b))
+        .filter(|same_whole| same_whole.len() > 1)
+        .find_map(clash)
+        .map(|(first, second)| {
+            let (first, second) = (first.min(second), first.max(second));
+            Error::invalid(format!(
+                "it names the same data twice (accesses {first} and {second}), which only readers may"
+            ))
+        })
+}
+
+/// The numbers of a writer and another access that share a datum or a cell of this one whole.
+fn clash(accesses: &mut [(usize, DataAccess<'_>)]) -> Option<(usize, usize)> {
+    accesses.sort_by_key(|(_, access)| (std::ptr::from_ref(access.datum), !access.writes()));
+    let mut rects = RectMap::default();
+    for same_datum in accesses.chunk_by(|(_, a), (_, b)| std::ptr::eq(a.datum, b.datum)) {
+        let (first, access) = same_datum[0];
+        if let Some(&(second, _)) = same_datum.get(1).filter(|_| access.writes()) {
+            return Some((first, second));
+        }
+        if !access.datum.rect.is_empty() {
+            rects.insert(access.datum.rect, first as u64, ());
         }
     }
-    None
+    let mut writers = accesses.iter().filter(|(_, access)| access.writes());
+    writers.find_map(|&(writer, access)| {
+        let mut others = rects.overlapping(access.datum.rect);
+        Some((
+            writer,
+            others.find(|key| key.id != writer as u64)?.id as usize,
+        ))
+    })
 }
 
 impl<'a> Lender<'a> {
