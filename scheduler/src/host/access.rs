@@ -10,7 +10,7 @@ pub enum Mode {
     Exclusive,
     /// Its neighbours with the same key.
     Shared,
-    /// Its neighbours of this mode, which are granted together and keep each other out themselves.
+    /// Its neighbours of this mode and key, which are granted together and keep each other out themselves.
     Commute,
     /// Any: it is not ordered. Also a repeat, which the job's first access to that datum stands for.
     Untracked,

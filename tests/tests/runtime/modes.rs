@@ -103,6 +103,28 @@ fn reducers_run_side_by_side_and_combine_before_the_next_access() {
 }
 
 #[test]
+fn a_reducing_kernel_swaps_with_no_other_reduction_and_no_commuter() {
+    watchdog(|| {
+        let (ctx, gate) = (context(2)?, Gate::new());
+        let (place, slow) = (ctx.place("cpu:0")?, ctx.value(0));
+        HOST.gated(ctx.task(writing(slow.write())), &gate);
+        let (add, raise) = (map_kernel(|x| x + 5), map_kernel(|x| x.max(10)));
+        let totals = [0u64; 2].map(|n| ctx.value(n));
+        for total in &totals {
+            let held_back = ctx.task((slow.read(), total.reduce(&Reduction::max())));
+            held_back.on(&place).launch(&raise);
+        }
+        let summing = ctx.task(totals[0].reduce(&Reduction::sum()));
+        summing.on(&place).launch(&add);
+        ctx.task(totals[1].commute()).run(|total| *total += 5);
+        linger();
+        gate.open();
+        assert_eq!((totals[0].get()?, totals[1].get()?), (15, 15));
+        Ok(())
+    });
+}
+
+#[test]
 fn hosts_and_devices_reduce_into_one_slice_from_many_threads() {
     watchdog(|| {
         let ctx = context(4)?;

@@ -6,7 +6,8 @@ use super::state::{DependencyState, EXCLUSIVE_KEY};
 use crate::host::access::{Mode, RawAccess};
 use crate::sync::{Ordering, relax};
 
-const COMMUTE_KEY: u64 = EXCLUSIVE_KEY - 1;
+/// Sets the epochs of commuters apart from shared ones with the same key. Keys have 55 bits.
+const COMMUTING: u64 = 1 << 63;
 /// An epoch is reported open each time it grows by this many, long before the count's 31 bits wrap.
 const REPORT_EVERY: u64 = 1 << 28;
 
@@ -41,10 +42,10 @@ pub(crate) unsafe fn take_tickets(scheduler_id: u64, accesses: &mut [RawAccess])
         let submissions = &state.submissions;
         let key = match access.mode() {
             Mode::Shared => access.number(),
-            Mode::Commute => COMMUTE_KEY,
+            Mode::Commute => COMMUTING | access.number(),
             _ => EXCLUSIVE_KEY,
         };
-        findings.commutes |= key == COMMUTE_KEY;
+        findings.commutes |= access.mode() == Mode::Commute;
         let issued = submissions.issued.replace(submissions.issued.get() + 1);
         if submissions.epoch_key.replace(key) != key || key == EXCLUSIVE_KEY {
             submissions.epoch_start.set(issued);
