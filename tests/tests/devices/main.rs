@@ -6,7 +6,6 @@ mod callers;
 mod copies;
 mod faults;
 mod memory;
-mod model;
 mod overlap;
 mod placement;
 mod portable;

@@ -2,7 +2,6 @@
 
 mod graphs;
 mod loops;
-mod random;
 mod reductions;
 mod shapes;
 mod spread;

@@ -1,0 +1,97 @@
+//! What a step leaves in its data.
+
+use taskweft::ErrorKind;
+
+use super::cell::{Cell, GOOD};
+use super::{Cancellation, Prospect};
+use crate::model::body::{Visit, changed};
+use crate::model::program::{Kind, Mode, Step, Use};
+
+pub(super) struct StepEnding<'a> {
+    pub step: &'a Step,
+    pub prospect: Prospect,
+    pub cancellation: Cancellation,
+    /// `None` in a replay.
+    pub visits: Option<&'a [Visit]>,
+    pub digest: Option<u64>,
+}
+
+impl StepEnding<'_> {
+    fn new_value(&self, used: Use, index: usize, cell: Cell) -> Option<u64> {
+        let old = if used.mode == Mode::Overwrite {
+            0
+        } else {
+            cell.value?
+        };
+        Some(changed(used.mode, old, self.digest?, index))
+    }
+
+    pub fn success(&self, used: Use, index: usize, cell: Cell) -> Cell {
+        Cell {
+            // An earlier step of its epoch may have failed after it.
+            states: if used.mode.reorders() {
+                cell.states
+            } else {
+                GOOD
+            },
+            value: match used.mode {
+                Mode::Read => cell.value,
+                _ => self.new_value(used, index, cell),
+            },
+            maybe_unwritten: false,
+            ..cell
+        }
+    }
+
+    pub fn failure(&self, used: Use, index: usize, cell: Cell) -> Cell {
+        let (step, obstacles) = (self.step, &self.prospect.obstacles);
+        if used.mode == Mode::Read {
+            return cell;
+        }
+        let unstarted = match (used.intact, step.kind.on_host()) {
+            (true, true) => cell,
+            // A launch that was sent counts as started, though a failed copy may keep it from running.
+            (true, false) if self.may_be_sent() => cell.or(cell.failed(None)),
+            (true, false) => cell,
+            (false, on_host) => cell.failed(
+                cell.value
+                    .filter(|_| on_host && used.mode != Mode::Overwrite),
+            ),
+        };
+        let started = match step.kind {
+            Kind::Host if !used.mode.reduces() => cell.failed(self.new_value(used, index, cell)),
+            // Only the rows of a block that ran can be good.
+            Kind::Spread(_) if !used.mode.reduces() && self.has_visited(index) => {
+                self.success(used, index, cell).or(cell.failed(None))
+            }
+            _ => cell.failed(None),
+        };
+        match self.visits {
+            Some([]) => unstarted,
+            Some(_) => started,
+            None if obstacles.is_empty() => started,
+            None if step.kind.on_host() && (!self.prospect.can_start || step.flaw.is_none()) => {
+                unstarted
+            }
+            None if !step.kind.on_host() && self.cancellation.certain => unstarted,
+            None => started.or(unstarted),
+        }
+    }
+
+    fn may_be_sent(&self) -> bool {
+        let comes_late = |kind: &ErrorKind| {
+            matches!(
+                kind,
+                ErrorKind::Skipped | ErrorKind::Device | ErrorKind::DeviceLost
+            )
+        };
+        !self.cancellation.certain && self.prospect.obstacles.iter().any(comes_late)
+    }
+
+    fn has_visited(&self, index: usize) -> bool {
+        self.visits
+            .into_iter()
+            .flatten()
+            .any(|visit| visit.index == index)
+    }
+}

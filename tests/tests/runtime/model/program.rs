@@ -1,0 +1,301 @@
+//! A program as plain data. Views, steps, graphs and groups are named by their index in their script.
+
+use std::fmt;
+use std::ops::Range;
+use std::time::Duration;
+
+pub const ROWS: usize = 4;
+pub const COLS: usize = 6;
+/// The elements of every whole.
+pub const LEN: usize = ROWS * COLS;
+pub const WHOLE_BYTES: usize = LEN * size_of::<u64>();
+pub const PLACES: usize = 3;
+pub const MOST_INPUTS: usize = 3;
+pub const CLASS: &str = "scarce";
+pub const MEMORY_BUDGET: usize = 100;
+
+pub struct Program {
+    pub settings: Settings,
+    /// Each has data of its own. Its statements take effect in order, on whichever thread is free.
+    pub scripts: Vec<Script>,
+}
+
+#[derive(Debug)]
+pub struct Settings {
+    pub threads: usize,
+    pub workers: usize,
+    pub max_pending_tasks: usize,
+    pub class_limit: usize,
+    /// Failures that nobody takes go to a hook, and not to `wait_all`.
+    pub hook: bool,
+    pub faults: Faults,
+    pub place_budget: usize,
+    pub places: [PlaceSettings; PLACES],
+    /// For the faults, the jitter and the threads' choices.
+    pub noise: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Faults {
+    None,
+    /// Driver calls fail, which loses no contents.
+    Transient,
+    /// Devices are lost.
+    Loss,
+}
+
+#[derive(Debug)]
+pub struct PlaceSettings {
+    pub streams: usize,
+    pub max_in_flight: usize,
+    pub jitter: Duration,
+    pub separate_driver: bool,
+}
+
+#[derive(Default)]
+pub struct Script {
+    pub views: Vec<View>,
+    pub steps: Vec<Step>,
+    pub graphs: Vec<Range<usize>>,
+    pub groups: Vec<GroupPlan>,
+    pub statements: Vec<Statement>,
+    /// The statements from this one on run after the context has closed.
+    pub closes_at: usize,
+}
+
+/// A whole or a part.
+pub struct View {
+    pub form: Form,
+    pub cols: usize,
+    /// Where its elements lie in the model, in row-major order.
+    pub cells: Vec<usize>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Form {
+    Slice,
+    Matrix,
+    Frozen,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Mode {
+    Read,
+    Write,
+    Overwrite,
+    Commute,
+    Sum,
+    Max,
+    /// An ordered reduction, whose operation shows the order.
+    Ordered,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Use {
+    pub view: usize,
+    pub mode: Mode,
+    pub intact: bool,
+}
+
+/// One task, or one node of a graph.
+#[derive(Debug)]
+pub struct Step {
+    pub kind: Kind,
+    /// In the order of a kernel's buffers: reads, writes and reductions, each by form.
+    pub uses: Vec<Use>,
+    /// Earlier steps, whose results it takes.
+    pub inputs: Vec<usize>,
+    pub flaw: Option<Flaw>,
+    pub slow: bool,
+    pub priority: i32,
+    pub in_class: bool,
+    pub memory: usize,
+    pub scratch: usize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Kind {
+    Host,
+    /// On this place, or on any.
+    Launch(Option<usize>),
+    Loop,
+    /// A loop over all places, in blocks of this many indices or in one block each.
+    Spread(Option<usize>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Flaw {
+    Errs,
+    Panics,
+    /// It also reads what it writes.
+    Repeats,
+    /// Its scratch memory exceeds the place's budget.
+    TooLarge,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct GroupPlan {
+    pub limit: usize,
+    pub deadline: Option<Duration>,
+    pub is_cancelled: bool,
+    pub ending: Ending,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Ending {
+    Wait,
+    Drop,
+    Detach,
+    /// It is a scope, which borrows this view's contents.
+    Scope(usize),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Statement {
+    Create {
+        view: usize,
+        written: bool,
+    },
+    /// Into the next views. A slice is cut as one row.
+    Split {
+        whole: usize,
+        rows: usize,
+        cols: usize,
+    },
+    Forget(usize),
+    Record(usize),
+    Submit(Submission),
+    Copy(usize, Fate),
+    Take(usize),
+    ClearFailure(usize),
+    Prefetch {
+        view: usize,
+        place: usize,
+    },
+    Pin {
+        view: usize,
+        place: usize,
+    },
+    Unpin {
+        view: usize,
+        place: usize,
+    },
+    Hold(usize),
+    Release(usize),
+    Open(usize),
+    Cancel(usize),
+    End(usize),
+    /// Waits for the handles that were kept.
+    Settle,
+    WaitAll,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Submission {
+    pub work: Work,
+    pub group: Option<usize>,
+    pub way: Way,
+    /// A task submits it.
+    pub nested: bool,
+    pub fate: Fate,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Work {
+    Step(usize),
+    Replay(usize),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Way {
+    /// `run`, `launch`, `parallel_for` or `replay`, with no `Prepared`.
+    Direct,
+    Blocking,
+    Try,
+    Async,
+}
+
+/// What becomes of a handle.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Fate {
+    Wait,
+    Keep,
+    Drop,
+    Input { flattened: bool },
+}
+
+impl Mode {
+    pub fn reduces(self) -> bool {
+        matches!(self, Self::Sum | Self::Max | Self::Ordered)
+    }
+
+    /// Whether neighbours of this mode may start, and so fail, in any order.
+    pub fn reorders(self) -> bool {
+        self == Self::Commute || self.reduces()
+    }
+}
+
+impl Kind {
+    pub fn on_host(self) -> bool {
+        matches!(self, Self::Host | Self::Loop)
+    }
+
+    pub fn is_loop(self) -> bool {
+        matches!(self, Self::Loop | Self::Spread(_))
+    }
+}
+
+impl View {
+    pub fn overlaps(&self, other: &Self) -> bool {
+        self.cells.iter().any(|cell| other.cells.contains(cell))
+    }
+}
+
+impl Script {
+    pub fn steps_of(&self, work: Work) -> Range<usize> {
+        match work {
+            Work::Step(step) => step..step + 1,
+            Work::Replay(graph) => self.graphs[graph].clone(),
+        }
+    }
+
+    /// How often a step's body is called: for a loop, once for each element that it writes.
+    pub fn indices(&self, step: &Step) -> usize {
+        if step.kind.is_loop() {
+            self.views[step.uses[1].view].cells.len()
+        } else {
+            1
+        }
+    }
+}
+
+impl fmt::Display for Program {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(f, "{:?}", self.settings)?;
+        for (number, script) in self.scripts.iter().enumerate() {
+            writeln!(f, "script {number}, closing at {}", script.closes_at)?;
+            for (at, statement) in script.statements.iter().enumerate() {
+                writeln!(f, "{at:4} {statement:?}")?;
+                let steps = match *statement {
+                    Statement::Record(graph) => script.graphs[graph].clone(),
+                    Statement::Submit(Submission {
+                        work: Work::Step(step),
+                        ..
+                    }) => step..step + 1,
+                    Statement::Open(group) => {
+                        writeln!(f, "       {:?}", script.groups[group])?;
+                        0..0
+                    }
+                    _ => 0..0,
+                };
+                for step in steps {
+                    writeln!(f, "       {step}: {:?}", script.steps[step])?;
+                }
+            }
+            for (at, View { form, cells, .. }) in script.views.iter().enumerate() {
+                writeln!(f, "view {at}: {form:?} {cells:?}")?;
+            }
+        }
+        Ok(())
+    }
+}

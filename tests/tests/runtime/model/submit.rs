@@ -1,0 +1,303 @@
+//! Turns a step into calls of the typed API.
+
+use std::sync::{Arc, LazyLock};
+
+use taskweft::access::{FrozenRead, Read, Reduce, Write};
+use taskweft::{
+    Access, BoxError, Context, Data, DeviceAccess, DeviceTaskBuilder, Error, Frozen, GraphBuilder,
+    Group, Kernel, LoopAccess, LoopRange, Matrix, Place, Prepared, Reduction, Scope, Spread, Task,
+    TaskBuilder,
+};
+use taskweft_tests::block_on;
+
+use super::body::{Bodies, append};
+use super::program::{CLASS, Kind, MOST_INPUTS, Mode, Step, Use, Way};
+
+#[derive(Clone)]
+pub enum AnyData {
+    Slice(Data<[u64]>),
+    Matrix(Data<Matrix<u64>>),
+    Frozen(Frozen<[u64]>),
+}
+
+pub enum AnyTask {
+    Unit(Task<()>),
+    Digest(Task<u64>),
+    Contents(Task<Vec<u64>>),
+    Cleared(Task<Option<Error>>),
+}
+
+/// What tasks are described through.
+pub trait Owner<'a, 'body>: Copy {
+    fn describe<A: Access>(self, accesses: A) -> TaskBuilder<'a, 'body, A>;
+}
+
+macro_rules! owners {
+    ($($owner:ty: $body:lifetime),*) => {$(
+        impl<'a> Owner<'a, $body> for &'a $owner {
+            fn describe<A: Access>(self, accesses: A) -> TaskBuilder<'a, $body, A> {
+                self.task(accesses)
+            }
+        }
+    )*};
+}
+
+owners!(Context: 'static, Group: 'static, Scope<'a, '_>: 'a);
+
+pub fn submit_prepared<R>(prepared: Prepared<'_, R>, way: Way) -> Task<R> {
+    match way {
+        Way::Direct | Way::Blocking => prepared.submit(),
+        Way::Try => prepared.try_submit().unwrap_or_else(Prepared::submit),
+        Way::Async => block_on(prepared.submit_async()),
+    }
+}
+
+type Accesses = (
+    Vec<Read<[u64]>>,
+    Vec<Read<Matrix<u64>>>,
+    Vec<FrozenRead<[u64]>>,
+    Vec<Write<[u64]>>,
+    Vec<Write<Matrix<u64>>>,
+    Vec<Reduce<[u64]>>,
+);
+
+fn write<T: ?Sized>(data: &Data<T>, used: Use) -> Write<T> {
+    let access = match used.mode {
+        Mode::Overwrite => data.overwrite(),
+        Mode::Commute => data.commute(),
+        _ => data.write(),
+    };
+    if used.intact {
+        access.intact_if_skipped()
+    } else {
+        access
+    }
+}
+
+fn reduce(data: &Data<[u64]>, used: Use) -> Reduce<[u64]> {
+    static ORDERED: LazyLock<Reduction<u64>> = LazyLock::new(|| {
+        Reduction::new(|| 0, |total, part| *total = append(*total, part)).ordered()
+    });
+    let access = data.reduce(&match used.mode {
+        Mode::Ordered => ORDERED.clone(),
+        Mode::Max => Reduction::max(),
+        _ => Reduction::sum(),
+    });
+    if used.intact {
+        access.intact_if_skipped()
+    } else {
+        access
+    }
+}
+
+fn host_body(
+    bodies: &Bodies,
+    id: usize,
+    (slices, tiles, frozen, written, written_tiles, reduced): <Accesses as Access>::Ref<'_>,
+    inputs: &[u64],
+) -> Result<u64, BoxError> {
+    let rows = tiles.iter().flat_map(|tile| tile.iter_rows());
+    let read = (slices.iter().copied().chain(rows)).chain(frozen.iter().copied());
+    let elements = |slice| <[u64]>::iter_mut(slice).collect();
+    let written_tiles =
+        (written_tiles.into_iter()).map(|tile| tile.iter_rows_mut().flatten().collect());
+    let targets = (written.into_iter().map(elements).chain(written_tiles))
+        .chain(reduced.into_iter().map(elements));
+    bodies.task(
+        id,
+        read.chain([inputs]).flatten().copied().collect(),
+        targets.collect(),
+    )
+}
+
+/// What a script's steps are submitted with.
+pub struct Tools {
+    pub ctx: Context,
+    pub places: Vec<Place>,
+    pub bodies: Arc<Bodies>,
+    /// By their number of inputs.
+    kernels: [Kernel; MOST_INPUTS + 1],
+}
+
+impl Tools {
+    pub fn new(ctx: &Context, places: &[Place], bodies: Arc<Bodies>) -> Arc<Self> {
+        let kernel = |inputs| {
+            let bodies = bodies.clone();
+            Kernel::new("step").rust(move |call| bodies.kernel(inputs, call))
+        };
+        Arc::new(Self {
+            ctx: ctx.clone(),
+            places: places.to_vec(),
+            kernels: std::array::from_fn(kernel),
+            bodies,
+        })
+    }
+}
+
+/// A step with the handles to its data.
+pub struct BoundStep {
+    pub tools: Arc<Tools>,
+    pub id: usize,
+    /// One for each use.
+    pub data: Vec<AnyData>,
+}
+
+impl BoundStep {
+    fn step(&self) -> &Step {
+        self.tools.bodies.step(self.id)
+    }
+
+    fn accesses(&self) -> Accesses {
+        let mut all = Accesses::default();
+        for (&used, data) in self.step().uses.iter().zip(&self.data) {
+            match (data, used.mode) {
+                (AnyData::Slice(data), Mode::Read) => all.0.push(data.read()),
+                (AnyData::Matrix(data), Mode::Read) => all.1.push(data.read()),
+                (AnyData::Frozen(data), _) => all.2.push(data.read()),
+                (AnyData::Slice(data), mode) if mode.reduces() => all.5.push(reduce(data, used)),
+                (AnyData::Slice(data), _) => all.3.push(write(data, used)),
+                (AnyData::Matrix(data), _) => all.4.push(write(data, used)),
+            }
+        }
+        all
+    }
+
+    fn options<'a, 'body, A: Access>(
+        &self,
+        mut task: TaskBuilder<'a, 'body, A>,
+    ) -> TaskBuilder<'a, 'body, A> {
+        let step = self.step();
+        // A task with no name and no options takes a path of its own.
+        if !self.id.is_multiple_of(3) {
+            task = task.name(self.id.to_string());
+        }
+        if step.priority != 0 {
+            task = task.priority(step.priority);
+        }
+        if step.in_class {
+            task = task.class(CLASS);
+        }
+        if step.memory > 0 {
+            task = task.memory(step.memory);
+        }
+        task
+    }
+
+    fn placed<'a, A: DeviceAccess>(
+        &self,
+        task: TaskBuilder<'a, '_, A>,
+    ) -> DeviceTaskBuilder<'a, A> {
+        let task = match self.step().kind {
+            Kind::Launch(Some(place)) => task.on(&self.tools.places[place]),
+            _ => task.on_any(&self.tools.places),
+        };
+        match self.step().scratch {
+            0 => task.arg(self.id as u64),
+            bytes => task.arg(self.id as u64).scratch(bytes),
+        }
+    }
+
+    pub fn record(&self, graph: &mut GraphBuilder) {
+        let (id, bodies) = (self.id, self.tools.bodies.clone());
+        let task = self.options(self.tools.ctx.task(self.accesses()));
+        match self.step().kind {
+            Kind::Host => task.try_record(graph, move |refs| {
+                host_body(&bodies, id, refs, &[]).map(drop)
+            }),
+            _ => self.placed(task).record(graph, &self.tools.kernels[0]),
+        }
+    }
+
+    pub fn submit<'a, 'body: 'a>(
+        &self,
+        owner: impl Owner<'a, 'body>,
+        inputs: Vec<Task<u64>>,
+        way: Way,
+    ) -> AnyTask {
+        let (id, bodies, mut all) = (self.id, self.tools.bodies.clone(), self.accesses());
+        if !self.step().kind.is_loop() {
+            return if inputs.is_empty() {
+                self.task(owner.describe(all), way, move |refs| {
+                    host_body(&bodies, id, refs, &[])
+                })
+            } else {
+                self.task(owner.describe((all, inputs)), way, move |(refs, inputs)| {
+                    host_body(&bodies, id, refs, &inputs)
+                })
+            };
+        }
+        let script = self.tools.bodies.script();
+        let (len, cols) = (
+            script.indices(self.step()),
+            script.views[self.step().uses[1].view].cols,
+        );
+        let visit = move |index, source: &[u64], own: &mut u64, total: Option<&mut [u64]>| {
+            bodies
+                .index(id, index, source, own, total)
+                .expect("a host loop fails by a panic");
+        };
+        let source = all.0.remove(0);
+        AnyTask::Unit(match (all.3.pop(), all.5.pop()) {
+            (Some(target), Some(total)) => {
+                let task = owner.describe((source, target, total));
+                self.looped(task, 0..len, way, move |i, (source, own, total)| {
+                    visit(i, source, own, Some(total))
+                })
+            }
+            (Some(target), None) => {
+                let task = owner.describe((source, target));
+                self.looped(task, 0..len, way, move |i, (source, own)| {
+                    visit(i, source, own, None)
+                })
+            }
+            (None, _) => {
+                let task = owner.describe((source, all.4.remove(0)));
+                self.looped(
+                    task,
+                    (0..len / cols, 0..cols),
+                    way,
+                    move |(i, j), (source, own)| {
+                        visit(i * cols + j, source, own, None);
+                    },
+                )
+            }
+        })
+    }
+
+    fn task<'a, 'body: 'a, A: DeviceAccess>(
+        &self,
+        task: TaskBuilder<'a, 'body, A>,
+        way: Way,
+        body: impl for<'r> FnOnce(A::Ref<'r>) -> Result<u64, BoxError> + Send + 'static,
+    ) -> AnyTask {
+        let (task, kernel) = (
+            self.options(task),
+            &self.tools.kernels[self.step().inputs.len()],
+        );
+        match (self.step().kind, way) {
+            (Kind::Host, Way::Direct) => AnyTask::Digest(task.try_run(body)),
+            (Kind::Host, _) => AnyTask::Digest(submit_prepared(task.try_prepare(body), way)),
+            (_, Way::Direct) => AnyTask::Unit(self.placed(task).launch(kernel)),
+            _ => AnyTask::Unit(submit_prepared(self.placed(task).prepare(kernel), way)),
+        }
+    }
+
+    fn looped<'a, 'body: 'a, R: LoopRange, A: LoopAccess<R> + DeviceAccess>(
+        &self,
+        task: TaskBuilder<'a, 'body, A>,
+        range: R,
+        way: Way,
+        body: impl for<'r> Fn(R::Index, A::Item<'r>) + Send + Sync + 'static,
+    ) -> Task<()> {
+        let task = self.options(task);
+        match (self.step().kind, way) {
+            (Kind::Spread(block), _) => {
+                let spread = block.map_or(Spread::Blocked, Spread::Cyclic);
+                self.placed(task)
+                    .parallel_for(range, spread, &self.tools.kernels[0])
+            }
+            (_, Way::Direct) => task.parallel_for(range, body),
+            _ => submit_prepared(task.prepare_parallel_for(range, body), way),
+        }
+    }
+}
