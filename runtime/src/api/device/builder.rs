@@ -221,7 +221,11 @@ impl<'a, A: DeviceAccess> DeviceTaskBuilder<'a, A> {
 
     #[inline]
     pub(super) fn submit(self, action: Action) -> Task<()> {
-        let (permit, shared) = (self.spec.admit(), self.spec.shared);
+        let shared = self.spec.shared;
+        if let [place] = &self.launch.places[..] {
+            shared.engine.pace(&place.dispatcher);
+        }
+        let permit = self.spec.admit();
         self.spec.submit(permit, |kept| {
             DeviceBody::<A>::new(shared, kept, self.launch, action)
         })

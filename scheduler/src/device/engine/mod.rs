@@ -72,6 +72,8 @@ pub struct Dispatcher<C: Client> {
     staging_doorbell: Doorbell,
     /// An operation is planned and has not retired, or the device is held. Only a hint without the lock.
     busy: AtomicBool,
+    /// Short launches have filled its limit in flight. Only a hint without the lock.
+    congested: AtomicBool,
     state: CachePadded<DeviceLock<State<C>>>,
 }
 
@@ -128,6 +130,10 @@ struct State<C: Client> {
     unretired: usize,
     /// The launches that have not retired.
     in_flight: usize,
+    /// Of all that has not retired, the operations that are not short, and the seconds of the others.
+    load: (usize, f64),
+    /// A submitter has waited for room in vain, and nothing has retired since.
+    stalled: bool,
 
     /// Tasks that are ready but for the limit in flight, or for memory.
     queue: WaitQueue<Rank>,
@@ -321,6 +327,8 @@ impl<C: Client> Engine<C> {
             unclaimed: 0,
             unretired: 0,
             in_flight: 0,
+            load: (0, 0.0),
+            stalled: false,
             queue: WaitQueue::default(),
             woken: None,
             starved: None,
@@ -344,6 +352,7 @@ impl<C: Client> Engine<C> {
                 entry,
                 staging_doorbell: Doorbell::default(),
                 busy: AtomicBool::new(false),
+                congested: AtomicBool::new(false),
                 state: DeviceLock::new(state).into(),
             })
         });
@@ -420,8 +429,17 @@ impl<C: Client> Dispatcher<C> {
 
     #[inline]
     fn note_busy(&self, state: &State<C>) {
-        self.busy
-            .store(state.unretired > 0 || state.held, Ordering::Relaxed);
+        // Other cores read these, so they are written only when they change.
+        let set = |flag: &AtomicBool, on: bool| {
+            if flag.load(Ordering::Relaxed) != on {
+                flag.store(on, Ordering::Relaxed);
+            }
+        };
+        set(&self.busy, state.unretired > 0 || state.held);
+        set(
+            &self.congested,
+            (!state.has_room() || !state.queue.is_empty()) && state.drains_soon(),
+        );
     }
 }
 
@@ -491,6 +509,10 @@ impl<C: Client> State<C> {
             ring.hurried = point.number;
         }
         self.urgent |= !estimate.is_short;
+        match estimate.is_short {
+            true => self.load.1 += estimate.seconds,
+            false => self.load.0 += 1,
+        }
         self.planned += 1;
         self.unclaimed += 1;
         self.unretired += 1;

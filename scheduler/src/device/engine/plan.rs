@@ -77,6 +77,8 @@ pub enum Planned<E> {
     Fill(Point, Arc<OnceLock<E>>),
 }
 
+type Outcome<E> = Result<Planned<E>, E>;
+
 /// A task's data, locked in the order of their addresses (E1).
 struct Data<'a, C: Client> {
     guards: SmallVec<[DatumGuard<'a, Regions<C>>; INLINE]>,
@@ -129,7 +131,7 @@ impl<C: Client> Engine<C> {
         request: &Request<'_, C, A>,
         attempt: &mut Attempt<C>,
         waker: &Waker,
-    ) -> (Poll<Result<Planned<C::Error>, C::Error>>, FollowUp) {
+    ) -> (Poll<Outcome<C::Error>>, FollowUp) {
         let rank: Rank = (-i64::from(request.priority), request.submission);
         loop {
             let mut state = dispatcher.lock();

@@ -257,7 +257,7 @@ impl<C: Client> State<C> {
             again = stuck && self.unretired < start;
         }
         if self.unretired < before {
-            self.starved = None;
+            (self.starved, self.stalled) = (None, false);
         }
     }
 
@@ -297,6 +297,11 @@ impl<C: Client> State<C> {
         }
         self.map.retire(stream);
         self.unretired -= 1;
+        match record.estimate.is_short {
+            _ if self.unretired == 0 => self.load = (0, 0.0),
+            true => self.load.1 -= record.estimate.seconds,
+            false => self.load.0 -= 1,
+        }
         self.in_flight -= usize::from(record.kind == OperationKind::Launch);
         self.entry.timelines[stream].set_retired(point.number);
         retired.wakers.extend(record.waker.take());

@@ -4,18 +4,68 @@ use std::task::Waker;
 use std::time::{Duration, Instant};
 
 use super::retire::Poll;
-use super::{Dispatcher, Engine, Sleep};
+use super::{Dispatcher, Engine, Sleep, State};
 use crate::device::client::Client;
 use crate::device::point::{Point, Points};
 use crate::sync::{MODELLED, Ordering, thread};
 use crate::unwind::contain;
-use crate::wait::WaitHook;
+use crate::wait::{WaitHook, inside_task};
 
 /// About what going to sleep and being woken through the completion thread costs. A waiting thread polls
 /// for so long first.
 const POLL_FOR: Duration = Duration::from_micros(50);
 
+/// A submitter waits for room only behind so little work, and for no longer without any of it ending.
+const PACE_FOR: Duration = Duration::from_millis(1);
+
+impl<C: Client> State<C> {
+    #[inline]
+    pub(super) fn drains_soon(&self) -> bool {
+        let (long, seconds) = self.load;
+        long == 0
+            && seconds < PACE_FOR.as_secs_f64()
+            && self.unretired > 0
+            && !self.stalled
+            && !MODELLED
+    }
+}
+
 impl<C: Client> Engine<C> {
+    /// Lets a caller that may block wait a moment for room in flight, if short launches have filled it.
+    /// A task that has to queue costs twice as much as one that is planned as it is submitted.
+    #[inline]
+    pub fn pace(&self, dispatcher: &Dispatcher<C>) {
+        if dispatcher.congested.load(Ordering::Relaxed) && !inside_task() {
+            self.wait_for_room(dispatcher);
+        }
+    }
+
+    #[cold]
+    fn wait_for_room(&self, dispatcher: &Dispatcher<C>) {
+        let (mut since, mut seen) = (Instant::now(), u64::MAX);
+        loop {
+            let mut state = dispatcher.lock();
+            let retired = state.planned - state.unretired as u64;
+            if std::mem::replace(&mut seen, retired) != retired {
+                since = Instant::now();
+            }
+            let waited = since.elapsed();
+            state.stalled |= waited > PACE_FOR;
+            let has_room =
+                state.in_flight <= state.settings.max_in_flight / 2 && state.queue.is_empty();
+            if has_room || state.held || !state.drains_soon() {
+                return dispatcher.note_busy(&state);
+            }
+            state.urgent |= state.unclaimed > 0;
+            self.send(dispatcher, state);
+            match waited < POLL_FOR {
+                true => thread::yield_now(),
+                false => std::thread::sleep(POLL_FOR),
+            }
+            self.poll(dispatcher, Poll::Waiter);
+        }
+    }
+
     /// Wakes `waker` when the operation has retired. Unless it is `eager`, that may be a tick late.
     pub(super) fn wake_after(&self, point: Point, waker: &Waker, eager: bool) {
         let (dispatcher, stream) = (self.dispatcher(point.stream.device()), point.stream.index());
