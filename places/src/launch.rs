@@ -1,9 +1,8 @@
 //! The code and the arguments of a launch.
 
 use std::any::TypeId;
+use std::ops::Deref;
 use std::sync::Arc;
-
-use smallvec::SmallVec;
 
 use crate::error::Result;
 use crate::handle::RawBuffer;
@@ -22,8 +21,8 @@ pub enum Element {
     U64,
     F32,
     F64,
-    /// Any other plain type, of this many bytes.
-    Other(usize),
+    /// Any other plain type, of this many bytes, or at least this many if it is the maximum.
+    Other(u32),
 }
 
 impl Element {
@@ -34,7 +33,7 @@ impl Element {
             Self::I16 | Self::U16 => 2,
             Self::I32 | Self::U32 | Self::F32 => 4,
             Self::I64 | Self::U64 | Self::F64 => 8,
-            Self::Other(bytes) => bytes,
+            Self::Other(bytes) => bytes as usize,
         }
     }
 }
@@ -57,6 +56,41 @@ pub struct RustType {
     pub name: fn() -> &'static str,
 }
 
+/// Extents, outermost first. A clone allocates nothing, and for the usual ranks counts nothing.
+#[derive(Clone, Debug)]
+pub struct Shape(Extents);
+
+#[derive(Clone, Debug)]
+enum Extents {
+    Inline(u8, [usize; 3]),
+    Shared(Arc<[usize]>),
+}
+
+impl From<&[usize]> for Shape {
+    fn from(extents: &[usize]) -> Self {
+        let mut inline = [0; 3];
+        Self(match inline.get_mut(..extents.len()) {
+            Some(front) => {
+                front.copy_from_slice(extents);
+                Extents::Inline(extents.len() as u8, inline)
+            }
+            None => Extents::Shared(extents.into()),
+        })
+    }
+}
+
+impl Deref for Shape {
+    type Target = [usize];
+
+    #[inline]
+    fn deref(&self) -> &[usize] {
+        match &self.0 {
+            Extents::Inline(rank, extents) => &extents[..usize::from(*rank)],
+            Extents::Shared(extents) => extents,
+        }
+    }
+}
+
 /// A buffer passed to a kernel.
 #[derive(Clone, Debug)]
 pub struct Argument {
@@ -69,7 +103,7 @@ pub struct Argument {
     /// The same as Rust knows it, or `None` for plain bytes.
     pub rust_type: Option<&'static RustType>,
     /// Its extents, outermost first, packed in row-major order. Empty for a single value.
-    pub shape: SmallVec<[usize; 3]>,
+    pub shape: Shape,
     /// Whether the kernel may rely on the contents.
     pub reads: bool,
     /// Whether the kernel may change the contents.
@@ -84,7 +118,7 @@ impl Argument {
             bytes,
             element: Element::U8,
             rust_type: None,
-            shape: SmallVec::from_slice(&[bytes]),
+            shape: Shape::from(&[bytes][..]),
             reads: false,
             writes: true,
         }

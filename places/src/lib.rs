@@ -29,6 +29,6 @@ pub use error::{Fault, FaultKind, Result};
 pub use handle::{Buffer, Event, RawBuffer, Stream};
 pub use host_memory::{available_memory, total_memory};
 pub use launch::{
-    Argument, Code, Dimensions, Element, HostBuffer, HostKernel, Launch, RustType, Scalar,
+    Argument, Code, Dimensions, Element, HostBuffer, HostKernel, Launch, RustType, Scalar, Shape,
 };
 pub use registry::{list, open, open_simulated};

@@ -18,7 +18,7 @@ mod models;
 
 pub use host::{
     Admission, Deadlock, Draft, Found, Handle, Job, JobContext, LockWaiters, Mode, OpenWait,
-    Options, Parent, Permit, RawAccess, Refusal, Scheduler, Slot, Ticketed, Tracked,
+    Options, Parent, Permit, RawAccess, Recycled, Refusal, Scheduler, Slot, Ticketed, Tracked,
 };
 pub use signal::Signal;
 pub use unwind::{contain, discard};

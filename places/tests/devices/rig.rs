@@ -299,7 +299,7 @@ pub fn words(buffer: Option<&Buffer>, count: usize) -> Argument {
         bytes: count * 4,
         element: Element::U32,
         rust_type: None,
-        shape: vec![count].into(),
+        shape: [count][..].into(),
         reads: true,
         writes: true,
     }

@@ -34,6 +34,7 @@ impl ElementType {
         )
     }
 
+    #[inline]
     pub fn size(self) -> usize {
         self.0.size
     }
@@ -51,6 +52,7 @@ impl ElementType {
         (self.0.rust_type.name)()
     }
 
+    #[inline]
     pub fn element(self) -> Element {
         (self.0.element)()
     }

@@ -78,7 +78,7 @@ macro_rules! scalars {
             $(if TypeId::of::<T>() == TypeId::of::<$type>() {
                 return Element::$element;
             })*
-            Element::Other(size_of::<T>())
+            Element::Other(u32::try_from(size_of::<T>()).unwrap_or(u32::MAX))
         }
     };
 }

@@ -99,7 +99,6 @@ pub(crate) enum Lesson {
 }
 
 /// One device's measurements.
-#[derive(Default)]
 pub(crate) struct Costs {
     /// From the end of what a stream waits for to the start of what follows the wait.
     wait: Samples,
@@ -107,18 +106,31 @@ pub(crate) struct Costs {
     submission: Samples,
     /// Bytes per second, by the kind of copy.
     links: [Samples; 4],
+    /// The least of `wait`, since on a shared processor most samples also hold a wait for a core.
+    wait_price: f64,
+    /// A kernel that is shorter than this gains nothing from a second stream.
+    negligible: f64,
     kernels: f64,
     mean_kernel: f64,
     launches: u32,
 }
 
-impl Costs {
-    /// The least, since on a shared processor most samples also hold a wait for a core.
-    #[inline]
-    fn wait_price(&self) -> f64 {
-        self.wait.summary().map_or(FIRST_WAIT, |(least, _)| least)
+impl Default for Costs {
+    fn default() -> Self {
+        Self {
+            wait: Samples::default(),
+            submission: Samples::default(),
+            links: Default::default(),
+            wait_price: FIRST_WAIT,
+            negligible: FIRST_WAIT,
+            kernels: 0.0,
+            mean_kernel: 0.0,
+            launches: 0,
+        }
     }
+}
 
+impl Costs {
     /// What to take a kernel to cost of which nothing is known.
     #[inline]
     pub fn unknown_kernel(&self) -> f64 {
@@ -132,7 +144,7 @@ impl Costs {
             true => WAIT_IN_HINTED_KERNELS,
             false => WAIT_IN_KERNELS,
         };
-        (kernels * self.mean_kernel).max(self.wait_price())
+        (kernels * self.mean_kernel).max(self.wait_price)
     }
 
     /// Estimates a launch, and says whether to time it. `size` grows with its items and its bytes.
@@ -154,9 +166,7 @@ impl Costs {
         self.kernels = (self.kernels + 1.0).min(MEAN_MEMORY);
         self.mean_kernel += (seconds - self.mean_kernel) / self.kernels;
 
-        let overhead = self.wait_price() + self.submission.median().unwrap_or(0.0);
-        let negligible =
-            known.is_some() && seconds < overhead.clamp(NEGLIGIBLE.start, NEGLIGIBLE.end);
+        let negligible = known.is_some() && seconds < self.negligible;
         let estimate = Estimate {
             seconds,
             weight: if negligible { 0.0 } else { seconds },
@@ -211,12 +221,20 @@ impl Costs {
         }
     }
 
-    pub fn learn_wait(&self, seconds: f64) {
+    pub fn learn_wait(&mut self, seconds: f64) {
         self.wait.add(seconds);
+        self.wait_price = self.wait.summary().map_or(FIRST_WAIT, |(least, _)| least);
+        self.update_negligible();
     }
 
-    pub fn learn_submission(&self, seconds: f64) {
+    pub fn learn_submission(&mut self, seconds: f64) {
         self.submission.add(seconds);
+        self.update_negligible();
+    }
+
+    fn update_negligible(&mut self) {
+        let overhead = self.wait_price + self.submission.median().unwrap_or(0.0);
+        self.negligible = overhead.clamp(NEGLIGIBLE.start, NEGLIGIBLE.end);
     }
 }
 
@@ -282,7 +300,7 @@ mod tests {
 
     #[test]
     fn a_wait_and_each_link_are_learnt() {
-        let costs = Costs::default();
+        let mut costs = Costs::default();
         for seconds in [4e-3, 3e-4, 5e-3] {
             costs.learn_wait(seconds);
             costs.learn(&Lesson::Copy(OperationKind::Upload, 1000), seconds);

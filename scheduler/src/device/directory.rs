@@ -101,12 +101,6 @@ impl<E: Clone> Timeline<E> {
         }
     }
 
-    /// Comes before the operation's retirement, which publishes it (E6).
-    pub fn add_failure(&self, number: u64, error: E) {
-        self.past.lock().failures.push_back((number, error));
-        self.last_failed.store(number, Ordering::Relaxed);
-    }
-
     /// The failure of a retired operation that one in flight names as an input.
     #[inline]
     pub fn failure(&self, number: u64) -> Option<E> {
@@ -173,10 +167,6 @@ impl<E: Clone> Entry<E> {
         self.loss.get()
     }
 
-    pub fn lose(&self, error: E) {
-        self.loss.get_or_init(|| error);
-    }
-
     pub fn give_back(&self, grant: Grant) {
         let mut inbox = self.inbox.lock();
         // A caller's buffer should not stay referenced until the next allocation.
@@ -208,22 +198,70 @@ impl<E: Clone> Entry<E> {
 }
 
 /// The entries of all devices.
-pub(crate) struct Directory<E>(Box<[OnceLock<Arc<Entry<E>>>]>);
+pub(crate) struct Directory<E> {
+    entries: Box<[OnceLock<Arc<Entry<E>>>]>,
+    /// These spare the usual context a look at each entry. Each is set before any retirement or any
+    /// point that a reader could learn of and that makes it matter.
+    has_loss: AtomicBool,
+    has_failure: AtomicBool,
+    has_domains: AtomicBool,
+}
 
 impl<E: Clone> Directory<E> {
     pub fn new() -> Self {
-        Self((0..MOST_DEVICES).map(|_| OnceLock::new()).collect())
+        Self {
+            entries: (0..MOST_DEVICES).map(|_| OnceLock::new()).collect(),
+            has_loss: AtomicBool::new(false),
+            has_failure: AtomicBool::new(false),
+            has_domains: AtomicBool::new(false),
+        }
     }
 
     pub fn add(&self, device: usize, entry: Arc<Entry<E>>) {
-        self.0[device].get_or_init(|| entry);
+        self.entries[device].get_or_init(|| entry);
+        if !self.share_domain(0, device) {
+            self.has_domains.store(true, Ordering::Relaxed);
+        }
     }
 
     #[inline]
     pub fn entry(&self, device: usize) -> &Entry<E> {
-        self.0[device]
+        self.entries[device]
             .get()
             .expect("only an added device has an index")
+    }
+
+    /// Whether its devices belong to more than one domain.
+    #[inline]
+    pub fn has_domains(&self) -> bool {
+        self.has_domains.load(Ordering::Relaxed)
+    }
+
+    #[inline]
+    pub fn has_loss(&self) -> bool {
+        self.has_loss.load(Ordering::Relaxed)
+    }
+
+    pub fn lose(&self, device: usize, error: E) {
+        self.has_loss.store(true, Ordering::Relaxed);
+        self.entry(device).loss.get_or_init(|| error);
+    }
+
+    #[inline]
+    pub fn has_failure(&self) -> bool {
+        self.has_failure.load(Ordering::Relaxed)
+    }
+
+    /// Comes before the operation's retirement, which publishes it (E6).
+    pub fn add_failure(&self, point: Point, error: E) {
+        let timeline = self.timeline(point.stream);
+        timeline
+            .past
+            .lock()
+            .failures
+            .push_back((point.number, error));
+        timeline.last_failed.store(point.number, Ordering::Relaxed);
+        self.has_failure.store(true, Ordering::Relaxed);
     }
 
     #[inline]

@@ -16,7 +16,7 @@ const CHECKED: bool = cfg!(debug_assertions) && !MODELLED;
 const DATUM: usize = 1;
 
 thread_local! {
-    /// By rank, how many locks this thread holds, and the address of the last that it took.
+    /// By rank, how many locks this thread holds, and the highest of their addresses.
     static HELD: Cell<[(usize, usize); 3]> = const { Cell::new([(0, 0); 3]) };
 }
 
@@ -33,17 +33,39 @@ impl<T, const RANK: usize> Ranked<T, RANK> {
     #[inline]
     pub fn lock(&self) -> Guard<'_, T, RANK> {
         if CHECKED {
-            let (mut held, address) = (HELD.get(), std::ptr::from_ref(self).addr());
+            let held = HELD.get();
             let (count, last) = held[RANK];
             assert!(
                 held[RANK + 1..].iter().all(|&(count, _)| count == 0)
-                    && (count == 0 || (RANK == DATUM && last < address)),
+                    && (count == 0 || (RANK == DATUM && last < std::ptr::from_ref(self).addr())),
                 "a lock of rank {RANK} is taken out of order"
             );
-            held[RANK] = (count + 1, address);
+        }
+        self.hold(self.0.lock())
+    }
+
+    /// It never waits, so it may come in any order.
+    #[inline]
+    pub fn try_lock(&self) -> Option<Guard<'_, T, RANK>> {
+        self.0.try_lock().map(|guard| self.hold(guard))
+    }
+
+    #[inline]
+    fn hold<'a>(&self, guard: MutexGuard<'a, T>) -> Guard<'a, T, RANK> {
+        if CHECKED {
+            let (mut held, address) = (HELD.get(), std::ptr::from_ref(self).addr());
+            let (count, last) = held[RANK];
+            held[RANK] = (
+                count + 1,
+                if count == 0 {
+                    address
+                } else {
+                    last.max(address)
+                },
+            );
             HELD.set(held);
         }
-        Guard(self.0.lock())
+        Guard(guard)
     }
 }
 

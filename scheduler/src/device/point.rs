@@ -4,30 +4,24 @@ use smallvec::SmallVec;
 
 /// One stream of one engine.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct StreamId {
-    device: u16,
-    index: u16,
-}
+pub struct StreamId(u32);
 
 impl StreamId {
     #[inline]
     pub(crate) fn new(device: usize, index: usize) -> Self {
-        Self {
-            device: device as u16,
-            index: index as u16,
-        }
+        Self((device << 16 | index) as u32)
     }
 
     /// Its device's index in the engine.
     #[inline]
     pub fn device(self) -> usize {
-        self.device.into()
+        (self.0 >> 16) as usize
     }
 
     /// Its index in that device. Those for kernels come first.
     #[inline]
     pub fn index(self) -> usize {
-        self.index.into()
+        (self.0 & 0xffff) as usize
     }
 
     /// Its operation of this number.
@@ -56,8 +50,20 @@ pub struct Point {
 pub(crate) struct Points(SmallVec<[Point; 8]>);
 
 impl Points {
-    #[inline]
+    /// Short work gathers on one stream, so that case is kept small.
+    #[inline(always)]
     pub fn add(&mut self, point: Point) {
+        match self.0.last_mut() {
+            Some(last) if last.stream == point.stream => {
+                last.number = last.number.max(point.number)
+            }
+            Some(_) => self.insert(point),
+            None => self.0.push(point),
+        }
+    }
+
+    #[inline(never)]
+    fn insert(&mut self, point: Point) {
         match self.0.iter().position(|own| own.stream >= point.stream) {
             Some(index) if self.0[index].stream == point.stream => {
                 self.0[index].number = self.0[index].number.max(point.number);
@@ -79,6 +85,14 @@ impl Points {
         self.0.iter().copied()
     }
 
+    /// Its operation, if it has just one.
+    #[inline]
+    pub fn only(&self) -> Option<Point> {
+        <[Point; 1]>::try_from(&self.0[..])
+            .ok()
+            .map(|[point]| point)
+    }
+
     #[inline]
     pub fn len(&self) -> usize {
         self.0.len()
@@ -91,11 +105,15 @@ impl Points {
 
     #[inline]
     pub fn retain(&mut self, mut keep: impl FnMut(Point) -> bool) {
-        self.0.retain(|point| keep(*point));
+        match self.only() {
+            Some(point) if keep(point) => {}
+            Some(_) => self.0.clear(),
+            None => self.0.retain(|point| keep(*point)),
+        }
     }
 
     /// Replaces the contents, keeping the memory.
-    #[inline]
+    #[inline(always)]
     pub fn reset(&mut self, points: impl IntoIterator<Item = Point>) {
         self.0.clear();
         self.extend(points);
@@ -103,9 +121,11 @@ impl Points {
 }
 
 impl Extend<Point> for Points {
-    #[inline]
+    #[inline(always)]
     fn extend<I: IntoIterator<Item = Point>>(&mut self, points: I) {
-        points.into_iter().for_each(|point| self.add(point));
+        for point in points {
+            self.add(point);
+        }
     }
 }
 

@@ -33,6 +33,11 @@ impl<C: Client> Residency<C> {
     pub(crate) fn lock(&self) -> DatumGuard<'_, Regions<C>> {
         self.0.lock()
     }
+
+    #[inline]
+    pub(crate) fn try_lock(&self) -> Option<DatumGuard<'_, Regions<C>>> {
+        self.0.try_lock()
+    }
 }
 
 /// Regions of different partitions that overlap are never both ahead of the host.
@@ -51,12 +56,17 @@ impl<C: Client> Default for Regions<C> {
 }
 
 impl<C: Client> Regions<C> {
-    #[inline]
+    #[inline(always)]
     pub fn get(&mut self, key: Key) -> Option<&mut Region<C>> {
         match key {
             WHOLE => self.whole.as_mut(),
-            _ => self.parts.get_mut(&key).map(|region| &mut **region),
+            _ => self.part(key),
         }
+    }
+
+    #[inline(never)]
+    fn part(&mut self, key: Key) -> Option<&mut Region<C>> {
+        self.parts.get_mut(&key).map(|region| &mut **region)
     }
 
     /// Adds a region whose contents are simply on the host.
@@ -207,7 +217,7 @@ impl Replica {
 }
 
 impl<C: Client> Region<C> {
-    #[inline]
+    #[inline(always)]
     pub fn on(&mut self, device: usize) -> Option<&mut Replica> {
         self.replicas
             .iter_mut()
@@ -402,8 +412,15 @@ impl<C: Client> Region<C> {
     }
 
     /// Gives up the replicas on lost devices.
-    #[inline]
+    #[inline(always)]
     pub fn note_losses(&mut self, directory: &Directory<C::Error>) {
+        if directory.has_loss() {
+            self.drop_lost(directory);
+        }
+    }
+
+    #[cold]
+    fn drop_lost(&mut self, directory: &Directory<C::Error>) {
         let mut loss = None;
         for replica in &mut self.replicas {
             if let Some(error) = directory.entry(replica.device).loss() {

@@ -18,12 +18,19 @@ struct Stream {
     estimates: VecDeque<(f64, f64)>,
     /// The sum of those weights.
     backlog: f64,
+    last_end: f64,
 }
 
 pub(crate) struct SyncMap {
     device: usize,
     streams: Box<[Stream]>,
     now: f64,
+}
+
+/// Times are never NaN, so this spares the care that `f64::max` takes.
+#[inline]
+fn later(a: f64, b: f64) -> f64 {
+    if a > b { a } else { b }
 }
 
 /// Drops the dependencies that have retired or that another one follows.
@@ -87,28 +94,27 @@ impl SyncMap {
     }
 
     /// When the last of these is expected to end. Other devices keep their own time.
-    #[inline]
+    #[inline(always)]
     fn ready_time(&self, dependencies: &Points) -> f64 {
-        let end = |point: Point| {
-            let stream = &self.streams[point.stream.index()];
-            let ahead = point.number.checked_sub(stream.retired + 1)?;
-            stream.estimates.get(ahead as usize).map(|&(_, end)| end)
-        };
-        let own = dependencies
-            .iter()
-            .filter(|point| point.stream.device() == self.device);
-        own.filter_map(end).fold(self.now, f64::max)
+        let mut ready = self.now;
+        for point in dependencies.iter() {
+            if point.stream.device() == self.device
+                && let stream = &self.streams[point.stream.index()]
+                && stream.last_end > ready
+                && let Some(ahead) = point.number.checked_sub(stream.retired + 1)
+                && let Some(&(_, end)) = stream.estimates.get(ahead as usize)
+            {
+                ready = later(ready, end);
+            }
+        }
+        ready
     }
 
     #[inline]
     fn free_time(&self, stream: usize) -> f64 {
         let stream = &self.streams[stream];
         // A stream that is slower than its estimate still has all its backlog ahead of it.
-        let free = self.now + stream.backlog;
-        stream
-            .estimates
-            .back()
-            .map_or(free, |&(_, end)| end.max(free))
+        later(self.now + stream.backlog, stream.last_end)
     }
 
     /// The stream with the earliest start, counting `penalty` for each wait. Of equals, the first.
@@ -120,16 +126,17 @@ impl SyncMap {
         penalty: f64,
     ) -> Option<usize> {
         let ready = self.ready_time(reduced);
-        let rated = candidates.map(|stream| {
+        let mut best = (f64::INFINITY, None);
+        for stream in candidates {
             let waits = self.waits(stream, reduced).count();
-            (
-                self.free_time(stream).max(ready) + penalty * waits as f64,
-                stream,
-            )
-        });
-        rated
-            .reduce(|best, next| if next.0 < best.0 { next } else { best })
-            .map(|(_, stream)| stream)
+            let start = later(self.free_time(stream), ready) + penalty * waits as f64;
+            if start <= ready {
+                return Some(stream);
+            } else if start < best.0 {
+                best = (start, Some(stream));
+            }
+        }
+        best.1
     }
 
     /// How long from now until one of these streams could start an operation.
@@ -149,12 +156,13 @@ impl SyncMap {
         reduced: &mut Points,
         weight: f64,
     ) -> Point {
-        let end = self.free_time(stream).max(self.ready_time(reduced)) + weight;
+        let end = later(self.free_time(stream), self.ready_time(reduced)) + weight;
         let (own, state) = (
             StreamId::new(self.device, stream),
             &mut self.streams[stream],
         );
         state.backlog += weight;
+        state.last_end = end;
         state.estimates.push_back((weight, end));
         let point = own.at(state.retired + state.estimates.len() as u64);
 
@@ -185,7 +193,7 @@ impl SyncMap {
                 true => 0.0,
                 false => stream.backlog - weight,
             };
-            self.now = self.now.max(end);
+            self.now = later(self.now, end);
         }
     }
 }

@@ -8,8 +8,6 @@ use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use smallvec::smallvec;
-
 use super::current::Parent;
 use super::node::{Node, Nodes, Options, Polled, Schedule, attend};
 use super::scheduler::Scheduler;
@@ -32,13 +30,22 @@ local! {
 
 impl Schedule for Scheduler {
     fn resume(&self, node: Node) {
-        self.schedule(&mut smallvec![node], None);
+        let mut nodes = Nodes::new();
+        if !node.is_inline() {
+            nodes.push(node);
+        } else if let Some(node) = tracker::acquire(node, &mut nodes) {
+            // Nothing is left to retry once a job is ready.
+            return self.run_inline(node, || None);
+        }
+        self.schedule(&mut nodes, None);
     }
 
     fn release(&self, node: &Node) {
         let mut unblocked = Nodes::new();
         tracker::release(node, &mut unblocked);
-        self.schedule(&mut unblocked, None);
+        if !unblocked.is_empty() {
+            self.schedule(&mut unblocked, None);
+        }
     }
 }
 
@@ -92,34 +99,37 @@ impl Scheduler {
         if queued {
             self.pool.notify();
         }
-        if !inline.is_empty() {
-            self.run_inline(&mut inline);
+        let mut inline = inline.drain(..);
+        if let Some(first) = inline.next() {
+            self.run_inline(first, || inline.next());
         }
     }
 
     /// Runs ready jobs here, from a loop rather than by recursion, so that no chain deepens the stack.
-    fn run_inline(&self, nodes: &mut Nodes) {
+    #[inline]
+    fn run_inline(&self, first: Node, more: impl FnMut() -> Option<Node>) {
+        let mut nodes = std::iter::once(first).chain(std::iter::from_fn(more));
         let nested = DEFERRED.try_with(|deferred| {
             let deferred = &mut *deferred.borrow_mut();
             if deferred.running {
-                deferred
-                    .jobs
-                    .extend(nodes.drain(..).map(|node| (self.share(), node)));
+                nodes
+                    .by_ref()
+                    .for_each(|node| deferred.jobs.push_back((self.share(), node)));
             }
             std::mem::replace(&mut deferred.running, true)
         });
         if matches!(nested, Ok(true)) {
             return;
         }
-        for node in nodes.drain(..) {
-            self.poll_and_schedule(node);
-        }
+        nodes.for_each(|node| self.poll_and_schedule(node));
         let pop = |deferred: &RefCell<Deferred>| {
             let mut deferred = deferred.borrow_mut();
             let next = deferred.jobs.pop_front();
             if next.is_none() {
                 deferred.running = false;
-                deferred.jobs.shrink_to(KEPT_DEFERRED);
+                if deferred.jobs.capacity() > KEPT_DEFERRED {
+                    deferred.jobs = VecDeque::new();
+                }
             }
             next
         };
@@ -143,7 +153,10 @@ impl Scheduler {
         let poll = || node.poll(self, |node| tracker::release(node, unblocked));
         // SAFETY: the job is counted as finished only below.
         match unsafe { parent.enter(poll) } {
-            Polled::Pending(node) => unblocked.extend(node.suspend()),
+            Polled::Pending(node) => node
+                .suspend()
+                .into_iter()
+                .for_each(|node| unblocked.push(node)),
             Polled::Ended(node) => {
                 self.admission.finish(node.wait_group());
                 node.settle();

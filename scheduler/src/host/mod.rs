@@ -20,7 +20,7 @@ pub use access::{Mode, RawAccess};
 pub use admission::{Admission, Permit, Refusal};
 pub use current::Parent;
 pub use deadlock::{Deadlock, Found, LockWaiters, OpenWait};
-pub use node::{Draft, Handle, Job, JobContext, Options};
+pub use node::{Draft, Handle, Job, JobContext, Options, Recycled};
 pub use scheduler::Scheduler;
 pub use submit::Ticketed;
 pub use tracker::{Slot, Tracked};

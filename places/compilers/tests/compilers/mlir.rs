@@ -74,7 +74,7 @@ fn described(shape: &[usize]) -> Argument {
         bytes: shape.iter().product::<usize>() * 4,
         element: Element::F32,
         rust_type: None,
-        shape: shape.into(),
+        shape: shape[..].into(),
         reads: true,
         writes: true,
     }

@@ -4,6 +4,8 @@ use std::borrow::Cow;
 use std::fmt;
 use std::time::Duration;
 
+use taskweft_scheduler::Recycled;
+
 use super::place::Place;
 use crate::api::task::{Prepared, TaskBuilder};
 use crate::base::error::Error;
@@ -48,11 +50,12 @@ extents! {
 #[must_use = "a task is not submitted until it has a kernel"]
 pub struct DeviceTaskBuilder<'a, A> {
     pub(super) spec: TaskSpec<'a, A>,
-    pub(super) launch: LaunchSpec,
+    pub(super) launch: Recycled<LaunchSpec>,
 }
 
 impl<'a, A: DeviceAccess> TaskBuilder<'a, '_, A> {
     /// Runs the task on a place's streams. It then takes a kernel, not a closure.
+    #[inline]
     pub fn on(self, place: &Place) -> DeviceTaskBuilder<'a, A> {
         self.on_any([place])
     }
@@ -74,7 +77,7 @@ impl<'a, A: DeviceAccess> DeviceTaskBuilder<'a, A> {
     ) -> Self {
         let mut builder = Self {
             spec,
-            launch: LaunchSpec::default(),
+            launch: Recycled::new(LaunchSpec::default),
         };
         for place in places {
             let open = match place.shared.id() == builder.spec.shared.id() {
@@ -117,6 +120,7 @@ impl<'a, A: DeviceAccess> DeviceTaskBuilder<'a, A> {
     }
 
     /// Adds a scalar argument.
+    #[inline]
     pub fn arg<T: Scalar>(mut self, value: T) -> Self {
         self.launch.scalars.0.push(erase(value));
         self
@@ -125,6 +129,7 @@ impl<'a, A: DeviceAccess> DeviceTaskBuilder<'a, A> {
     /// The work items in all. A place may round them up to whole groups, so kernels check their bounds.
     /// A zero skips the kernel but keeps its order. The default is one item for each element of the
     /// first written buffer.
+    #[inline]
     pub fn items(mut self, items: impl Extent) -> Self {
         self.launch.items = Some(items.axes());
         self
@@ -151,6 +156,7 @@ impl<'a, A: DeviceAccess> DeviceTaskBuilder<'a, A> {
 
     /// Submits the task with the kernel's Rust or MLIR implementation, whose arguments can be checked.
     /// It blocks at the limits as [`TaskBuilder::run`] does, but never for a compile.
+    #[inline]
     pub fn launch(self, kernel: &Kernel) -> Task<()> {
         let action = self.action_of(kernel, false);
         self.submit(action)
@@ -212,7 +218,7 @@ impl<'a, A: DeviceAccess> DeviceTaskBuilder<'a, A> {
         (
             spec,
             RepeatLaunch {
-                spec: launch,
+                spec: LaunchSpec::clone(&launch),
                 kernel,
                 unchecked,
             },

@@ -13,6 +13,7 @@ use std::mem::MaybeUninit;
 use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, OnceLock};
 
+use taskweft_places::Shape;
 use taskweft_scheduler::Tracked;
 use taskweft_scheduler::sync::{AtomicU32, Mutex, Ordering};
 
@@ -75,7 +76,8 @@ pub(crate) struct Datum {
     /// Submitters read this, so it lies past the line that workers write.
     pub part: Option<Box<Part>>,
     pub element: ElementType,
-    pub shape: Arc<[usize]>,
+    pub shape: Shape,
+    len: usize,
     /// In the whole's elements. Anything but a matrix is one row.
     pub rect: Rect,
     /// Where a whole's contents are, once a place has used them.
@@ -120,6 +122,7 @@ impl Datum {
             shared: shared.clone(),
             element,
             shape: shape.into(),
+            len: shape.iter().product(),
             rect,
             residency: OnceLock::new(),
             commute_lock: OnceLock::new(),
@@ -131,10 +134,12 @@ impl Datum {
         self.form
     }
 
+    #[inline]
     pub fn len(&self) -> usize {
-        self.shape.iter().product()
+        self.len
     }
 
+    #[inline]
     pub fn bytes(&self) -> usize {
         self.len() * self.element.size()
     }
@@ -289,8 +294,15 @@ pub(crate) fn gone() -> Error {
 
 impl Datum {
     /// Whether a task may touch this datum at all, and in this way.
+    #[inline]
     pub fn check(&self, needs: bool, writes: bool) -> Result<()> {
-        let flags = self.whole().flags();
+        match self.whole().flags() & (flag::GONE | flag::FROZEN | flag::POISONED) {
+            0 => Ok(()),
+            flags => self.check_flagged(flags, needs, writes),
+        }
+    }
+
+    fn check_flagged(&self, flags: u32, needs: bool, writes: bool) -> Result<()> {
         if flags & flag::GONE != 0 {
             return Err(gone());
         }

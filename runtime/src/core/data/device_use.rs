@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use smallvec::SmallVec;
 use taskweft_places::{Argument, RawBuffer};
 use taskweft_scheduler::device::{Access, HostRows, Key, Rect};
 
@@ -123,7 +122,7 @@ impl Access<Client> for DeviceUse<'_> {
             bytes: self.bytes(),
             element: element.element(),
             rust_type: Some(element.rust_type()),
-            shape: SmallVec::from_slice(&self.datum.shape),
+            shape: self.datum.shape.clone(),
             reads: self.needs,
             writes: self.writes,
         })

@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 use taskweft_places::{Argument, Dimensions, Event};
 use taskweft_scheduler::device::{Access, Intent, Launch, Planned, Request};
 use taskweft_scheduler::sync::Mutex;
-use taskweft_scheduler::{JobContext, discard};
+use taskweft_scheduler::{JobContext, Recycled, contain};
 
 use super::load::Loading;
 use super::running::{Follower, RawBody, Running, Work};
@@ -61,7 +61,7 @@ pub(crate) struct DeviceBody<A: DeviceAccess> {
 
 /// The part that does not depend on the types of the accesses.
 struct DeviceTask {
-    spec: LaunchSpec,
+    spec: Recycled<LaunchSpec>,
     /// Until it has become `running`.
     action: Option<Action>,
     running: Option<Running>,
@@ -82,7 +82,7 @@ fn accesses_of<'a>(job: &JobContext<'a>) -> impl Iterator<Item = DeviceUse<'a>> 
 
 impl<A: DeviceAccess> DeviceBody<A> {
     #[inline]
-    pub fn new(shared: &Shared, kept: A::Kept, spec: LaunchSpec, action: Action) -> Self {
+    pub fn new(shared: &Shared, kept: A::Kept, spec: Recycled<LaunchSpec>, action: Action) -> Self {
         Self {
             kept,
             task: DeviceTask {
@@ -166,7 +166,8 @@ impl<A: DeviceAccess> Body for DeviceBody<A> {
 
     #[inline]
     fn finish(&mut self, outcome: Outcome<()>, _: &TaskState) -> Outcome<()> {
-        discard((self.task.action.take(), self.task.running.take()));
+        contain(|| self.task.action = None);
+        contain(|| self.task.running = None);
         outcome
     }
 }
@@ -267,9 +268,9 @@ impl DeviceTask {
     }
 
     fn poll_planned(&mut self, state: &TaskState, job: &mut JobContext<'_>) -> Poll<Result<()>> {
-        let (engine, spec) = (&*state.shared().engine, &self.spec);
+        let (engine, spec) = (&*state.shared().engine, &*self.spec);
         let mut accesses = Accesses::new();
-        accesses.extend(accesses_of(job));
+        accesses_of(job).for_each(|access| accesses.push(access));
         let default_items = || {
             let mut buffers = accesses
                 .iter()
@@ -320,7 +321,7 @@ impl DeviceTask {
             )
         };
         // The data may be gone once the accesses are released.
-        drop(accesses);
+        accesses.clear();
         let poll = planned.map_ok(|planned| {
             if let Planned::Launch(point) | Planned::Fill(point, _) = planned {
                 state.reach(|| Stage::Planned(operation_id(point)));

@@ -1,5 +1,7 @@
 //! A launch that is described once and made many times, for graphs and loops.
 
+use taskweft_scheduler::Recycled;
+
 use super::launch::{Action, DeviceBody, LaunchSpec};
 use crate::base::scalar::erase;
 use crate::core::kernel::Kernel;
@@ -15,7 +17,7 @@ pub(crate) struct RepeatLaunch {
 impl RepeatLaunch {
     pub fn body(&self, shared: &Shared) -> DeviceBody<()> {
         let action = Action::Kernel(self.kernel.clone(), self.unchecked);
-        DeviceBody::new(shared, (), self.spec.clone(), action)
+        DeviceBody::new(shared, (), Recycled::new(|| self.spec.clone()), action)
     }
 
     /// The number of places that it may run on.

@@ -9,27 +9,36 @@ use super::{Attempt, COPY_STREAMS, Draft, Engine, Stall, State, Step, after};
 use crate::device::access::Access;
 use crate::device::client::{Client, OperationKind};
 use crate::device::directory::Directory;
-use crate::device::point::Points;
+use crate::device::point::{Point, Points};
 use crate::device::pool::BlockRef;
 use crate::device::residency::{Contents, Key, Region, RegionRef, Regions, Replica};
 use crate::device::ring::{Effect, Work};
 use crate::device::sync_map::reduce;
 
 /// The access's region, made now if its contents are simply on the host.
-#[inline]
+#[inline(always)]
 pub(super) fn region_of<'r, C: Client>(
     regions: &'r mut Regions<C>,
     access: &impl Access<C>,
 ) -> Result<&'r mut Region<C>, C::Error> {
     if regions.get(access.key()).is_none() {
-        regions.add(access.key(), access.rect(), access.host()?);
-        access.set_resident(true);
+        add_region(regions, access)?;
     }
     Ok(regions.get(access.key()).expect("it was just added"))
 }
 
+#[cold]
+fn add_region<C: Client>(
+    regions: &mut Regions<C>,
+    access: &impl Access<C>,
+) -> Result<(), C::Error> {
+    regions.add(access.key(), access.rect(), access.host()?);
+    access.set_resident(true);
+    Ok(())
+}
+
 /// Marks the datum if the region's contents have failed.
-#[inline]
+#[inline(always)]
 pub(super) fn refresh<C: Client>(
     directory: &Directory<C::Error>,
     region: &mut Region<C>,
@@ -114,6 +123,7 @@ fn settle<C: Client>(
 }
 
 /// Settles the regions of other partitions that share contents with the access.
+#[inline(never)]
 pub(super) fn settle_overlaps<C: Client>(
     directory: &Directory<C::Error>,
     regions: &mut Regions<C>,
@@ -394,26 +404,39 @@ impl<C: Client> State<C> {
         best_source(&self.directory, region.replicas.iter().filter(near))
     }
 
-    /// Stalls until the contents are where a copy to this device can be planned from (E3, E4).
+    /// Stalls until the contents are where a copy to this device can be planned from, and all that the
+    /// access follows in other domains has retired (E3, E4).
+    #[inline(never)]
     pub(super) fn make_reachable(
         &self,
         region: &Region<C>,
         access: &impl Access<C>,
         attempt: &mut Attempt<C>,
     ) -> Step<C> {
-        self.spare_backup(region)?;
-        if access.bytes() == 0 || self.peer_of(region).is_some() {
-            return Ok(());
+        if access.fetches() {
+            self.spare_backup(region)?;
         }
-        fetch(
+        if access.fetches() && access.bytes() > 0 && self.peer_of(region).is_none() {
+            fetch(
+                &self.directory,
+                region,
+                || (access.residency().clone(), access.key()),
+                attempt,
+            )?;
+        }
+        let foreign = |point: &Point| {
+            !self
+                .directory
+                .share_domain(self.index, point.stream.device())
+        };
+        after(
             &self.directory,
-            region,
-            || (access.residency().clone(), access.key()),
-            attempt,
+            region.predecessors(access.writes()).filter(foreign),
         )
     }
 
     /// Fills this device's replica, which is out of date, from a peer or from the host.
+    #[inline(never)]
     pub(super) fn fill(
         &mut self,
         region: &mut Region<C>,

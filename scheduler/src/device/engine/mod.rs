@@ -230,6 +230,9 @@ impl<C: Client> Attempt<C> {
     /// Takes that failure.
     #[inline]
     fn check(&mut self, directory: &Directory<C::Error>) -> Result<(), C::Error> {
+        if self.downloads.is_empty() {
+            return Ok(());
+        }
         if let Some(error) = self.failure().cloned() {
             self.downloads.clear();
             return Err(error);
@@ -482,7 +485,7 @@ impl<C: Client> State<C> {
     }
 
     /// Appends an operation to its stream (E2).
-    #[inline]
+    #[inline(always)]
     fn append(&mut self, draft: Draft<'_, C>) -> Point {
         let Draft {
             kind,
@@ -535,13 +538,16 @@ impl<C: Client> State<C> {
         point
     }
 
-    /// Says that the last operation on the point's stream fails if `input` does.
-    #[inline]
+    /// Says that the last operation on the point's stream fails if `input` does. One that has retired has
+    /// left its failure in its regions, where planning found it (E6).
+    #[inline(always)]
     fn add_input(&mut self, point: Point, input: Point) {
+        let is_retired = match input.stream.device() == self.index {
+            true => input.number <= self.rings[input.stream.index()].retired,
+            false => self.directory.is_retired(input),
+        };
         let ring = &mut self.rings[point.stream.index()];
-        if let Some(record) = ring.records.back_mut()
-            && (record.inputs == 0 || ring.inputs.back() != Some(&input))
-        {
+        if !is_retired && let Some(record) = ring.records.back_mut() {
             record.inputs += 1;
             ring.inputs.push_back(input);
         }

@@ -8,7 +8,7 @@ use taskweft_places::{Argument, Buffer, Dimensions, Event as CallerEvent, Scalar
 
 use super::coherence::{refresh, region_of, settle_overlaps};
 use super::send::BATCH;
-use super::{Attempt, Dispatcher, Draft, Engine, FollowUp, Rank, Stall, State, Step, after};
+use super::{Attempt, Dispatcher, Draft, Engine, FollowUp, Rank, Sleep, Stall, State, Step};
 use crate::device::access::Access;
 use crate::device::client::{Client, Event, OperationKind, Task};
 use crate::device::cost::KernelCost;
@@ -79,39 +79,57 @@ pub enum Planned<E> {
 
 type Outcome<E> = Result<Planned<E>, E>;
 
-/// A task's data, locked in the order of their addresses (E1).
+/// A task's data, locked (E1).
 struct Data<'a, C: Client> {
     guards: SmallVec<[DatumGuard<'a, Regions<C>>; INLINE]>,
-    /// By access, the index of its guard.
+    /// By access, the index of its guard. Empty if that is the access's own index.
     indices: SmallVec<[u32; INLINE]>,
 }
 
 impl<'a, C: Client> Data<'a, C> {
+    /// Trying them in the order given needs no sorting, and cannot deadlock because it never waits.
     #[inline]
     fn lock<A: Access<C>>(&mut self, accesses: &'a [A]) {
-        let address = |index: u32| Arc::as_ptr(accesses[index as usize].residency()).addr();
-        let mut order: SmallVec<[(usize, u32); INLINE]> = SmallVec::new();
-        for index in 0..accesses.len() as u32 {
-            order.push((address(index), index));
-            self.indices.push(0);
+        for access in accesses {
+            match access.residency().try_lock() {
+                Some(guard) => self.guards.push(guard),
+                None => return self.lock_by_address(accesses),
+            }
         }
-        order.sort_unstable_by_key(|&(address, _)| address);
+    }
+
+    /// For when one is busy, or is named twice.
+    #[inline(never)]
+    fn lock_by_address<A: Access<C>>(&mut self, accesses: &'a [A]) {
+        self.guards.clear();
+        let address = |access: &A| Arc::as_ptr(access.residency()).addr();
+        let mut order: SmallVec<[(usize, usize); INLINE]> =
+            accesses.iter().map(address).zip(0..).collect();
+        order.sort_unstable();
+        self.indices.resize(accesses.len(), 0);
         let mut last = 0;
         for &(address, index) in &order {
             if std::mem::replace(&mut last, address) != address {
-                self.guards
-                    .push(accesses[index as usize].residency().lock());
+                self.guards.push(accesses[index].residency().lock());
             }
-            self.indices[index as usize] = self.guards.len() as u32 - 1;
+            self.indices[index] = self.guards.len() as u32 - 1;
         }
     }
 
-    #[inline]
-    fn regions(&mut self, access: usize) -> &mut Regions<C> {
-        &mut self.guards[self.indices[access] as usize]
+    #[inline(always)]
+    fn index(&self, access: usize) -> usize {
+        self.indices
+            .get(access)
+            .map_or(access, |&index| index as usize)
     }
 
-    #[inline]
+    #[inline(always)]
+    fn regions(&mut self, access: usize) -> &mut Regions<C> {
+        let index = self.index(access);
+        &mut self.guards[index]
+    }
+
+    #[inline(always)]
     fn region(&mut self, index: usize, access: &impl Access<C>) -> &mut Region<C> {
         let region = self.regions(index).get(access.key());
         region.expect("gathering made the region")
@@ -272,7 +290,9 @@ impl<C: Client> State<C> {
             send,
             poll: changed && self.burst % POLL_PERIOD == POLL_PERIOD - 1 && half_full && !self.held,
             // A sender rings for what it sends, and the launch then starts first.
-            ring: (self.admitters == 0 && self.can_admit()) || self.must_ring(changed && !send),
+            ring: (self.admitters == 0 && self.can_admit())
+                || ((self.sleep == Sleep::Asleep || !self.queue.is_empty() || !changed)
+                    && self.must_ring(changed && !send)),
         }
     }
 
@@ -295,14 +315,9 @@ impl<C: Client> State<C> {
             return Err(Stall::Fail(error.clone()));
         }
         attempt.check(&self.directory).map_err(Stall::Fail)?;
-        self.check_budget(request).map_err(Stall::Fail)?;
-        let ahead = self
-            .queue
-            .first()
-            .map(|(&head, _)| head)
-            .into_iter()
-            .chain(self.woken);
-        if !self.has_room() || ahead.min().is_some_and(|head| head < rank) {
+        let is_behind = self.queue.first().is_some_and(|(&head, _)| head < rank)
+            || self.woken.is_some_and(|head| head < rank);
+        if is_behind || !self.has_room() {
             return Err(Stall::Queue);
         }
         self.now += 1;
@@ -312,38 +327,34 @@ impl<C: Client> State<C> {
                 indices: SmallVec::new(),
             };
             data.lock(request.accesses);
-            let mut missing = self.gather(request.accesses, &mut data, attempt)?;
+            let is_resident = self.gather(request.accesses, &mut data, attempt)?;
             let mut scratch = SmallVec::new();
-            if !missing.is_empty() || !request.scratch.is_empty() {
-                // Readers may name one datum twice.
-                let identity =
-                    |&index: &usize| (data.indices[index], request.accesses[index].key());
-                missing.sort_unstable_by_key(identity);
-                missing.dedup_by_key(|index| identity(index));
-                if let Err(wanted) = self.reserve(request, &mut data, &missing, &mut scratch) {
+            if !is_resident || !request.scratch.is_empty() {
+                if let Err(wanted) = self.reserve(request, &mut data, &mut scratch) {
                     // Victims' locks come before these or after them, so none may be held (E1).
                     drop(data);
+                    self.check_budget(request).map_err(Stall::Fail)?;
                     self.make_room(&wanted, attempt)?;
                     continue;
                 }
-            }
-            // Nothing stalls from here on (E2).
-            for (index, access) in request.accesses.iter().enumerate() {
-                let region = data.region(index, access);
-                if access.fetches() && !region.is_valid_on(self.index) {
-                    self.fill(region, access, request.after);
+                // Nothing stalls from here on (E2).
+                for (index, access) in request.accesses.iter().enumerate() {
+                    let region = data.region(index, access);
+                    if access.fetches() && !region.is_valid_on(self.index) {
+                        self.fill(region, access, request.after);
+                    }
                 }
             }
             return Ok(match &request.intent {
                 Intent::Launch(launch) => {
-                    Planned::Launch(self.launch(request, launch, &mut data, scratch, waker))
+                    Planned::Launch(self.launch(request, launch, &mut data, &mut scratch, waker))
                 }
                 _ => self.keep(request, &mut data, waker),
             });
         }
     }
 
-    #[inline]
+    /// Refuses a task that alone needs more than the budget.
     fn check_budget<A: Access<C>>(&self, request: &Request<'_, C, A>) -> Result<(), C::Error> {
         let scratch = request
             .scratch
@@ -384,62 +395,67 @@ impl<C: Client> State<C> {
         }
     }
 
-    /// Stalls until all that the task depends on is in this domain or has retired (E3). Returns the
-    /// accesses whose data has no block here.
+    /// Stalls until all that the task depends on is in this domain or has retired (E3). True if all its
+    /// data is valid here already.
     #[inline]
     fn gather<A: Access<C>>(
         &mut self,
         accesses: &[A],
         data: &mut Data<'_, C>,
         attempt: &mut Attempt<C>,
-    ) -> Step<C, SmallVec<[usize; 8]>> {
-        let (directory, mut outcome) = (&*self.directory, Ok(()));
+    ) -> Step<C, bool> {
+        let (directory, mut stall, mut is_resident) = (&*self.directory, None, true);
         for (index, access) in accesses.iter().enumerate() {
             let regions = data.regions(index);
             if regions.has_parts() || access.key().0 != 0 {
-                outcome = outcome.and(settle_overlaps(
-                    directory,
-                    regions,
-                    access,
-                    access.fetches(),
-                    attempt,
-                ));
+                // Every copy is started before any is waited for.
+                if let Err(why) =
+                    settle_overlaps(directory, regions, access, access.fetches(), attempt)
+                {
+                    stall.get_or_insert(why);
+                }
             }
         }
-        outcome?;
-        let (mut missing, mut outcome) = (SmallVec::new(), Ok(()));
+        if let Some(why) = stall {
+            return Err(why);
+        }
         for (index, access) in accesses.iter().enumerate() {
             let region = region_of(data.regions(index), access).map_err(Stall::Fail)?;
             refresh(directory, region, access);
             access.check().map_err(Stall::Fail)?;
-            if access.fetches() && !region.is_valid_on(self.index) {
-                outcome = outcome.and(self.make_reachable(region, access, attempt));
-            }
-            let foreign =
-                |point: &Point| !directory.share_domain(self.index, point.stream.device());
-            if let Err(stall) = after(
-                directory,
-                region.predecessors(access.writes()).filter(foreign),
-            ) {
-                outcome = outcome.and(Err(stall));
-            }
-            match region.on(self.index) {
-                Some(replica) => self.pool.touch(&replica.block, self.now),
-                None if access.bytes() > 0 => missing.push(index),
-                None => {}
+            let is_valid = region.on(self.index).is_some_and(|replica| {
+                self.pool.touch(&replica.block, self.now);
+                replica.is_valid()
+            });
+            is_resident &= is_valid || access.bytes() == 0;
+            if (!is_valid || directory.has_domains())
+                && let Err(why) = self.make_reachable(region, access, attempt)
+            {
+                stall.get_or_insert(why);
             }
         }
-        outcome.map(|()| missing)
+        stall.map_or(Ok(is_resident), Err)
     }
 
-    /// Finds blocks for the missing data and the scratch memory: all of them, or none.
+    /// Finds blocks for the data that has none here, and for the scratch memory: all of them, or none.
+    #[inline(never)]
     fn reserve<A: Access<C>>(
         &mut self,
         request: &Request<'_, C, A>,
         data: &mut Data<'_, C>,
-        missing: &[usize],
         scratch: &mut SmallVec<[Grant; 1]>,
     ) -> Result<(), Wanted> {
+        let lacks_block = |&index: &usize| {
+            let access = &request.accesses[index];
+            access.bytes() > 0 && data.region(index, access).on(self.index).is_none()
+        };
+        let mut missing: SmallVec<[usize; INLINE]> =
+            (0..request.accesses.len()).filter(lacks_block).collect();
+        // Readers may name one datum twice.
+        let identity = |&index: &usize| (data.index(index), request.accesses[index].key());
+        missing.sort_unstable_by_key(identity);
+        missing.dedup_by_key(|index| identity(index));
+
         let class_of = |index: usize| {
             Class::new(
                 request.accesses[index].bytes(),
@@ -463,7 +479,7 @@ impl<C: Client> State<C> {
         let Ok(mut spare) = self.pool.spare(&wanted) else {
             return Err(wanted);
         };
-        for &index in missing {
+        for &index in &missing {
             let grant = self.pool.grant(class_of(index), &mut spare, |point| {
                 self.directory.is_retired(point)
             });
@@ -530,15 +546,15 @@ impl<C: Client> State<C> {
         request: &Request<'_, C, A>,
         launch: &Launch<'_, C>,
         data: &mut Data<'_, C>,
-        scratch: SmallVec<[Grant; 1]>,
+        scratch: &mut SmallVec<[Grant; 1]>,
         waker: &Waker,
     ) -> Point {
         let mut command = self.new_command();
         command.work = Work::Launch(TaskRef::new(launch.task), launch.dimensions);
         command.scalars.extend_from_slice(launch.scalars);
-        command
-            .waits
-            .extend(request.after.iter().cloned().map(Wait::Event));
+        for event in request.after {
+            command.waits.push(Wait::Event(event.clone()));
+        }
 
         let mut dependencies = Points::default();
         let mut size = launch
@@ -548,7 +564,10 @@ impl<C: Client> State<C> {
             .fold(1, usize::saturating_mul);
         for (index, access) in request.accesses.iter().enumerate() {
             let (region, writes) = (data.region(index, access), access.writes());
-            dependencies.extend(region.predecessors(writes));
+            dependencies.extend(region.writer);
+            if writes {
+                dependencies.extend(region.readers.iter());
+            }
             let replica = region.on(self.index);
             if let Some(replica) = &replica {
                 dependencies.extend(replica.filler);
@@ -576,7 +595,8 @@ impl<C: Client> State<C> {
 
         let (mut estimate, lesson) = self.costs.launch(launch.cost, size, launch.hint);
         estimate.is_short &= !launch.eager;
-        let streams: SmallVec<[_; 8]> = dependencies.iter().map(|point| point.stream).collect();
+        let (count, only) = (dependencies.len(), dependencies.only());
+        let several = (count > 1).then(|| dependencies.clone());
         reduce(&self.directory, &mut dependencies);
         let penalty = self.costs.wait_penalty(launch.hint.is_some());
         let stream = self
@@ -592,11 +612,9 @@ impl<C: Client> State<C> {
             host_bytes: 0,
             command,
         });
-        let elided = streams
-            .iter()
-            .filter(|&&other| other != point.stream)
-            .count()
-            - dependencies.len();
+        let is_own = |other: Point| other.stream == point.stream;
+        let on_own = only.is_some_and(is_own) || several.is_some_and(|all| all.iter().any(is_own));
+        let elided = count - usize::from(on_own) - dependencies.len();
         if elided > 0 {
             self.client.log(self.index, Event::WaitsElided(elided));
         }
@@ -613,25 +631,24 @@ impl<C: Client> State<C> {
         for (index, access) in request.accesses.iter().enumerate() {
             self.note_use(data.region(index, access), access, point);
         }
-        for mut grant in scratch {
+        while let Some(mut grant) = scratch.pop() {
             grant.uses.reset([point]);
             self.pool.give_back(grant);
         }
         point
     }
 
-    #[inline]
+    #[inline(always)]
     fn note_use(&mut self, region: &mut Region<C>, access: &impl Access<C>, point: Point) {
         if access.needs() {
-            // One that has retired has left its failure in the region, where gathering found it (E6).
-            let writer = self.directory.pending(&mut region.writer);
-            let filler = region
-                .on(self.index)
-                .and_then(|replica| self.directory.pending(&mut replica.filler));
-            writer
-                .into_iter()
-                .chain(filler)
-                .for_each(|input| self.add_input(point, input));
+            let writer = region.writer;
+            let filler = region.on(self.index).and_then(|replica| replica.filler);
+            if let Some(writer) = writer {
+                self.add_input(point, writer);
+            }
+            if let Some(filler) = filler.filter(|_| filler != writer) {
+                self.add_input(point, filler);
+            }
         }
         if access.writes() {
             let effect = Effect {

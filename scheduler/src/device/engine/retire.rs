@@ -211,7 +211,7 @@ impl<C: Client> State<C> {
                 Report::Failed(fault) => {
                     let error = backend.error::<C>(fault, record.kind);
                     if C::is_loss(&error) {
-                        self.entry.lose(error.clone());
+                        self.directory.lose(self.index, error.clone());
                         record.failure = None;
                     }
                     record.failure.get_or_insert(error);
@@ -269,12 +269,13 @@ impl<C: Client> State<C> {
         };
         ring.retired += 1;
         let point = id.at(ring.retired);
-        let mut inherited = None;
-        for _ in 0..record.inputs {
-            if let Some(input) = ring.inputs.pop_front().filter(|_| inherited.is_none()) {
-                inherited = self.directory.timeline(input.stream).failure(input.number);
-            }
+        let (inputs, mut inherited) = (record.inputs as usize, None);
+        if self.directory.has_failure() {
+            let failure =
+                |input: &Point| self.directory.timeline(input.stream).failure(input.number);
+            inherited = ring.inputs.range(..inputs).find_map(failure);
         }
+        (0..inputs).for_each(|_| _ = ring.inputs.pop_front());
         if inherited.is_some() || record.failure.is_some() {
             self.fail(point, &mut record, inherited);
             retired.failures += 1;
@@ -304,11 +305,12 @@ impl<C: Client> State<C> {
         }
         self.in_flight -= usize::from(record.kind == OperationKind::Launch);
         self.entry.timelines[stream].set_retired(point.number);
-        retired.wakers.extend(record.waker.take());
-        let waiters = &mut self.rings[stream].waiters;
-        retired
-            .wakers
-            .extend(std::iter::from_fn(|| waiters.pop_through(&point.number)));
+        if let Some(waker) = record.waker.take() {
+            retired.wakers.push(waker);
+        }
+        while let Some(waker) = self.rings[stream].waiters.pop_through(&point.number) {
+            retired.wakers.push(waker);
+        }
     }
 
     /// Tells the operation's task, its data and its timeline that it failed (E6).
@@ -334,7 +336,7 @@ impl<C: Client> State<C> {
                 region.note_failure(&self.directory, point, &error);
             }
         }
-        self.entry.timelines[point.stream.index()].add_failure(point.number, error);
+        self.directory.add_failure(point, error);
     }
 
     fn learn(&mut self, point: Point, record: &Record<C>) {

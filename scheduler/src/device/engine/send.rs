@@ -325,9 +325,8 @@ impl<C: Client> Engine<C> {
         // SAFETY: D1 and D2 are E5. A command, its task and its blocks last until it retires (D3 and D5
         // are E7), and D4 is E4. Planning ordered all that conflicts, and sized each block for its datum.
         if let Err(fault) = unsafe { backend.device.submit(&operations) } {
-            dispatcher
-                .entry
-                .lose(backend.error::<C>(fault, batch[0].kind));
+            self.directory
+                .lose(dispatcher.index, backend.error::<C>(fault, batch[0].kind));
         }
         drop(operations);
         let seconds = start.map(|start| start.elapsed().as_secs_f64() / batch.len() as f64);

@@ -18,6 +18,7 @@ mod job;
 mod join_waker;
 mod raw;
 mod recycle;
+mod recycled;
 mod state;
 mod waker;
 
@@ -27,3 +28,4 @@ pub(crate) use inspect::{JobRef, Pause};
 pub(crate) use job::attend;
 pub use job::{Job, JobContext};
 pub(crate) use raw::{Header, Node, Nodes, Polled, Schedule, WaitGroup};
+pub use recycled::Recycled;
