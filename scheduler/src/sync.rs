@@ -140,3 +140,18 @@ pub(crate) fn relax(attempt: u32) {
         thread::yield_now();
     }
 }
+
+/// Starts to fetch memory that another core may have used last, so that writing it need not wait.
+#[inline]
+pub(crate) fn prefetch_for_writing(first: *const u8, bytes: usize) {
+    const LINE: usize = 64;
+    let (mut _address, end) = (first, first.wrapping_add(bytes));
+    while _address < end {
+        #[cfg(target_arch = "x86_64")]
+        // SAFETY: a prefetch has no effect but on timing.
+        unsafe {
+            std::arch::asm!("prefetchw [{}]", in(reg) _address, options(nostack, preserves_flags, readonly));
+        }
+        _address = _address.wrapping_add(LINE);
+    }
+}

@@ -88,7 +88,8 @@ impl<E: Clone> Timeline<E> {
                 .extend(past.clocks.pop_front().map(|(_, clock)| clock));
         }
         let mut copy = past.spare.pop().unwrap_or_default();
-        copy.reset(clock.iter());
+        copy.reset(None);
+        copy.add_all(clock);
         past.clocks.push_back((first, copy));
     }
 

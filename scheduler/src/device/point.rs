@@ -46,77 +46,109 @@ pub struct Point {
 /// A set of operations, as the last one on each stream, in the order of the streams.
 ///
 /// What an operation follows, directly or not, is such a set too: its vector clock.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Points(SmallVec<[Point; 8]>);
+#[derive(Clone, Debug)]
+pub(crate) struct Points {
+    /// Short work gathers on one stream, so the last is kept apart. Its number is zero if there is none.
+    last: Point,
+    others: SmallVec<[Point; 7]>,
+}
+
+impl Default for Points {
+    #[inline]
+    fn default() -> Self {
+        Self {
+            last: StreamId::new(0, 0).at(0),
+            others: SmallVec::new(),
+        }
+    }
+}
 
 impl Points {
-    /// Short work gathers on one stream, so that case is kept small.
     #[inline(always)]
     pub fn add(&mut self, point: Point) {
-        match self.0.last_mut() {
-            Some(last) if last.stream == point.stream => {
-                last.number = last.number.max(point.number)
-            }
-            Some(_) => self.insert(point),
-            None => self.0.push(point),
+        if self.last.stream == point.stream {
+            self.last.number = self.last.number.max(point.number);
+        } else {
+            self.insert(point);
         }
     }
 
     #[inline(never)]
     fn insert(&mut self, point: Point) {
-        match self.0.iter().position(|own| own.stream >= point.stream) {
-            Some(index) if self.0[index].stream == point.stream => {
-                self.0[index].number = self.0[index].number.max(point.number);
+        if self.is_empty() {
+            self.last = point;
+        } else if self.last < point {
+            self.others.push(std::mem::replace(&mut self.last, point));
+        } else {
+            let index = self.others.partition_point(|own| own.stream < point.stream);
+            match self.others.get_mut(index) {
+                Some(own) if own.stream == point.stream => {
+                    own.number = own.number.max(point.number)
+                }
+                _ => self.others.insert(index, point),
             }
-            Some(index) => self.0.insert(index, point),
-            None => self.0.push(point),
+        }
+    }
+
+    #[inline(always)]
+    pub fn add_all(&mut self, other: &Self) {
+        if !other.is_empty() {
+            self.add(other.last);
+            other.others.iter().for_each(|&point| self.add(point));
         }
     }
 
     /// Whether it has this operation or a later one of that stream.
     #[inline]
     pub fn covers(&self, point: Point) -> bool {
-        let next = self.0.get(self.0.partition_point(|own| *own < point));
-        next.is_some_and(|own| own.stream == point.stream)
+        let next = self
+            .others
+            .get(self.others.partition_point(|own| *own < point));
+        let next = next.unwrap_or(&self.last);
+        next.stream == point.stream && next.number >= point.number
     }
 
     #[inline]
     pub fn iter(&self) -> impl Iterator<Item = Point> + Clone + '_ {
-        self.0.iter().copied()
+        self.others
+            .iter()
+            .copied()
+            .chain((!self.is_empty()).then_some(self.last))
     }
 
     /// Its operation, if it has just one.
     #[inline]
     pub fn only(&self) -> Option<Point> {
-        <[Point; 1]>::try_from(&self.0[..])
-            .ok()
-            .map(|[point]| point)
+        (self.len() == 1).then_some(self.last)
     }
 
     #[inline]
     pub fn len(&self) -> usize {
-        self.0.len()
+        self.others.len() + usize::from(!self.is_empty())
     }
 
     #[inline]
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.last.number == 0
     }
 
     #[inline]
     pub fn retain(&mut self, mut keep: impl FnMut(Point) -> bool) {
-        match self.only() {
-            Some(point) if keep(point) => {}
-            Some(_) => self.0.clear(),
-            None => self.0.retain(|point| keep(*point)),
+        if !self.others.is_empty() {
+            self.others.retain(|point| keep(*point));
+        }
+        if !self.is_empty() && !keep(self.last) {
+            self.last = self.others.pop().unwrap_or(self.last.stream.at(0));
         }
     }
 
-    /// Replaces the contents, keeping the memory.
+    /// Leaves this operation alone, or none, and keeps the memory.
     #[inline(always)]
-    pub fn reset(&mut self, points: impl IntoIterator<Item = Point>) {
-        self.0.clear();
-        self.extend(points);
+    pub fn reset(&mut self, point: Option<Point>) {
+        self.last = point.unwrap_or(self.last.stream.at(0));
+        if !self.others.is_empty() {
+            self.others.clear();
+        }
     }
 }
 
@@ -135,5 +167,37 @@ impl FromIterator<Point> for Points {
         let mut set = Self::default();
         set.extend(points);
         set
+    }
+}
+
+#[cfg(all(test, not(loom)))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_set_keeps_the_last_operation_of_each_stream_in_order() {
+        let at = |stream, number| StreamId::new(stream / 2, stream % 2).at(number);
+        let added = [
+            at(2, 5),
+            at(0, 3),
+            at(3, 1),
+            at(2, 4),
+            at(1, 9),
+            at(0, 7),
+            at(3, 2),
+        ];
+        let mut set: Points = added.into_iter().collect();
+        assert!(set.iter().eq([at(0, 7), at(1, 9), at(2, 5), at(3, 2)]));
+        assert!(added.into_iter().all(|point| set.covers(point)));
+        assert!(
+            ![at(0, 8), at(2, 6), at(3, 3), at(4, 1)]
+                .into_iter()
+                .any(|point| set.covers(point))
+        );
+
+        set.retain(|point| point.number == 9);
+        assert_eq!(set.only(), Some(at(1, 9)));
+        set.retain(|_| false);
+        assert!(set.is_empty() && !set.covers(at(1, 1)) && set.iter().next().is_none());
     }
 }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use smallvec::SmallVec;
+use taskweft_places::Argument;
 
 use super::client::{Client, HostRows};
 use super::directory::Directory;
@@ -70,8 +71,9 @@ impl<C: Client> Regions<C> {
     }
 
     /// Adds a region whose contents are simply on the host.
-    pub fn add(&mut self, key: Key, rect: Rect, host: HostRows<C>) {
+    pub fn add(&mut self, key: Key, rect: Rect, host: HostRows<C>, argument: Option<Argument>) {
         let region = Region {
+            argument,
             rect,
             host,
             host_valid: true,
@@ -147,6 +149,8 @@ impl<C: Client> Regions<C> {
 pub(crate) struct Region<C: Client> {
     pub rect: Rect,
     pub host: HostRows<C>,
+    /// What a kernel gets for it, but for the buffer and the mode.
+    pub argument: Option<Argument>,
     /// The host has the contents, or will when `download` retires.
     pub host_valid: bool,
     /// A host task is overwriting contents that were never fetched, so the replicas stay as backups.
@@ -255,7 +259,7 @@ impl<C: Client> Region<C> {
     }
 
     /// Notes a kernel that reads the contents.
-    #[inline]
+    #[inline(always)]
     pub fn note_read(&mut self, device: usize, point: Point) {
         self.readers.add(point);
         if let Some(replica) = self.on(device) {
@@ -272,13 +276,13 @@ impl<C: Client> Region<C> {
         point: Point,
     ) -> Option<Point> {
         self.writer = Some(point);
-        self.readers.reset([]);
+        self.readers.reset(None);
         let replica = self.on(device)?;
         if !replica.is_valid() {
             (replica.contents, replica.unproven) = (Contents::Valid, Some(point));
         }
         replica.filler = Some(point);
-        replica.uses.reset([point]);
+        replica.uses.reset(Some(point));
         let unproven = replica.unproven;
 
         self.version += 1;

@@ -1,7 +1,7 @@
 //! A stream's operations from when they are planned until they retire: one record each, in a ring.
 //!
-//! Records pass three marks in turn: claimed by a sender, sent, and completed. Their lists lie in rings
-//! of their own and their commands are recycled, so a steady stream of launches allocates nothing.
+//! Records pass three marks in turn: claimed by a sender, sent, and completed. Their commands are
+//! recycled with their lists, so a steady stream of launches allocates nothing.
 
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -16,6 +16,7 @@ use super::cost::{Estimate, Lesson, SIGNAL_SLACK};
 use super::point::Point;
 use super::pool::BlockRef;
 use super::residency::RegionRef;
+use crate::sync::prefetch_for_writing;
 use crate::wait_queue::WaitQueue;
 
 /// However short they are, no more operations than this go without a signal.
@@ -61,7 +62,7 @@ pub(crate) enum Work<C: Client> {
     PeerCopy(BlockRef, BlockRef),
 }
 
-/// What the driver is told of one operation. The driver may read its lists until it completes (D3).
+/// The lists of one operation, and what the driver is told of it. The driver may read its lists until it completes (D3).
 pub(crate) struct Command<C: Client> {
     pub work: Work<C>,
     pub arguments: Vec<Argument>,
@@ -72,6 +73,9 @@ pub(crate) struct Command<C: Client> {
     pub awaited: Vec<Point>,
     /// The caller's events, and while it is being sent, `awaited` as the driver knows it.
     pub waits: Vec<Wait>,
+    /// The operations that made its inputs. If one fails, so does this one.
+    pub inputs: Vec<Point>,
+    pub effects: Vec<Effect<C>>,
 }
 
 impl<C: Client> Command<C> {
@@ -83,7 +87,22 @@ impl<C: Client> Command<C> {
             scalars: Vec::new(),
             awaited: Vec::new(),
             waits: Vec::new(),
+            inputs: Vec::new(),
+            effects: Vec::new(),
         })
+    }
+
+    /// Starts to take back the lists that a stream's thread may have read last.
+    #[inline]
+    pub fn prefetch(&self) {
+        prefetch_for_writing(
+            self.arguments.as_ptr().cast(),
+            self.arguments.capacity().min(8) * size_of::<Argument>(),
+        );
+        prefetch_for_writing(
+            self.scalars.as_ptr().cast(),
+            self.scalars.capacity().min(8) * size_of::<Scalar>(),
+        );
     }
 
     #[inline]
@@ -93,6 +112,8 @@ impl<C: Client> Command<C> {
         self.blocks.clear();
         self.scalars.clear();
         self.awaited.clear();
+        self.inputs.clear();
+        self.effects.clear();
     }
 }
 
@@ -115,9 +136,6 @@ pub(crate) struct Record<C: Client> {
     pub signal: bool,
     /// It keeps its sender busy with a copy into staging memory.
     pub staged: bool,
-    /// How many entries it has in the ring's `inputs` and `effects`.
-    pub inputs: u32,
-    pub effects: u32,
     /// Wakes a launch's task.
     pub waker: Option<Waker>,
     /// Receives its failure, for tasks that started it or wait for it.
@@ -136,9 +154,6 @@ pub(crate) enum Role {
 
 pub(crate) struct Ring<C: Client> {
     pub records: VecDeque<Record<C>>,
-    /// The operations that made the records' inputs. If one fails, so does the record's.
-    pub inputs: VecDeque<Point>,
-    pub effects: VecDeque<Effect<C>>,
     /// Tasks and threads that wait for a retirement, by number.
     pub waiters: WaitQueue<u64>,
 
@@ -165,8 +180,6 @@ impl<C: Client> Ring<C> {
     pub fn new() -> Self {
         Self {
             records: VecDeque::new(),
-            inputs: VecDeque::new(),
-            effects: VecDeque::new(),
             waiters: WaitQueue::default(),
             retired: 0,
             completed: 0,

@@ -97,7 +97,7 @@ impl SyncMap {
     #[inline(always)]
     fn ready_time(&self, dependencies: &Points) -> f64 {
         let mut ready = self.now;
-        for point in dependencies.iter() {
+        dependencies.iter().for_each(|point| {
             if point.stream.device() == self.device
                 && let stream = &self.streams[point.stream.index()]
                 && stream.last_end > ready
@@ -106,7 +106,7 @@ impl SyncMap {
             {
                 ready = later(ready, end);
             }
-        }
+        });
         ready
     }
 
@@ -171,7 +171,7 @@ impl SyncMap {
             for wait in reduced.iter() {
                 state.clock.add(wait);
                 let timeline = directory.timeline(wait.stream);
-                timeline.with_clock(wait.number, |clock| state.clock.extend(clock.iter()));
+                timeline.with_clock(wait.number, |clock| state.clock.add_all(clock));
             }
             state
                 .clock

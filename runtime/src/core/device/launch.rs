@@ -270,7 +270,9 @@ impl DeviceTask {
     fn poll_planned(&mut self, state: &TaskState, job: &mut JobContext<'_>) -> Poll<Result<()>> {
         let (engine, spec) = (&*state.shared().engine, &*self.spec);
         let mut accesses = Accesses::new();
-        accesses_of(job).for_each(|access| accesses.push(access));
+        for access in accesses_of(job) {
+            accesses.push(access);
+        }
         let default_items = || {
             let mut buffers = accesses
                 .iter()

@@ -97,6 +97,7 @@ impl<'a> Call<'a> {
         ))
     }
 
+    #[inline]
     fn argument(&self, buffer: usize) -> Result<&Argument> {
         let missing = || {
             Error::invalid(format!(

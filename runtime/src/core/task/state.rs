@@ -288,8 +288,10 @@ impl TaskState {
     pub(super) fn check(&self, job: &JobContext<'_>) -> Result<()> {
         self.check_wanted()?;
         // SAFETY: the accesses of a task that is being polled are granted.
-        unsafe { data_accesses(job.accesses()) }
-            .try_for_each(|access| access.datum.check(access.needs(), access.writes()))
+        for access in unsafe { data_accesses(job.accesses()) } {
+            access.datum.check(access.needs(), access.writes())?;
+        }
+        Ok(())
     }
 
     /// Makes the host's memory hold what the task needs, with no device still using it (V2).

@@ -32,7 +32,12 @@ fn add_region<C: Client>(
     regions: &mut Regions<C>,
     access: &impl Access<C>,
 ) -> Result<(), C::Error> {
-    regions.add(access.key(), access.rect(), access.host()?);
+    regions.add(
+        access.key(),
+        access.rect(),
+        access.host()?,
+        access.argument(),
+    );
     access.set_resident(true);
     Ok(())
 }
@@ -361,6 +366,7 @@ impl<C: Client> State<C> {
         let (estimate, lesson) = self.costs.copy(kind, bytes);
         let mut command = self.new_command();
         command.work = Work::Download(BlockRef::new(&replica.block), host);
+        command.inputs.extend(filler.into_iter().chain(writer));
         let point = self.append(Draft {
             kind,
             stream,
@@ -370,15 +376,11 @@ impl<C: Client> State<C> {
             host_bytes: bytes,
             command,
         });
-        filler
-            .into_iter()
-            .chain(writer)
-            .for_each(|input| self.add_input(point, input));
         let effect = Effect {
             region: name.clone(),
             proves: None,
         };
-        self.add_effect(point, effect);
+        Self::record(&mut self.rings, point).1.effects.push(effect);
         replica.uses.add(point);
         (region.host_valid, region.download) = (true, Some(point));
         attempt.downloads.push((point, self.subscribe(point)));
@@ -468,6 +470,7 @@ impl<C: Client> State<C> {
             }
         };
         dependencies.extend(input);
+        command.inputs.extend(input);
         reduce(&self.directory, &mut dependencies);
         // The caller's own work may still be using the caller's own buffer.
         if target.block.adopted {
@@ -496,15 +499,12 @@ impl<C: Client> State<C> {
             host_bytes: if peer.is_some() { 0 } else { bytes },
             command,
         });
-        input
-            .into_iter()
-            .for_each(|input| self.add_input(point, input));
         let effect = Effect {
             region: (access.residency().clone(), access.key()),
             proves: Some(point),
         };
-        self.add_effect(point, effect);
-        target.uses.reset([point]);
+        Self::record(&mut self.rings, point).1.effects.push(effect);
+        target.uses.reset(Some(point));
         (target.contents, target.filler, target.unproven) =
             (Contents::Valid, Some(point), Some(point));
         match peer.and_then(|(device, ..)| region.on(device)) {

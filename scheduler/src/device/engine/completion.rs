@@ -100,6 +100,9 @@ impl<C: Client> Engine<C> {
             self.poll(dispatcher, Poll::CompletionThread);
 
             let mut state = dispatcher.lock();
+            if state.ended_is_awaited && !state.poll_again {
+                continue;
+            }
             let active = active || state.planned != seen;
             let completed: u64 = state.rings.iter().map(|ring| ring.completed).sum();
             let stuck = std::mem::replace(&mut seen_completed, completed) == completed;
@@ -118,8 +121,10 @@ impl<C: Client> Engine<C> {
             for watch in &watches {
                 state.rings[watch.stream].watched = watch.number;
             }
-            let naps =
-                active || watches.iter().any(|watch| watch.skips) || state.pool.has_orphans();
+            let naps = active
+                || !state.ended.is_empty()
+                || watches.iter().any(|watch| watch.skips)
+                || state.pool.has_orphans();
             state.sleep = if naps { Sleep::Napping } else { Sleep::Asleep };
             drop(state);
 

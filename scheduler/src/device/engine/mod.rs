@@ -28,7 +28,7 @@ use super::lock::{DeviceGuard, DeviceLock, assert_unlocked};
 use super::point::{Point, Points, StreamId};
 use super::pool::Pool;
 use super::residency::RegionRef;
-use super::ring::{Command, Effect, Record, Ring};
+use super::ring::{Command, Record, Ring};
 use super::sync_map::SyncMap;
 use crate::sync::{AtomicBool, AtomicUsize, Ordering};
 use crate::wait_queue::WaitQueue;
@@ -70,7 +70,7 @@ pub struct Dispatcher<C: Client> {
     index: usize,
     entry: Arc<Entry<C::Error>>,
     staging_doorbell: Doorbell,
-    /// An operation is planned and has not retired, or the device is held. Only a hint without the lock.
+    /// An operation's task has not learnt of its end, or the device is held. Only a hint without the lock.
     busy: AtomicBool,
     /// Short launches have filled its limit in flight. Only a hint without the lock.
     congested: AtomicBool,
@@ -158,6 +158,10 @@ struct State<C: Client> {
 
     /// `None` while a thread is asking the driver how far it has got.
     poller: Option<Box<Poller>>,
+    /// The wakers of what has retired, until a thread other than a submitter comes to wake them.
+    ended: Vec<Waker>,
+    /// Somebody is waiting for one of those.
+    ended_is_awaited: bool,
     /// The completion thread found the poller taken.
     poll_again: bool,
     sleep: Sleep,
@@ -343,6 +347,8 @@ impl<C: Client> Engine<C> {
             freeing: false,
             followers: Vec::new(),
             poller: Some(Poller::new(&backend)),
+            ended: Vec::new(),
+            ended_is_awaited: false,
             poll_again: false,
             sleep: Sleep::Awake,
             stopped: false,
@@ -438,7 +444,10 @@ impl<C: Client> Dispatcher<C> {
                 flag.store(on, Ordering::Relaxed);
             }
         };
-        set(&self.busy, state.unretired > 0 || state.held);
+        set(
+            &self.busy,
+            state.unretired > 0 || !state.ended.is_empty() || state.held,
+        );
         set(
             &self.congested,
             (!state.has_room() || !state.queue.is_empty()) && state.drains_soon(),
@@ -464,6 +473,9 @@ impl<C: Client> State<C> {
 
     #[inline]
     fn new_command(&mut self) -> Box<Command<C>> {
+        if let [.., ahead, _] = &self.spare_commands[..] {
+            ahead.prefetch();
+        }
         self.spare_commands.pop().unwrap_or_else(Command::new)
     }
 
@@ -499,8 +511,10 @@ impl<C: Client> State<C> {
         let point = self
             .map
             .append(&self.directory, stream, waits, estimate.weight);
-        for wait in waits.iter() {
-            command.awaited.push(wait);
+        if !waits.is_empty() {
+            command.awaited.extend(waits.iter());
+        }
+        for &wait in &command.awaited {
             if wait.stream.device() == self.index {
                 self.rings[wait.stream.index()].ask_signal(wait.number);
             }
@@ -528,8 +542,6 @@ impl<C: Client> State<C> {
             signal_before,
             signal,
             staged: self.stages_copies && kind == OperationKind::Upload && host_bytes > SMALL_COPY,
-            inputs: 0,
-            effects: 0,
             waker: None,
             subscription: None,
             failure: None,
@@ -538,29 +550,24 @@ impl<C: Client> State<C> {
         point
     }
 
-    /// Says that the last operation on the point's stream fails if `input` does. One that has retired has
-    /// left its failure in its regions, where planning found it (E6).
+    /// Says that the command fails if `input` does. One that has failed and retired has left that in its
+    /// regions, where planning found it, and the contents may have been accepted since (E6).
     #[inline(always)]
-    fn add_input(&mut self, point: Point, input: Point) {
-        let is_retired = match input.stream.device() == self.index {
-            true => input.number <= self.rings[input.stream.index()].retired,
-            false => self.directory.is_retired(input),
-        };
-        let ring = &mut self.rings[point.stream.index()];
-        if !is_retired && let Some(record) = ring.records.back_mut() {
-            record.inputs += 1;
-            ring.inputs.push_back(input);
+    fn add_input(&self, command: &mut Command<C>, input: Option<Point>) {
+        if let Some(input) = input
+            && !(self.directory.has_failure() && self.directory.is_retired(input))
+        {
+            command.inputs.push(input);
         }
     }
 
-    /// Says what the last operation on the point's stream changes.
+    /// The operation that was just appended.
     #[inline]
-    fn add_effect(&mut self, point: Point, effect: Effect<C>) {
-        let ring = &mut self.rings[point.stream.index()];
-        if let Some(record) = ring.records.back_mut() {
-            record.effects += 1;
-            ring.effects.push_back(effect);
-        }
+    fn record(rings: &mut [Ring<C>], point: Point) -> (&mut Option<Waker>, &mut Command<C>) {
+        let record = rings[point.stream.index()].records.back_mut();
+        let found =
+            record.and_then(|record| Some((&mut record.waker, &mut **record.command.as_mut()?)));
+        found.expect("the lock has been held since it was appended")
     }
 
     /// Where the failure of one of this device's operations will be put. It has not retired.
@@ -577,6 +584,7 @@ impl<C: Client> State<C> {
             .iter_mut()
             .for_each(|ring| ring.hurried = ring.planned());
         self.urgent |= self.unclaimed > 0;
+        self.ended_is_awaited = !self.ended.is_empty();
     }
 
     /// Whether the completion thread must be rung, because it would be late otherwise. `changed` says
@@ -587,10 +595,13 @@ impl<C: Client> State<C> {
         let unwatched = |ring: &Ring<C>| ring.is_running() && ring.watched <= ring.completed;
         let must = match self.sleep {
             Sleep::Awake => false,
-            Sleep::Napping => self
-                .rings
-                .iter()
-                .any(|ring| unwatched(ring) && awaited(ring)),
+            Sleep::Napping => {
+                self.ended_is_awaited
+                    || self
+                        .rings
+                        .iter()
+                        .any(|ring| unwatched(ring) && awaited(ring))
+            }
             Sleep::Asleep => changed,
         };
         if must {

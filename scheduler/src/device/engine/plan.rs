@@ -564,23 +564,32 @@ impl<C: Client> State<C> {
             .fold(1, usize::saturating_mul);
         for (index, access) in request.accesses.iter().enumerate() {
             let (region, writes) = (data.region(index, access), access.writes());
-            dependencies.extend(region.writer);
+            let (writer, mut filler, mut block) = (region.writer, None, None);
+            dependencies.extend(writer);
             if writes {
-                dependencies.extend(region.readers.iter());
+                dependencies.add_all(&region.readers);
             }
-            let replica = region.on(self.index);
-            if let Some(replica) = &replica {
-                dependencies.extend(replica.filler);
+            if let Some(replica) = region.on(self.index) {
+                filler = replica.filler.filter(|&filler| Some(filler) != writer);
+                block = Some(BlockRef::new(&replica.block));
+                dependencies.extend(filler);
                 if writes {
-                    dependencies.extend(replica.uses.iter());
+                    dependencies.add_all(&replica.uses);
                 }
             }
-            if let Some(argument) = access.argument() {
+            if access.needs() {
+                self.add_input(&mut command, writer);
+                self.add_input(&mut command, filler);
+            }
+            if let Some(argument) = &region.argument {
                 size = size.saturating_add(argument.bytes);
-                command.arguments.push(argument);
-                command
-                    .blocks
-                    .push(replica.map(|replica| BlockRef::new(&replica.block)));
+                command.blocks.push(block);
+                command.arguments.push(Argument {
+                    reads: access.needs(),
+                    writes,
+                    shape: argument.shape.clone(),
+                    ..*argument
+                });
             }
         }
         let mut grants = scratch.iter();
@@ -624,40 +633,23 @@ impl<C: Client> State<C> {
         if launch.eager {
             ring.hurried = point.number;
         }
-        if let Some(record) = ring.records.back_mut() {
-            record.waker = Some(waker.clone());
-        }
-
+        let (own_waker, command) = Self::record(&mut self.rings, point);
+        *own_waker = Some(waker.clone());
         for (index, access) in request.accesses.iter().enumerate() {
-            self.note_use(data.region(index, access), access, point);
+            let region = data.region(index, access);
+            if access.writes() {
+                command.effects.push(Effect {
+                    region: (access.residency().clone(), access.key()),
+                    proves: region.note_write(&self.directory, self.index, point),
+                });
+            } else {
+                region.note_read(self.index, point);
+            }
         }
         while let Some(mut grant) = scratch.pop() {
-            grant.uses.reset([point]);
+            grant.uses.reset(Some(point));
             self.pool.give_back(grant);
         }
         point
-    }
-
-    #[inline(always)]
-    fn note_use(&mut self, region: &mut Region<C>, access: &impl Access<C>, point: Point) {
-        if access.needs() {
-            let writer = region.writer;
-            let filler = region.on(self.index).and_then(|replica| replica.filler);
-            if let Some(writer) = writer {
-                self.add_input(point, writer);
-            }
-            if let Some(filler) = filler.filter(|_| filler != writer) {
-                self.add_input(point, filler);
-            }
-        }
-        if access.writes() {
-            let effect = Effect {
-                region: (access.residency().clone(), access.key()),
-                proves: region.note_write(&self.directory, self.index, point),
-            };
-            self.add_effect(point, effect);
-        } else {
-            region.note_read(self.index, point);
-        }
     }
 }

@@ -4,6 +4,7 @@
 //! the completion thread.
 
 use std::collections::BTreeSet;
+use std::ops::Range;
 use std::sync::Arc;
 use std::task::Waker;
 
@@ -11,9 +12,10 @@ use taskweft_places::{Progress, Report};
 
 use super::{Backend, Dispatcher, Engine, State};
 use crate::device::client::{Client, Event, OperationKind};
+use crate::device::cost::Lesson;
 use crate::device::lock::assert_unlocked;
 use crate::device::point::{Point, Points};
-use crate::device::ring::{Record, Work};
+use crate::device::ring::{Command, Record, Work};
 use crate::sync::Ordering;
 use crate::unwind::contain;
 
@@ -23,7 +25,7 @@ pub(super) const SWEEP_AFTER: usize = 64;
 /// Who polls.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Poll {
-    /// It is inside a task's job, where the tasks that it wakes run only later.
+    /// It leaves the tasks' ends to the completion thread, which has another core for them.
     Submitter,
     Waiter,
     CompletionThread,
@@ -53,7 +55,6 @@ impl Poller {
 /// What retiring leaves to do once the lock is free (E1).
 #[derive(Default)]
 struct Retired {
-    wakers: Vec<Waker>,
     /// Other devices' operations that hold up this one's.
     blockers: Points,
     failures: usize,
@@ -97,23 +98,24 @@ impl<C: Client> Engine<C> {
             must_land |= progress.must_land;
         }
         drop(reports);
-        let mut retired = Retired {
-            wakers: lists.pop().unwrap_or_default(),
-            ..Retired::default()
-        };
+        let mut retired = Retired::default();
         state.retire(&mut retired);
-        dispatcher.note_busy(&state);
-        if retired.wakers.is_empty() {
-            lists.push(std::mem::take(&mut retired.wakers));
+        let mut wakers = Vec::new();
+        if who != Poll::Submitter && !state.ended.is_empty() {
+            wakers = std::mem::replace(&mut state.ended, lists.pop().unwrap_or_default());
+            state.ended_is_awaited = false;
         }
+        dispatcher.note_busy(&state);
         state.poller = Some(poller);
         // The completion thread's sleep may rest on what has just changed.
+        let changed = progressed || !state.ended.is_empty();
         let ring = std::mem::take(&mut state.poll_again)
-            || (who != Poll::CompletionThread && state.must_ring(progressed));
+            || (who != Poll::CompletionThread && state.must_ring(changed));
         let admit = state.can_admit();
+        let delegates = who == Poll::Submitter && admit && state.admitters == 0;
         drop(state);
 
-        if ring {
+        if ring || delegates {
             dispatcher.ring();
         }
         if must_land {
@@ -125,28 +127,19 @@ impl<C: Client> Engine<C> {
         if retired.failures > 0 {
             self.sweep_failures(retired.failures);
         }
-        if admit || !retired.wakers.is_empty() {
+        if who != Poll::Submitter && (admit || !wakers.is_empty()) {
             assert_unlocked();
-            retired
-                .wakers
-                .drain(..)
-                .for_each(|waker| contain(|| waker.wake()));
-            self.admit(dispatcher, who, retired.wakers);
+            wakers.drain(..).for_each(|waker| contain(|| waker.wake()));
+            self.admit(dispatcher, wakers);
         }
     }
 
     /// Wakes the queue's tasks one by one. Each is planned, with the successors that come before the next
     /// in program order, before the next is woken.
-    fn admit(&self, dispatcher: &Dispatcher<C>, who: Poll, list: Vec<Waker>) {
+    fn admit(&self, dispatcher: &Dispatcher<C>, list: Vec<Waker>) {
         let mut state = dispatcher.lock();
         if let Some(poller) = state.poller.as_mut().filter(|_| list.capacity() > 0) {
             poller.lists.push(list);
-        }
-        if who == Poll::Submitter {
-            if state.admitters == 0 && state.can_admit() {
-                dispatcher.ring();
-            }
-            return;
         }
         if !state.can_admit() {
             return;
@@ -184,7 +177,14 @@ impl<C: Client> Engine<C> {
         }
         let mut needed = BTreeSet::new();
         for dispatcher in self.all() {
-            needed.extend(dispatcher.lock().rings.iter().flat_map(|ring| &ring.inputs));
+            let state = dispatcher.lock();
+            for record in state.rings.iter().flat_map(|ring| &ring.records) {
+                let Some(command) = &record.command else {
+                    // A sender has it, so the next failure tries again.
+                    return self.failures_to_sweep.store(1, Ordering::Relaxed);
+                };
+                needed.extend(&command.inputs);
+            }
         }
         let sweep = |last: Point| self.directory.timeline(last.stream).sweep(last, &needed);
         let kept: usize = retired.into_iter().map(sweep).sum();
@@ -234,7 +234,7 @@ impl<C: Client> State<C> {
         let mut again = true;
         while std::mem::take(&mut again) {
             let (start, mut stuck) = (self.unretired, false);
-            retired.blockers.reset([]);
+            retired.blockers.reset(None);
             for stream in 0..self.rings.len() {
                 while self.rings[stream].retired
                     < self.rings[stream].completed.min(self.rings[stream].sent)
@@ -267,35 +267,37 @@ impl<C: Client> State<C> {
         let Some(mut record) = ring.records.pop_front() else {
             return;
         };
+        let command = record
+            .command
+            .take()
+            .expect("what is sent has its command back");
         ring.retired += 1;
         let point = id.at(ring.retired);
-        let (inputs, mut inherited) = (record.inputs as usize, None);
-        if self.directory.has_failure() {
-            let failure =
-                |input: &Point| self.directory.timeline(input.stream).failure(input.number);
-            inherited = ring.inputs.range(..inputs).find_map(failure);
-        }
-        (0..inputs).for_each(|_| _ = ring.inputs.pop_front());
+        self.ended_is_awaited |= point.number <= ring.hurried;
+
+        let failure = |input: &Point| self.directory.timeline(input.stream).failure(input.number);
+        let inherited = self
+            .directory
+            .has_failure()
+            .then(|| command.inputs.iter().find_map(failure))
+            .flatten();
         if inherited.is_some() || record.failure.is_some() {
-            self.fail(point, &mut record, inherited);
+            self.fail(point, &mut record, &command, inherited);
             retired.failures += 1;
         } else {
-            for _ in 0..record.effects {
-                if let Some(effect) = ring.effects.pop_front()
-                    && let Some(since) = effect.proves
+            for effect in &command.effects {
+                if let Some(since) = effect.proves
                     && let Some(region) = effect.region.0.lock().get(effect.region.1)
                 {
                     region.prove(&self.directory, since);
                 }
             }
-            if record.ran.is_some() {
-                self.learn(point, &record);
+            if let (Some(ran), Some(lesson)) = (&record.ran, &record.lesson) {
+                self.learn(point, ran, lesson, &command.awaited);
             }
         }
         // The host memory of a copy is let go of before anybody can learn that it has retired.
-        if let Some(command) = record.command.take() {
-            self.recycle(command);
-        }
+        self.recycle(command);
         self.map.retire(stream);
         self.unretired -= 1;
         match record.estimate.is_short {
@@ -306,32 +308,36 @@ impl<C: Client> State<C> {
         self.in_flight -= usize::from(record.kind == OperationKind::Launch);
         self.entry.timelines[stream].set_retired(point.number);
         if let Some(waker) = record.waker.take() {
-            retired.wakers.push(waker);
+            self.ended.push(waker);
         }
         while let Some(waker) = self.rings[stream].waiters.pop_through(&point.number) {
-            retired.wakers.push(waker);
+            self.ended.push(waker);
         }
+        self.ended_is_awaited &= !self.ended.is_empty();
     }
 
     /// Tells the operation's task, its data and its timeline that it failed (E6).
     #[cold]
-    fn fail(&mut self, point: Point, record: &mut Record<C>, inherited: Option<C::Error>) {
+    fn fail(
+        &mut self,
+        point: Point,
+        record: &mut Record<C>,
+        command: &Command<C>,
+        inherited: Option<C::Error>,
+    ) {
         let skipped = inherited.as_ref().and_then(C::skipped);
         let is_inherited = inherited.is_some();
         let Some(mut error) = skipped.or(inherited).or(record.failure.take()) else {
             return;
         };
-        if let Some(Work::Launch(task, _)) = record.command.as_ref().map(|command| &command.work) {
+        if let Work::Launch(task, _) = &command.work {
             // SAFETY: the launch has not retired yet.
             error = unsafe { task.get() }.fail(error, is_inherited);
         }
         if let Some(subscription) = &record.subscription {
             subscription.get_or_init(|| error.clone());
         }
-        for effect in self.rings[point.stream.index()]
-            .effects
-            .drain(..record.effects as usize)
-        {
+        for effect in &command.effects {
             if let Some(region) = effect.region.0.lock().get(effect.region.1) {
                 region.note_failure(&self.directory, point, &error);
             }
@@ -339,12 +345,7 @@ impl<C: Client> State<C> {
         self.directory.add_failure(point, error);
     }
 
-    fn learn(&mut self, point: Point, record: &Record<C>) {
-        let (Some(ran), Some(lesson), Some(command)) =
-            (&record.ran, &record.lesson, &record.command)
-        else {
-            return;
-        };
+    fn learn(&mut self, point: Point, ran: &Range<f64>, lesson: &Lesson, awaited: &[Point]) {
         self.costs.learn(lesson, ran.end - ran.start);
         let end_of = |other: Point| {
             let own = other.stream.device() == self.index;
@@ -352,8 +353,7 @@ impl<C: Client> State<C> {
                 .flatten()
         };
         // A wait shows its price if it, and not the stream's own work, was what the operation started after.
-        let awaited = command
-            .awaited
+        let awaited = awaited
             .iter()
             .try_fold(f64::MIN, |last, &wait| Some(last.max(end_of(wait)?)));
         if let Some((awaited, previous)) = awaited.zip(end_of(point.stream.at(point.number - 1)))

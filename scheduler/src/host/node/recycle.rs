@@ -8,7 +8,7 @@ use std::sync::OnceLock;
 
 use crossbeam_queue::ArrayQueue;
 
-use crate::sync::MODELLED;
+use crate::sync::{MODELLED, prefetch_for_writing};
 
 const LINE: usize = 64;
 /// Blocks of up to this many lines are recycled.
@@ -55,19 +55,6 @@ fn fresh(layout: Layout) -> NonNull<u8> {
     NonNull::new(unsafe { alloc(layout) }).unwrap_or_else(|| handle_alloc_error(layout))
 }
 
-/// Starts to fetch a block that another core wrote last, so that the next submission need not wait.
-#[inline]
-fn prefetch_for_writing(block: Block, class: usize) {
-    for line in 0..=class {
-        let _address = block.0.as_ptr().wrapping_add(line * LINE);
-        #[cfg(target_arch = "x86_64")]
-        // SAFETY: a prefetch has no effect but on timing.
-        unsafe {
-            std::arch::asm!("prefetchw [{}]", in(reg) _address, options(nostack, preserves_flags, readonly));
-        }
-    }
-}
-
 #[inline]
 pub(super) fn allocate(layout: Layout) -> NonNull<u8> {
     let Some(class) = class_of(layout) else {
@@ -79,7 +66,7 @@ pub(super) fn allocate(layout: Layout) -> NonNull<u8> {
             refill(blocks, class);
         }
         if let [.., ahead, _, _] = blocks[..] {
-            prefetch_for_writing(ahead, class);
+            prefetch_for_writing(ahead.0.as_ptr(), (class + 1) * LINE);
         }
         blocks.pop()
     });
