@@ -176,7 +176,7 @@ mod tests {
 
     #[test]
     fn a_set_keeps_the_last_operation_of_each_stream_in_order() {
-        let at = |stream, number| StreamId::new(stream / 2, stream % 2).at(number);
+        let at = |stream: usize, number| StreamId::new(stream / 2, stream % 2).at(number);
         let added = [
             at(2, 5),
             at(0, 3),

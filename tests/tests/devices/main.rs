@@ -12,6 +12,7 @@ mod portable;
 mod salvage;
 mod skipped;
 mod stacks;
+mod steady;
 mod support;
 #[cfg(target_os = "linux")]
 mod threads;

@@ -1,0 +1,162 @@
+//! What a steady stream of launches on resident data costs, in allocations and in driver calls.
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+use taskweft::{Context, Data, Place, Result};
+use taskweft_tests::{alone, double};
+
+use crate::portable::*;
+
+/// Those of all threads. Drivers, the double too, have allocators of their own.
+static ALLOCATIONS: AtomicU64 = AtomicU64::new(0);
+
+struct Counting;
+
+// SAFETY: it passes every call on to the system's allocator.
+unsafe impl GlobalAlloc for Counting {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        ALLOCATIONS.fetch_add(1, Relaxed);
+        // SAFETY: the same contract.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, address: *mut u8, layout: Layout) {
+        // SAFETY: the same contract.
+        unsafe { System.dealloc(address, layout) }
+    }
+}
+
+#[global_allocator]
+static ALLOCATOR: Counting = Counting;
+
+const CELLS: usize = 16;
+/// The launches that are counted at a time. They are several times the limits below.
+const ROUND: usize = 128 * CELLS;
+
+#[derive(Clone, Copy, Debug)]
+enum Pattern {
+    /// Each launch follows the last.
+    Chain,
+    /// So many chains, whose launches share fifteen inputs.
+    Wide,
+    /// Each launch follows three others, and has a hint that spreads them over the streams.
+    Stencil,
+}
+
+const PATTERNS: [Pattern; 3] = [Pattern::Chain, Pattern::Wide, Pattern::Stencil];
+
+struct Stream {
+    ctx: Context,
+    place: Place,
+    pattern: Pattern,
+    rows: [[Data<[u32]>; CELLS]; 2],
+    kernels: (Add<0>, Add<2>, Add<15>),
+    launched: usize,
+}
+
+impl Stream {
+    fn warmed_up(place: &str, pattern: Pattern) -> Result<Self> {
+        let ctx = Context::builder().max_pending_tasks(512).build()?;
+        let mut stream = Self {
+            place: ctx.place(place)?,
+            pattern,
+            rows: [(); 2].map(|()| [(); CELLS].map(|()| ctx.data(vec![0u32]))),
+            kernels: (Add::new(), Add::new(), Add::new()),
+            launched: 0,
+            ctx,
+        };
+        stream.launch(ROUND / 2);
+        Ok(stream)
+    }
+
+    fn launch(&mut self, launches: usize) {
+        let (site, (narrow, stencil, wide)) = ((&self.ctx, &self.place), &self.kernels);
+        for turn in self.launched..self.launched + launches {
+            let ([first, second], cell) = (&self.rows, turn % CELLS);
+            match self.pattern {
+                Pattern::Chain => narrow.to(site, &first[0], []),
+                Pattern::Wide => wide.to(site, &first[cell], std::array::from_fn(|i| &second[i])),
+                Pattern::Stencil => {
+                    let [to, from] = [0, 1].map(|side| &self.rows[(turn / CELLS + side) % 2]);
+                    let around = [1, CELLS - 1].map(|step| from[(cell + step) % CELLS].read());
+                    let task = self.ctx.task((to[cell].write(), around)).on(&self.place);
+                    stencil.launch(task.cost(Duration::from_micros(30)))
+                }
+            };
+        }
+        self.launched += launches;
+    }
+
+    /// By how much `count` grows over one more round.
+    fn round(&mut self, count: impl Fn() -> u64) -> u64 {
+        let before = count();
+        self.launch(ROUND);
+        count() - before
+    }
+
+    fn finish(self) -> Result<()> {
+        let mut sum = 0;
+        for cell in self.rows.iter().flatten() {
+            sum += cell.to_vec()?[0] as usize;
+        }
+        assert_eq!(sum, self.launched);
+        self.ctx.close()
+    }
+}
+
+/// Lists grow until each has once been as full as it gets, and when that is depends on the load. What is
+/// allocated for a launch, a batch or a measurement shows in every round.
+fn allocates_nothing(place: &str) -> Result<()> {
+    for pattern in PATTERNS {
+        let (mut stream, mut rounds) = (Stream::warmed_up(place, pattern)?, Vec::new());
+        while rounds.last() != Some(&0) {
+            assert!(rounds.len() < 40, "{pattern:?}: {rounds:?}");
+            rounds.push(stream.round(|| ALLOCATIONS.load(Relaxed)));
+        }
+        stream.finish()?;
+    }
+    Ok(())
+}
+
+#[test]
+fn launches_on_cpu_allocate_nothing() {
+    alone(|_| (), || allocates_nothing("cpu:0"));
+}
+
+#[test]
+fn launches_on_opencl_allocate_nothing() {
+    if exists("opencl:0") {
+        alone(|_| (), || allocates_nothing("opencl:0"));
+    }
+}
+
+#[test]
+fn launches_on_cuda_allocate_nothing() {
+    with_double(0, || allocates_nothing("cuda:0"));
+}
+
+/// All calls count, whichever thread makes them: binding, signals, timestamps and polling too.
+fn takes_few_calls() -> Result<()> {
+    for place in ["cuda:0", "hip:0"] {
+        for pattern in PATTERNS {
+            let mut stream = Stream::warmed_up(place, pattern)?;
+            let calls = stream.round(|| double::count("total")) as f64 / ROUND as f64;
+            assert!(calls >= 1.0, "the double counts no launches");
+            assert!(calls <= 2.5, "{place}, {pattern:?}: {calls} calls a launch");
+            stream.finish()?;
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn a_launch_takes_at_most_two_and_a_half_driver_calls() {
+    with_double(0, takes_few_calls);
+}
+
+#[test]
+fn a_launch_takes_no_more_driver_calls_on_a_device_that_lags() {
+    with_double(200, takes_few_calls);
+}
