@@ -110,6 +110,10 @@ pub trait Device: Any + Send + Sync + Debug {
     /// What it is.
     fn info(&self) -> &DeviceInfo;
 
+    /// Says that the calling thread serves this device alone until it ends, so that what each call would
+    /// set on the thread and then restore may stay set.
+    fn bind_thread(&self) {}
+
     /// A new stream.
     fn create_stream(&self) -> Result<Stream>;
 

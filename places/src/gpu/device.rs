@@ -36,6 +36,7 @@ impl GpuDevice {
             resources: Resources {
                 clock: Clock::new(&context),
                 pinned: PinnedPool::new(&context),
+                leaders: Arc::default(),
                 context,
             },
             peers: Peers::default(),
@@ -56,6 +57,11 @@ impl GpuDevice {
 impl Device for GpuDevice {
     fn info(&self) -> &DeviceInfo {
         &self.info
+    }
+
+    fn bind_thread(&self) {
+        // If this is refused, each call binds for itself.
+        let _ = self.context().bind().map(std::mem::forget);
     }
 
     fn create_stream(&self) -> Result<Stream> {

@@ -9,7 +9,7 @@ use super::abi::{RawStream, STREAM_NON_BLOCKING, STREAM_PER_THREAD};
 use super::context::{Context, bound_call};
 use super::pinned::PinnedPool;
 use super::staging::Staging;
-use super::timeline::Timeline;
+use super::timeline::{Leaders, Timeline};
 use super::timing::{Clock, Timestamps};
 use super::{invalid, lock};
 use crate::device::{Progress, Report};
@@ -28,6 +28,7 @@ pub(super) struct Resources {
     pub context: Arc<Context>,
     pub clock: Arc<Clock>,
     pub pinned: Arc<PinnedPool>,
+    pub leaders: Arc<Leaders>,
 }
 
 #[derive(Debug)]
@@ -69,7 +70,7 @@ impl GpuStream {
     unsafe fn new(resources: &Resources, raw: RawStream, adopted: bool) -> Self {
         Self {
             // SAFETY: the caller's promise.
-            timeline: unsafe { Timeline::new(&resources.context, raw) },
+            timeline: unsafe { Timeline::new(&resources.context, &resources.leaders, raw) },
             staging: Staging::new(&resources.pinned),
             clock: Arc::clone(&resources.clock),
             outcomes: Mutex::default(),

@@ -31,6 +31,24 @@ struct Signals {
     pool: EventPool,
 }
 
+/// The last signal that one device has waited for from each stream of the others.
+#[derive(Debug, Default)]
+pub(super) struct Leaders(Mutex<Vec<(Handle, Signal)>>);
+
+impl Leaders {
+    fn note(&self, stream: Handle, signal: Signal) {
+        let mut leaders = lock(&self.0);
+        match leaders.iter_mut().find(|(other, _)| *other == stream) {
+            Some((_, last)) if last.number >= signal.number => {}
+            Some((_, last)) => {
+                let _earlier = std::mem::replace(last, signal);
+                drop(leaders);
+            }
+            None => leaders.push((stream, signal)),
+        }
+    }
+}
+
 /// What tells that an operation is over.
 enum Proof {
     Known,
@@ -41,6 +59,8 @@ enum Proof {
 pub(super) struct Timeline {
     pub context: Arc<Context>,
     raw: Handle,
+    /// Those of its device.
+    leaders: Arc<Leaders>,
     /// The last operation that the driver has been given in full.
     submitted: AtomicU64,
     /// The last operation that the device is known to be past. It changes under the lock.
@@ -52,10 +72,11 @@ pub(super) struct Timeline {
 impl Timeline {
     /// # Safety
     /// `raw` is a stream of the context, and outlives every call on the timeline.
-    pub unsafe fn new(context: &Arc<Context>, raw: RawStream) -> Self {
+    pub unsafe fn new(context: &Arc<Context>, leaders: &Arc<Leaders>, raw: RawStream) -> Self {
         Self {
             context: Arc::clone(context),
             raw: Handle(raw),
+            leaders: Arc::clone(leaders),
             submitted: AtomicU64::new(0),
             reached: AtomicU64::new(0),
             signals: Mutex::new(Signals {
@@ -213,12 +234,34 @@ impl Timeline {
         self.context.expect_driver("a stream", &other.context)?;
         let followed = (other.prove(Some(binding), number)).and_then(|proof| match proof {
             Proof::Known => Ok(()),
-            Proof::Signal(signal) => self.enqueue_wait(binding, &signal.event).or_else(|_| {
-                self.context.usable()?;
-                other.wait_for(&signal)
-            }),
+            Proof::Signal(signal) => match self.enqueue_wait(binding, &signal.event) {
+                Ok(()) if self.context.is_same_device(&other.context) => Ok(()),
+                Ok(()) => {
+                    self.leaders.note(other.raw, signal);
+                    Ok(())
+                }
+                Err(_) => (self.context.usable()).and_then(|()| other.wait_for(&signal)),
+            },
         });
-        followed.map_err(|fault| self.context.disown(fault))
+        followed.map_err(|fault| {
+            self.follow_leaders(binding, &other.leaders);
+            self.context.disown(fault)
+        })
+    }
+
+    /// Later operations count on the order that passed through a lost device (D7), so this stream takes
+    /// all of that device's waits itself.
+    #[cold]
+    fn follow_leaders(&self, binding: &Binding<'_>, leaders: &Leaders) {
+        let leaders = lock(&leaders.0).clone();
+        for (_, Signal { event, .. }) in leaders {
+            let followed = (self.context.usable())
+                .and_then(|()| event.context.usable())
+                .and_then(|()| self.enqueue_wait(binding, &event));
+            if let Err(fault) = followed {
+                self.context.lose(&fault.message);
+            }
+        }
     }
 
     /// Holds this stream, whose device is bound, behind a caller's event.

@@ -176,10 +176,10 @@ impl<O: Clone> Pool<O> {
 
     /// The bytes that these blocks need beyond idle ones, and the idle bytes that they leave unused.
     pub fn shortfall(&self, wanted: &Wanted) -> (usize, usize) {
-        let (mut fresh, mut unused) = (0, self.idle_bytes);
+        let (mut fresh, mut unused) = (0usize, self.idle_bytes);
         for (class, &count) in wanted {
             let reused = count.min(self.idle.get(class).map_or(0, VecDeque::len));
-            fresh += (count - reused) * class.bytes;
+            fresh = fresh.saturating_add((count - reused).saturating_mul(class.bytes));
             unused -= reused * class.bytes;
         }
         (fresh, unused)

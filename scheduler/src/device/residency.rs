@@ -154,7 +154,7 @@ pub(crate) struct Region<C: Client> {
     /// The host has the contents, or will when `download` retires.
     pub host_valid: bool,
     /// A host task is overwriting contents that were never fetched, so the replicas stay as backups.
-    host_unproven: bool,
+    pub host_unproven: bool,
     /// The last copy to the host, even if a later write has made it stale.
     pub download: Option<Point>,
     pub writer: Option<Point>,

@@ -134,7 +134,7 @@ pub(crate) struct Record<C: Client> {
     pub lesson: Option<Lesson>,
     pub signal_before: bool,
     pub signal: bool,
-    /// It keeps its sender busy with a copy into staging memory.
+    /// It keeps its sender busy with staging memory: to get it, or to copy into it.
     pub staged: bool,
     /// Wakes a launch's task.
     pub waker: Option<Waker>,

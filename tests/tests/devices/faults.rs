@@ -1,12 +1,12 @@
 //! Failed copies and lost devices.
 
 use std::collections::HashSet;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use taskweft::device::{DriverCall, Fault, Simulation};
-use taskweft::{Context, ErrorKind};
+use taskweft::{Context, ErrorKind, Kernel, Place};
 use taskweft_tests::{Gate, eventually, linger, watchdog};
 
 use crate::support::*;
@@ -83,6 +83,52 @@ fn a_lost_device_takes_only_the_contents_that_nobody_else_has() {
                 .on_any([&doomed, &healthy])
                 .launch(&bump())
                 .wait()?;
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn two_lost_devices_that_wait_for_each_other_end_their_tasks() {
+    watchdog(|| {
+        let (ctx, kernels, driver) = (Context::new()?, Gate::new(), Gate::new());
+        let (launches, latch) = (Arc::new(AtomicUsize::new(0)), driver.latch());
+        let seen = launches.clone();
+        let simulation = Simulation::new().faults(move |call| {
+            let is_fatal = call == DriverCall::Launch && seen.fetch_add(1, SeqCst) >= 2;
+            is_fatal.then(|| latch.pass()).map(|_| Fault::Lost)
+        });
+        let [first, second] =
+            ["cpu:0", "cpu:1"].map(|name| simulated(&ctx, name, simulation.clone()));
+        let (places, cells) = ([first?, second?], [(); 2].map(|()| ctx.data(vec![0u32])));
+        let (running, kernel) = (Arc::new(AtomicUsize::new(0)), bump());
+        for (place, cell) in places.iter().zip(&cells) {
+            let (running, latch) = (running.clone(), kernels.latch());
+            let stuck = Kernel::new("stuck").rust(move |_| {
+                running.fetch_add(1, SeqCst);
+                latch.pass();
+                Ok(())
+            });
+            ctx.task(cell.overwrite()).on(place).launch(&stuck);
+        }
+        eventually(|| running.load(SeqCst) == 2);
+        let exchange = std::thread::scope(|scope| {
+            for place in &places {
+                scope.spawn(|| _ = ctx.task(()).on(place).launch(&kernel));
+            }
+            eventually(|| launches.load(SeqCst) == 4);
+            let exchange = [0, 1].map(|side| {
+                places[side].hold().unwrap();
+                (ctx.task(cells[1 - side].read()).on(&places[side])).launch(&kernel)
+            });
+            driver.open();
+            exchange
+        });
+        linger();
+        places.iter().for_each(Place::release);
+        kernels.open();
+        for task in exchange {
+            assert!(task.wait().is_err());
         }
         Ok(())
     });

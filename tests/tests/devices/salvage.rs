@@ -206,6 +206,59 @@ fn after_a_writer_of_a_part() {
 }
 
 #[test]
+fn after_overwrites_on_two_places_in_turn() {
+    after_a_failed_kernel(|scene @ Scene { ctx, x, .. }| {
+        for place in [&scene.other, &scene.home] {
+            ctx.task(x.overwrite()).on(place).launch(&scene.refusal());
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn after_an_overwrite_through_another_partition() {
+    watchdog(|| {
+        let ctx = Context::new()?;
+        let (place, x) = (ctx.place("cpu:0")?, ctx.data(vec![0u32; 4]));
+        for part in x.chunks(2)?.iter() {
+            ctx.task(part.write()).on(&place).launch(&bump());
+        }
+        let refusal = Kernel::new("refuse").rust(|_| Err("nothing was touched".into()));
+        ctx.task(x.overwrite()).on(&place).launch(&refusal);
+        assert!(x.clear_failure().wait()?.is_some());
+        assert_eq!(x.to_vec()?, [1; 4]);
+        Ok(())
+    });
+}
+
+#[test]
+fn the_backup_of_an_overwrite_on_the_host_is_the_last_to_be_evicted() {
+    for (crowd, left) in [(8, 1), (16, 0)] {
+        watchdog(move || {
+            let (ctx, gate) = (Context::new()?, Gate::new());
+            let place = simulated(&ctx, "cpu:0", Simulation::new().memory(64))?;
+            let [x, newer] = [4, 8].map(|length| ctx.data(vec![0u32; length]));
+            for data in [&x, &newer] {
+                ctx.task(data.write()).on(&place).launch(&bump()).wait()?;
+            }
+            let (latch, (started, has_started)) = (gate.latch(), std::sync::mpsc::channel());
+            ctx.task(x.overwrite()).try_run(move |_| {
+                started.send(()).unwrap();
+                latch.pass();
+                Err::<(), _>("nothing was touched")
+            });
+            has_started.recv().unwrap();
+            let crowd = ctx.data(vec![0u32; crowd]);
+            ctx.task(crowd.write()).on(&place).launch(&bump()).wait()?;
+            gate.open();
+            assert!(x.clear_failure().wait()?.is_some());
+            assert_eq!(x.to_vec()?, [left; 4]);
+            Ok(())
+        });
+    }
+}
+
+#[test]
 fn with_a_read_back_in_flight() {
     after_a_failed_kernel(|scene @ Scene { ctx, home, x, .. }| {
         ctx.task(x.write()).on(home).launch(&scene.refusal());

@@ -85,6 +85,20 @@ on_both! {
         assert_eq!(host, [9]);
     }
 
+    order_that_passes_through_a_lost_device_still_holds [""] |kind| {
+        let (doomed, producer) = (Rig::new(kind, 0), Rig::new(kind, 1));
+        let (consumer, waiter, gate) = (producer.sibling(), doomed.sibling(), producer.gate());
+        waiter.send_after(&[producer.tail()], Command::Nothing);
+        assert_fault(doomed.run(call(&*doomed.load("double_trap"))), FaultKind::Lost, "(700)");
+        let failed = consumer.send_after(&[waiter.tail()], Command::Nothing);
+        consumer.signal();
+        std::thread::sleep(std::time::Duration::from_millis(5));
+        assert_eq!(consumer.poll().completed, 0);
+        gate.open();
+        assert_fault(consumer.outcome(failed), FaultKind::Failed, ":0 is lost");
+        producer.finish();
+    }
+
     a_failed_operation_keeps_its_waits_and_spares_the_rest ["FAIL=launch:2"] |kind| {
         let producer = Rig::new(kind, 0);
         let (rig, trap) = (producer.sibling(), producer.load("double_trap"));

@@ -127,19 +127,19 @@ fn settle<C: Client>(
     Ok(())
 }
 
-/// Settles the regions of other partitions that share contents with the access.
+/// Settles the regions of other partitions that share contents with the access. Even an overwrite
+/// fetches them, since nothing else would be left of them if it failed.
 #[inline(never)]
 pub(super) fn settle_overlaps<C: Client>(
     directory: &Directory<C::Error>,
     regions: &mut Regions<C>,
     access: &impl Access<C>,
-    fetches: bool,
     attempt: &mut Attempt<C>,
 ) -> Step<C> {
     let mut outcome = Ok(());
     for key in regions.overlapping(access.key(), access.rect()) {
         outcome = outcome.and(settle(
-            directory, regions, key, access, fetches, false, attempt,
+            directory, regions, key, access, true, false, attempt,
         ));
     }
     outcome
@@ -298,7 +298,7 @@ impl<C: Client> Engine<C> {
             .replicas
             .iter_mut()
             .for_each(|replica| replica.pinned = false);
-        let on_host = region.is_on_host(&self.directory);
+        let on_host = region.is_on_host(&self.directory) && !region.host_unproven;
         region.invalidate(&self.directory, |_| on_host);
         if regions.forget_if_idle(&self.directory, part.key()) {
             part.set_resident(false);
@@ -415,9 +415,7 @@ impl<C: Client> State<C> {
         access: &impl Access<C>,
         attempt: &mut Attempt<C>,
     ) -> Step<C> {
-        if access.fetches() {
-            self.spare_backup(region)?;
-        }
+        self.spare_backup(region)?;
         if access.fetches() && access.bytes() > 0 && self.peer_of(region).is_none() {
             fetch(
                 &self.directory,

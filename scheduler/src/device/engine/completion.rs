@@ -9,13 +9,14 @@ use std::time::{Duration, Instant};
 use smallvec::SmallVec;
 
 use super::retire::Poll;
+use super::send::BATCH;
 use super::{Dispatcher, Engine, Sleep, State};
 use crate::device::client::Client;
 use crate::device::lock::assert_unlocked;
 use crate::device::ring::Ring;
 use crate::sync::MODELLED;
 
-/// The longest that a launch is held back for a batch, or a completion goes unseen.
+/// The longest that a launch is held back for a batch or, outside a burst, a completion goes unseen.
 const TICK: Duration = Duration::from_micros(500);
 /// A burst has ended when a tick brings fewer operations than this.
 const BURST_PER_TICK: u64 = 4;
@@ -37,6 +38,11 @@ struct Watch {
 }
 
 impl<C: Client> State<C> {
+    fn is_awaited(&self) -> bool {
+        let hurried = |ring: &Ring<C>| ring.hurried > ring.retired;
+        self.ended_is_awaited || !self.queue.is_empty() || self.rings.iter().any(hurried)
+    }
+
     fn watch(&self, stream: usize, ring: &Ring<C>, exact: bool) -> Watch {
         let first = ring.completed + 1;
         let waiter = ring
@@ -75,9 +81,10 @@ impl<C: Client> Engine<C> {
         let Some(backend) = dispatcher.lock().backend.clone() else {
             return;
         };
+        backend.device.bind_thread();
         let waker = dispatcher.waker();
         let (mut rung, mut last_progress) = (true, Instant::now());
-        let (mut seen, mut seen_completed) = (0, 0);
+        let (mut seen, mut seen_completed, mut polled_at) = (0, 0, 0);
         loop {
             let mut state = dispatcher.lock();
             if state.stopped {
@@ -96,8 +103,14 @@ impl<C: Client> Engine<C> {
             } = &mut *state;
             pool.release_orphans(|point| directory.is_retired(point));
             state.urgent |= state.unclaimed > 0;
+            // However slow a burst is, the driver is asked no more often than it gets a batch.
+            let is_early = state.burst > BATCH && seen - polled_at < BATCH as u64;
+            let polls = rung || !is_early || state.is_awaited();
             self.send(dispatcher, state);
-            self.poll(dispatcher, Poll::CompletionThread);
+            if polls {
+                polled_at = seen;
+                self.poll(dispatcher, Poll::CompletionThread);
+            }
 
             let mut state = dispatcher.lock();
             if state.ended_is_awaited && !state.poll_again {

@@ -40,7 +40,13 @@ impl<'a, C: Client> Driver<'a, C> {
             self.client.log(self.index, Event::Freed(bytes));
             if let Err(fault) = self.backend.device.free(buffer) {
                 let doing = format_args!("the release of {bytes} bytes");
-                self.client.report(self.backend.error::<C>(fault, doing));
+                let mut is_news = fault.kind != FaultKind::Lost;
+                if !is_news {
+                    self.backend.loss_report.call_once(|| is_news = true);
+                }
+                if is_news {
+                    self.client.report(self.backend.error::<C>(fault, doing));
+                }
             }
         }
     }

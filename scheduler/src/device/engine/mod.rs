@@ -11,7 +11,7 @@ mod send;
 mod waiting;
 
 use std::ops::Range;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Once, OnceLock};
 use std::task::Waker;
 
 use crossbeam_utils::CachePadded;
@@ -82,6 +82,8 @@ struct Backend {
     streams: Box<[Stream]>,
     device: Arc<dyn Device>,
     name: String,
+    /// A lost device refuses every free, and one report says it all.
+    loss_report: Once,
 }
 
 impl Backend {
@@ -315,6 +317,7 @@ impl<C: Client> Engine<C> {
             streams: streams.into(),
             device,
             name: name.clone(),
+            loss_report: Once::new(),
         });
         let state = State {
             index,
@@ -541,7 +544,7 @@ impl<C: Client> State<C> {
             lesson,
             signal_before,
             signal,
-            staged: self.stages_copies && kind == OperationKind::Upload && host_bytes > SMALL_COPY,
+            staged: self.stages_copies && host_bytes > SMALL_COPY,
             waker: None,
             subscription: None,
             failure: None,

@@ -409,9 +409,7 @@ impl<C: Client> State<C> {
             let regions = data.regions(index);
             if regions.has_parts() || access.key().0 != 0 {
                 // Every copy is started before any is waited for.
-                if let Err(why) =
-                    settle_overlaps(directory, regions, access, access.fetches(), attempt)
-                {
+                if let Err(why) = settle_overlaps(directory, regions, access, attempt) {
                     stall.get_or_insert(why);
                 }
             }

@@ -48,6 +48,14 @@ struct Blockers {
     lost: Points,
 }
 
+/// Whom a sender has to tell, once it has let go of the lock.
+#[derive(Default)]
+struct Notices {
+    staging: bool,
+    completion: bool,
+    blockers: Blockers,
+}
+
 /// Devices that have something to send.
 type Agenda = SmallVec<[usize; 4]>;
 
@@ -173,8 +181,7 @@ impl<C: Client> Engine<C> {
         mut state: DeviceGuard<'a, State<C>>,
         agenda: &mut Agenda,
     ) {
-        let (mut blockers, mut staging, mut ring, mut changed) =
-            (Blockers::default(), false, false, false);
+        let (mut notices, mut changed) = (Notices::default(), false);
         while state.is_worth_sending() {
             let Some(mut sender) = state.sender.take() else {
                 break;
@@ -182,37 +189,46 @@ impl<C: Client> Engine<C> {
             // The staging thread may allocate, so it waits for the frees.
             std::mem::swap(&mut sender.to_free, &mut state.pool.to_free);
             state.freeing = !sender.to_free.is_empty();
-            staging |= state.claim(Role::Direct, &mut sender.batch, &mut blockers);
-            let idle = sender.batch.is_empty() && !state.freeing;
-            if !idle {
-                drop(state);
-                let seconds = self.submit(dispatcher, &mut sender);
-                state = dispatcher.lock();
-                seconds
-                    .into_iter()
-                    .for_each(|seconds| state.costs.learn_submission(seconds));
-                staging |= std::mem::take(&mut state.freeing) && state.stages_copies;
-                ring |= state.note_sent(&mut sender.batch);
-                agenda.extend(state.followers.drain(..));
-                changed = true;
-            }
-            state.sender = Some(sender);
-            if idle {
+            notices.staging |= state.claim(Role::Direct, &mut sender.batch, &mut notices.blockers);
+            if sender.batch.is_empty() && !state.freeing {
+                state.sender = Some(sender);
                 break;
             }
+            notices.completion |= changed && state.must_ring(true);
+            drop(state);
+            // The driver or a task's closure may keep this thread, so nothing is left waiting for it (E8).
+            self.deliver(dispatcher, &mut notices, agenda);
+            while let Some(device) = agenda.pop() {
+                self.dispatcher(device).ring();
+            }
+            let seconds = self.submit(dispatcher, &mut sender);
+            state = dispatcher.lock();
+            seconds
+                .into_iter()
+                .for_each(|seconds| state.costs.learn_submission(seconds));
+            notices.staging |= std::mem::take(&mut state.freeing) && state.stages_copies;
+            notices.completion |= state.note_sent(&mut sender.batch);
+            agenda.extend(state.followers.drain(..));
+            changed = true;
+            state.sender = Some(sender);
         }
         // What is left may be held back for a batch (E8).
         changed |= state.unclaimed > 0 && !state.urgent;
-        ring |= state.must_ring(changed);
+        notices.completion |= state.must_ring(changed);
         drop(state);
-        if staging {
+        self.deliver(dispatcher, &mut notices, agenda);
+    }
+
+    #[inline]
+    fn deliver(&self, dispatcher: &Dispatcher<C>, notices: &mut Notices, agenda: &mut Agenda) {
+        if std::mem::take(&mut notices.staging) {
             dispatcher.staging_doorbell.ring();
         }
-        if ring {
+        if std::mem::take(&mut notices.completion) {
             dispatcher.ring();
         }
-        if !blockers.unsent.is_empty() || !blockers.lost.is_empty() {
-            self.follow(dispatcher, &blockers, agenda);
+        if !notices.blockers.unsent.is_empty() || !notices.blockers.lost.is_empty() {
+            self.follow(dispatcher, &std::mem::take(&mut notices.blockers), agenda);
         }
     }
 
@@ -240,6 +256,7 @@ impl<C: Client> Engine<C> {
         let Some(backend) = dispatcher.lock().backend.clone() else {
             return;
         };
+        backend.device.bind_thread();
         let mut sender = Sender::new(&backend);
         loop {
             let mut state = dispatcher.lock();
@@ -298,6 +315,8 @@ impl<C: Client> Engine<C> {
             let Command { awaited, waits, .. } = &mut *outgoing.command;
             let stream_of = |point: &Point| match point.stream.device() == dispatcher.index {
                 true => Some(backend.streams[point.stream.index()].clone()),
+                // If that device is lost, the driver would refuse the wait.
+                false if self.directory.is_retired(*point) => None,
                 false => self.directory.timeline(point.stream).stream(),
             };
             waits.extend(

@@ -91,7 +91,8 @@ impl<C: Client> Engine<C> {
         }
         let unsent = point.number > ring.claimed;
         state.urgent |= unsent;
-        if state.is_worth_sending() {
+        // A sender comes here for what is sent already, and must not start to send again.
+        if unsent && state.is_worth_sending() {
             self.send(dispatcher, state);
         } else if state.must_ring(false) {
             drop(state);
