@@ -33,7 +33,7 @@ impl Schedule for Scheduler {
         let mut nodes = Nodes::new();
         if !node.is_inline() {
             nodes.push(node);
-        } else if let Some(node) = tracker::acquire(node, &mut nodes) {
+        } else if let Some(node) = tracker::acquire(node) {
             // Nothing is left to retry once a job is ready.
             return self.run_inline(node, || None);
         }
