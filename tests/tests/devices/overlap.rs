@@ -48,13 +48,18 @@ impl LongKernel {
             };
             let end = move || {
                 eventually(|| state.lock().unwrap().1.take().is_some());
-                Arc::into_inner(state).map(|state| state.into_inner().unwrap().0.finish());
+                if let Some(state) = Arc::into_inner(state) {
+                    state.into_inner().unwrap().0.finish();
+                }
             };
             return Ok((Self(Some(Box::new(end))), Box::new(launch)));
         }
         let gate = Gate::new();
         let latch = gate.latch();
-        let kernel = of_double("double_gate").rust(move |_| Ok(latch.pass()));
+        let kernel = of_double("double_gate").rust(move |_| {
+            latch.pass();
+            Ok(())
+        });
         place.load(&kernel).wait()?;
         let end = move || {
             // SAFETY: the flag keeps its block, which is host memory on `cpu` and on the double.

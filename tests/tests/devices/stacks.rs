@@ -72,7 +72,12 @@ fn kernels_closures_captures_and_the_failure_hook_have_the_stack() {
             ctx.task(x.write()).run(move |_| latch.pass());
             for _ in 0..3 {
                 // SAFETY: it enqueues nothing.
-                unsafe { ctx.task(x.read()).on(&place).enqueue(|_| Ok(drop(Deep))) };
+                unsafe {
+                    ctx.task(x.read()).on(&place).enqueue(|_| {
+                        drop(Deep);
+                        Ok(())
+                    })
+                };
                 let captured = Deep;
                 let kernel = Kernel::new("deep").rust(move |_| {
                     drop((Deep, &captured));
