@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
-"""Applies each patch in tests/mutants/ to a scratch copy, and reports which check catches it.
+"""Applies each patch in tests/mutants/ to a scratch copy, and reports whether its check catches it.
 
 A patch starts with a line that says what it breaks, and an `Expect:` line with the command that
-should fail. If that passes, the general checks are tried. Exits 1 unless every mutant is caught.
+should fail. Exits 1 unless every mutant is caught.
 """
 
 import argparse
@@ -12,13 +12,20 @@ import shlex
 import signal
 import subprocess
 import sys
+import time
 from dataclasses import dataclass
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 SCRATCH = ROOT / "target" / "mutants"
-GENERAL_CHECKS = ["scripts/models.sh loom", "scripts/models.sh shuttle", "cargo test --workspace"]
-CHECK_SECONDS = 1800
+CHECK_SECONDS = 900
+# Each mutant costs a build, so builds are incremental and carry no debug information.
+BUILD_SETTINGS = {
+    "CARGO_TARGET_DIR": str(SCRATCH / "target"),
+    "CARGO_INCREMENTAL": "1",
+    "CARGO_PROFILE_DEV_DEBUG": "0",
+    "CARGO_PROFILE_TEST_DEBUG": "0",
+}
 
 
 class Inconclusive(Exception):
@@ -28,7 +35,7 @@ class Inconclusive(Exception):
 @dataclass(frozen=True)
 class Mutant:
     patch: Path
-    expected: str
+    check: str
 
     @staticmethod
     def read(patch: Path) -> "Mutant":
@@ -61,7 +68,8 @@ def fails(check: str, log: Path) -> bool:
         process = subprocess.Popen(
             shlex.split(check),
             cwd=SCRATCH,
-            env={**os.environ, "CARGO_TARGET_DIR": str(SCRATCH / "target")},
+            # A model that aborts would lose the message that names the cause.
+            env={**os.environ, **BUILD_SETTINGS, "RUST_TEST_NOCAPTURE": "1"},
             stdout=output,
             stderr=subprocess.STDOUT,
             start_new_session=True,
@@ -78,56 +86,56 @@ def fails(check: str, log: Path) -> bool:
     return process.returncode != 0
 
 
-def catcher(mutant: Mutant, sound: set[str]) -> str | None:
-    """The first check that fails with the mutant. `sound` holds those that pass without it."""
-    log = SCRATCH / f"{mutant.patch.stem}.log"
-    for check in [mutant.expected, *GENERAL_CHECKS]:
-        require_sound(check, sound)
-        restore_scratch()
-        if not mutant.apply(SCRATCH):
-            raise Inconclusive("the patch does not apply")
-        if fails(check, log):
-            return check
-    return None
-
-
-def require_sound(check: str, sound: set[str]) -> None:
-    if check not in sound:
-        restore_scratch()
-        log = SCRATCH / "baseline.log"
+def require_sound(checks: set[str]) -> None:
+    """The checks must pass with no mutant. They share one build of each kind."""
+    restore_scratch()
+    log = SCRATCH / "baseline.log"
+    for check in sorted(checks):
         if fails(check, log):
             raise Inconclusive(f"`{check}` fails with no mutant; see {log}")
-        sound.add(check)
+
+
+def cause(mutant: Mutant) -> str | None:
+    """The first panic's message, or None if the mutant survives."""
+    restore_scratch()
+    if not mutant.apply(SCRATCH):
+        raise Inconclusive("the patch does not apply")
+    log = SCRATCH / f"{mutant.patch.stem}.log"
+    if not fails(mutant.check, log):
+        return None
+    panic = re.search(r"panicked at .*\n(.{1,70})", log.read_text(errors="replace"))
+    return panic[1] if panic else f"see {log}"
 
 
 def hunt(mutants: list[Mutant]) -> int:
     """Returns how many are caught."""
-    sound: set[str] = set()
-    # All the baselines share one build.
-    for mutant in mutants:
-        require_sound(mutant.expected, sound)
+    require_sound({mutant.check for mutant in mutants})
     caught = 0
-    for mutant in mutants:
+    # Neighbours then build the same crate.
+    for mutant in sorted(mutants, key=lambda mutant: mutant.check):
+        start = time.monotonic()
         try:
-            check = catcher(mutant, sound)
-            verdict = f"caught by `{check}`" if check else "SURVIVED"
-            caught += check is not None
+            message = cause(mutant)
+            verdict = f"caught: {message}" if message else "SURVIVED"
+            caught += message is not None
         except Inconclusive as problem:
             verdict = f"INCONCLUSIVE: {problem}"
-        print(f"{mutant.patch.stem}: {verdict}", flush=True)
+        print(f"{mutant.patch.stem} ({time.monotonic() - start:.0f} s) {verdict}", flush=True)
     return caught
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", help="mutants to try, without .patch (default: all)")
+    parser.add_argument("prefixes", nargs="*", help="of the names to try (default: all)")
     parser.add_argument("--check", action="store_true", help="only check that the patches apply")
     arguments = parser.parse_args()
-    patches = {patch.stem: patch for patch in sorted((ROOT / "tests/mutants").glob("*.patch"))}
-    for name in arguments.names:
-        if name not in patches:
-            parser.error(f"there is no mutant {name!r}")
-    mutants = [Mutant.read(patches[name]) for name in arguments.names or patches]
+    patches: set[Path] = set()
+    for prefix in arguments.prefixes or [""]:
+        found = set((ROOT / "tests/mutants").glob(f"{prefix}*.patch"))
+        if not found:
+            parser.error(f"no mutant's name starts with {prefix!r}")
+        patches |= found
+    mutants = [Mutant.read(patch) for patch in sorted(patches)]
     if arguments.check:
         stale = [mutant for mutant in mutants if not mutant.apply(ROOT, "--check")]
         for mutant in stale:
@@ -139,7 +147,7 @@ def main() -> int:
         except Inconclusive as problem:
             sys.exit(str(problem))
     print(f"{good} of {len(mutants)} mutants {outcome}")
-    return 0 if mutants and good == len(mutants) else 1
+    return 0 if good == len(mutants) else 1
 
 
 if __name__ == "__main__":

@@ -7,6 +7,8 @@ use super::client::Run::{Long, Short};
 use super::driver::Pace;
 use super::rig::{Job, ONE_STREAM, Rig, Setup};
 use crate::sync::explore::{explore, warm_up};
+use crate::sync::thread;
+use crate::wait::WaitHook;
 
 const WHEN_TOLD: Setup = Setup {
     pace: Pace::WhenTold,
@@ -53,21 +55,18 @@ fn a_launch_that_is_held_back_for_a_batch_is_not_forgotten() {
     assert!(WAS_HELD_BACK.load(Ordering::Relaxed));
 }
 
-/// The second never runs before the first has ended, so a thread that watches it alone hangs.
+/// Each runs only once the one before has ended, so a thread that watches the last alone hangs.
 fn each_completion_is_seen(setup: Setup) {
     let rig = Rig::new(setup);
-    let jobs = warm_up(|| {
-        let jobs = [(); 2].map(|()| rig.launch(0, Short, []));
-        // The first gets a signal of its own.
-        let signal = |state: &mut super::driver::State| {
-            state.timelines.of(jobs[0].point().stream).steps[0].signalled = true;
-        };
-        rig.driver.peek(signal);
-        jobs
+    let jobs = warm_up(|| [(); 3].map(|()| rig.launch(0, Short, [])));
+    // As on a driver with an event for each operation.
+    rig.driver.peek(|state| {
+        let steps = &mut state.timelines.of(jobs[0].point().stream).steps;
+        steps.iter_mut().for_each(|step| step.signalled = true);
     });
     rig.serve(0);
     for job in jobs {
-        crate::sync::thread::yield_now();
+        thread::yield_now();
         job.run();
         assert_eq!(job.end(), Ok(()));
     }
@@ -100,6 +99,19 @@ fn a_waiter_polls_beside_the_thread_and_leaves_it_the_rest() {
     });
 }
 
+/// The waiter is after something else, so it polls once, to no effect.
+#[test]
+fn a_poll_that_finds_nothing_hands_back_to_the_thread() {
+    explore(4, || {
+        let rig = Rig::new(ONE_STREAM);
+        let job = warm_up(|| rig.launch(0, Long, []));
+        rig.serve(0);
+        rig.engine.work_while_waiting(None, &mut || true);
+        assert_eq!(job.end(), Ok(()));
+        rig.stop();
+    });
+}
+
 #[test]
 fn a_submitter_polls_beside_the_thread() {
     explore(2, || {
@@ -118,7 +130,7 @@ fn a_submitter_polls_beside_the_thread() {
 /// The first launch keeps the stream busy, so the thread asks about it while the second is being sent.
 #[test]
 fn a_completion_may_be_seen_before_its_sender_is_back() {
-    explore(3, || {
+    explore(4, || {
         let rig = Rig::new(Setup {
             pace: Pace::AtOnce,
             ..ONE_STREAM

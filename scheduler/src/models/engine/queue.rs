@@ -3,8 +3,10 @@
 use std::sync::Arc;
 
 use super::client::Run::Long;
+use super::driver::Pace;
 use super::rig::{Job, ONE_STREAM, Rig, Setup};
 use crate::sync::explore::{explore, warm_up};
+use crate::sync::thread;
 
 /// A device with room for one launch, that launch, and two tasks that have not tried yet.
 fn full() -> (Arc<Rig>, Job, [Job; 2]) {
@@ -35,8 +37,8 @@ fn a_later_task_does_not_overtake_the_woken_head() {
         let (rig, _running, [mut head, mut later]) = full();
         assert!(!head.try_launch());
         rig.serve(0);
-        assert!(!later.try_launch());
         head.sleep();
+        assert!(!later.try_launch());
         assert!(head.try_launch());
         later.sleep();
         assert!(later.try_launch());
@@ -45,17 +47,25 @@ fn a_later_task_does_not_overtake_the_woken_head() {
     });
 }
 
+fn the_turn_passes_on(before_abandoning: fn(&Job)) {
+    let (rig, _running, [mut head, mut later]) = full();
+    assert!(!head.try_launch() && !later.try_launch());
+    rig.serve(0);
+    before_abandoning(&head);
+    head.abandon();
+    later.sleep();
+    assert!(later.try_launch());
+    rig.stop();
+}
+
 #[test]
-fn a_head_that_is_abandoned_passes_its_turn_on() {
-    explore(3, || {
-        let (rig, _running, [mut head, mut later]) = full();
-        assert!(!head.try_launch() && !later.try_launch());
-        rig.serve(0);
-        head.abandon();
-        later.sleep();
-        assert!(later.try_launch());
-        rig.stop();
-    });
+fn a_head_is_abandoned_as_room_comes_free() {
+    explore(4, || the_turn_passes_on(|_| ()));
+}
+
+#[test]
+fn a_woken_head_that_is_abandoned_passes_its_turn_on() {
+    explore(3, || the_turn_passes_on(Job::sleep));
 }
 
 #[test]
@@ -63,14 +73,14 @@ fn a_hold_lets_the_queue_in() {
     explore(3, || {
         let rig = Rig::new(Setup {
             max_in_flight: 1,
-            pace: super::driver::Pace::WhenTold,
+            pace: Pace::WhenTold,
             ..ONE_STREAM
         });
         let _running = warm_up(|| rig.launch(0, Long, []));
         let mut queued = rig.job(0, Long, []);
         assert!(!queued.try_launch());
         rig.serve(0);
-        crate::sync::thread::yield_now();
+        thread::yield_now();
         assert!(rig.engine.hold(&rig.devices[0]));
         queued.sleep();
         assert!(queued.try_launch() && !queued.is_sent());

@@ -1,4 +1,4 @@
-//! The order of retirement, and the failures that it carries (E4, E6, E7).
+//! The order of retirement, and the failures that it carries (E3, E4, E6).
 
 use super::client::Run::{Failing, Long};
 use super::client::{Datum, Failure};
@@ -92,6 +92,21 @@ fn a_copy_between_devices_follows_its_writer() {
         rig.serve(1);
         let _second = rig.launch(1, Long, [y.read(), z.write()]);
         assert_eq!(rig.on_host(z.read()), Ok(111));
+        rig.stop();
+    });
+}
+
+#[test]
+fn another_domain_is_waited_for_on_the_host() {
+    explore(3, || {
+        let rig = Rig::new(Setup {
+            share_domain: false,
+            ..TWO_DEVICES
+        });
+        let [x] = Datum::tokens();
+        let _writer = warm_up(|| rig.launch(0, Long, [x.write()]));
+        rig.serve(0);
+        assert_eq!(rig.launch(1, Long, [x.read()]).waits(), []);
         rig.stop();
     });
 }

@@ -18,10 +18,11 @@ use crate::wait::WaitHook;
 /// The hint of a [`Run::Short`] kernel.
 const SHORT_SECONDS: f64 = 1e-7;
 
-/// What all devices of a rig are like. They share a domain.
+/// What all devices of a rig are like.
 #[derive(Clone, Copy)]
 pub struct Setup {
     pub devices: usize,
+    pub share_domain: bool,
     pub streams: usize,
     pub budget: usize,
     pub max_in_flight: usize,
@@ -32,6 +33,7 @@ pub struct Setup {
 
 pub const ONE_STREAM: Setup = Setup {
     devices: 1,
+    share_domain: true,
     streams: 1,
     budget: 1 << 30,
     max_in_flight: 256,
@@ -58,7 +60,7 @@ impl Rig {
                 description: String::new(),
                 memory: setup.budget,
                 target: String::new(),
-                domain: 0,
+                domain: if setup.share_domain { 0 } else { index },
                 stages_copies: setup.stages_copies,
             };
             let device = MockDevice {

@@ -12,7 +12,7 @@ const TWO_DEVICES: Setup = Setup {
 
 #[test]
 fn a_consumer_is_not_held_up_by_a_long_kernel_behind_its_producer() {
-    explore(3, || {
+    explore(5, || {
         let (rig, [x]) = (Rig::new(TWO_DEVICES), Datum::tokens());
         let producer = rig.launch(0, Short, [x.write()]);
         let [long, consumer] = [rig.job(0, Long, []), rig.job(1, Short, [x.read()])];
@@ -23,7 +23,7 @@ fn a_consumer_is_not_held_up_by_a_long_kernel_behind_its_producer() {
 
 #[test]
 fn a_consumer_is_not_held_up_by_a_wait_behind_its_producer() {
-    explore(3, || {
+    explore(5, || {
         let (rig, [x, y]) = (Rig::new(TWO_DEVICES), Datum::tokens());
         let producer = rig.launch(0, Short, [x.write()]);
         let _long = rig.launch(1, Long, [y.write()]);
@@ -35,7 +35,7 @@ fn a_consumer_is_not_held_up_by_a_wait_behind_its_producer() {
 
 #[test]
 fn a_waiter_is_not_held_up_by_long_kernels_behind_its_launch() {
-    explore(1, || {
+    explore(2, || {
         let rig = Rig::new(ONE_STREAM);
         let awaited = [Short, Long].map(|run| rig.launch(0, run, []));
         let long = rig.job(0, Long, []);

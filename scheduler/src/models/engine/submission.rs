@@ -20,7 +20,7 @@ fn followed_up(job: Job) -> Job {
 /// Whichever is planned second trusts the wait of the first, if it joins its stream.
 #[test]
 fn two_submitters_share_one_sender_and_one_wait() {
-    explore(3, || {
+    explore(5, || {
         let rig = Rig::new(Setup {
             streams: 2,
             ..ONE_STREAM
@@ -37,7 +37,7 @@ fn two_submitters_share_one_sender_and_one_wait() {
 
 #[test]
 fn a_launch_is_sent_after_the_one_that_it_waits_for() {
-    explore(3, || {
+    explore(5, || {
         let (rig, [x]) = (Rig::new(devices(2)), Datum::tokens());
         let [mut writer, reader] = [rig.job(0, Long, [x.write()]), rig.job(1, Long, [x.read()])];
         assert!(writer.plan());
@@ -49,7 +49,7 @@ fn a_launch_is_sent_after_the_one_that_it_waits_for() {
 
 #[test]
 fn two_devices_that_wait_for_each_other_both_send() {
-    explore(3, || {
+    explore(4, || {
         let (rig, [x]) = (Rig::new(devices(2)), Datum::tokens());
         let mut jobs = [0, 1, 0, 1].map(|device| rig.job(device, Long, [x.write()]));
         assert!(jobs.iter_mut().all(Job::plan));
@@ -61,7 +61,7 @@ fn two_devices_that_wait_for_each_other_both_send() {
 
 #[test]
 fn a_release_sends_the_followers_of_a_held_device() {
-    explore(3, || {
+    explore(5, || {
         let (rig, [x]) = (Rig::new(devices(2)), Datum::tokens());
         assert!(rig.engine.hold(&rig.devices[0]));
         let writer = rig.launch(0, Long, [x.write()]);
@@ -74,7 +74,7 @@ fn a_release_sends_the_followers_of_a_held_device() {
 
 #[test]
 fn no_hold_outlasts_the_start_of_closing() {
-    explore(3, || {
+    explore(5, || {
         let rig = Rig::new(ONE_STREAM);
         let closing = rig.clone();
         let hold_and_launch = || {
@@ -88,12 +88,15 @@ fn no_hold_outlasts_the_start_of_closing() {
 
 #[test]
 fn one_wait_covers_what_its_producer_waited_for() {
-    explore(2, || {
+    explore(4, || {
         let (rig, [x, y]) = (Rig::new(devices(3)), Datum::tokens());
         let _first = rig.launch(0, Long, [x.write()]);
         let mut second = rig.job(1, Long, [x.read(), y.write()]);
         assert!(second.plan());
-        let readers = || [&y, &x].map(|datum| rig.launch(2, Long, [datum.read()]));
+        let readers = || {
+            let both = rig.launch(2, Long, [x.read(), y.read()]);
+            [both, rig.launch(2, Long, [x.read()])]
+        };
         let (second, [near, far]) = race(|| followed_up(second), readers);
         assert_eq!((near.waits(), far.waits()), (vec![second.point()], vec![]));
     });
@@ -101,7 +104,7 @@ fn one_wait_covers_what_its_producer_waited_for() {
 
 #[test]
 fn one_wait_does_not_cover_its_producers_later_waits() {
-    explore(2, || {
+    explore(4, || {
         let (rig, [x, y]) = (Rig::new(devices(3)), Datum::tokens());
         let writers = warm_up(|| {
             [(0, &x), (1, &y)].map(|(device, datum)| rig.launch(device, Long, [datum.write()]))
@@ -110,5 +113,10 @@ fn one_wait_does_not_cover_its_producers_later_waits() {
         let readers = || [&y, &x].map(|datum| rig.launch(2, Long, [datum.read()]));
         let (_later, [_near, far]) = race(|| later.launched(), readers);
         assert_eq!(far.waits(), [writers[0].point()]);
+        assert!(
+            rig.launch(0, Long, [x.write()])
+                .waits()
+                .contains(&far.point())
+        );
     });
 }
