@@ -1,5 +1,6 @@
 //! Runs itself under `mpiexec` on 1, 2 and 4 ranks, as an application that initialises MPI itself.
 
+mod closing;
 mod differing;
 mod model;
 mod random;
@@ -58,11 +59,15 @@ macro_rules! run {
 fn main() -> Result<()> {
     if !Cluster::is_launched() {
         launch(1, "funneled");
+        launch(2, "init");
         [1, 2, 4].into_iter().for_each(|ranks| launch(ranks, "all"));
         return Ok(());
     }
     if std::env::args().any(|arg| arg == "funneled") {
         return too_low_a_thread_level_is_refused();
+    }
+    if std::env::args().any(|arg| arg == "init") {
+        return closing::a_cluster_that_a_task_closed_still_finalises();
     }
     let (universe, _) = mpi::initialize_with_threading(Threading::Multiple).unwrap();
     let world = universe.world();
@@ -74,9 +79,11 @@ fn main() -> Result<()> {
         scenarios::a_receive_holds_no_worker,
         scenarios::lanes_and_the_progress_thread_have_the_contexts_stack,
         scenarios::halves_of_the_world_work_apart,
+        scenarios::an_ordered_sum_goes_by_rank,
+        closing::a_task_cannot_wait_for_a_close,
     );
     if world.size() > 1 {
         run!(world; differing::every_rank_is_told, differing::a_rank_that_cannot_go_on_says_why);
     }
-    Ok(())
+    closing::finalising_first_is_an_error_on_every_rank(universe)
 }

@@ -61,6 +61,8 @@ pub fn misuse_is_refused_and_the_lane_goes_on() -> Result<()> {
         let far = lane.data::<u8>(lane.ranks() - 1, 1)?;
         let says = |outcome: Result<()>, text| outcome.unwrap_err().to_string().contains(text);
         assert!(says(lane.data::<u8>(lane.ranks(), 1).map(drop), "no rank"));
+        let vast = lane.matrix::<u8>(0, usize::MAX, 2);
+        assert!(says(vast.map(drop), "too large"));
         assert!(says(lane.task(foreign.read()).run(|_| ()), "another lane"));
         assert!(says(
             lane.task((kept.read(), kept.write())).run(|_| ()),
@@ -157,6 +159,23 @@ pub fn halves_of_the_world_work_apart() -> Result<()> {
     })?;
     let expected = vec![vec![[120, 720][parity as usize]]];
     assert_eq!(gathered, (half.rank() == 0).then_some(expected));
+    cluster.close()
+}
+
+pub fn an_ordered_sum_goes_by_rank() -> Result<()> {
+    let term = |n: usize| (-1.3f64).powi((n * 7 % 101) as i32);
+    let mut cluster = crate::join(&crate::context()?)?;
+    let (sum, ranks) = (Reduction::sum().ordered(), cluster.ranks());
+    let gathered = cluster.run("main", |lane| {
+        let total = lane.data::<f64>(0, 1)?;
+        for n in 0..200 {
+            let task = lane.task(total.reduce(&sum)).on_rank(n % ranks);
+            task.run(move |total| total[0] += term(n))?;
+        }
+        lane.gather_all([&total])
+    })?;
+    let of_rank = |rank| (rank..200).step_by(ranks).map(term).sum::<f64>();
+    assert_eq!(gathered, [[(0..ranks).map(of_rank).sum::<f64>()]]);
     cluster.close()
 }
 

@@ -12,13 +12,16 @@ use taskweft_scheduler::{inside_task, mark_runtime_thread};
 use super::agreement::{Agreement, LaneCall};
 use super::connection::Connection;
 use super::endpoint::{Endpoint, Lent};
+use super::finalise::FinaliseHook;
 use super::lane::{Lane, LaneSettings};
 use super::meter::{Meter, Usage};
 use super::progress::{Command, ProgressThread};
 use crate::api::context::Context;
 use crate::base::error::{Error, ErrorKind, Result};
+use crate::base::promise::{Promise, PromiseGuard};
 use crate::base::threads::spawn_error;
 use crate::core::data::new_key;
+use crate::core::task::spawn_shared_future;
 use crate::core::wait::in_task_error;
 
 const DEFAULT_PENDING: usize = 2048;
@@ -35,6 +38,8 @@ pub struct Cluster {
     sequence: u64,
     digest: u64,
     progress: Option<JoinHandle<()>>,
+    /// Kept after the progress thread's last MPI call.
+    ended: Arc<Promise<()>>,
 }
 
 impl Cluster {
@@ -51,7 +56,8 @@ impl Cluster {
     }
 
     /// Joins the processes of a communicator, in an application that has initialised MPI at the thread
-    /// level `Multiple`. The cluster talks on a duplicate. Close it before MPI is finalised.
+    /// level `Multiple`. The cluster talks on a duplicate. Close it before MPI is finalised: finalising
+    /// first breaks it, on every rank.
     pub fn on_communicator(context: &Context, communicator: &SimpleCommunicator) -> Result<Self> {
         Self::join(context, Some(Lent::new(communicator)?))
     }
@@ -64,6 +70,7 @@ impl Cluster {
         let (report, joined) = mpsc::channel();
         let meter = Arc::new(Meter::default());
         let its_meter = meter.clone();
+        let hook = lent.as_ref().map(|lent| FinaliseHook::new(lent, &commands));
         let serve = move || match Endpoint::open(lent) {
             Err(error) => drop(report.send(Err(error))),
             Ok(endpoint) => {
@@ -73,7 +80,13 @@ impl Cluster {
                 ProgressThread::new(endpoint, agreement, its_meter).serve(&inbox);
             }
         };
-        let progress = context.shared().threads.builder("weft-mpi").spawn(serve);
+        let ended = Promise::new();
+        // With a sender of its own, the thread can outlive the cluster.
+        let held = (hook, commands.clone(), PromiseGuard::new(&ended, || ()));
+        let progress = context.shared().threads.builder("weft-mpi").spawn(|| {
+            serve();
+            drop(held);
+        });
         let progress = progress.map_err(spawn_error)?;
         let agreement = (joined.recv())
             .map_err(|_| Error::new(ErrorKind::Unavailable, "MPI did not start"))??;
@@ -88,6 +101,7 @@ impl Cluster {
             lanes: HashMap::new(),
             digest: 0,
             progress: Some(progress),
+            ended,
         })
     }
 
@@ -143,7 +157,7 @@ impl Cluster {
             self.digest,
             program,
         );
-        let _ = self.connection.commands.send(Command::Attend(false));
+        Command::call(&self.connection.commands, Command::Rest);
         outcome
     }
 
@@ -171,7 +185,7 @@ impl Cluster {
                 .map(|thread| thread?.join().map_err(Error::panicked)?);
             outcomes.collect()
         });
-        let _ = self.connection.commands.send(Command::Attend(false));
+        Command::call(&self.connection.commands, Command::Rest);
         Ok(outcomes)
     }
 
@@ -190,7 +204,7 @@ impl Cluster {
             self.settings(lane);
         }
         self.record(LaneCall::Run, &names);
-        let _ = self.connection.commands.send(Command::Attend(true));
+        let _ = self.connection.commands.send(Command::Attend);
         Ok(())
     }
 
@@ -201,6 +215,9 @@ impl Cluster {
 
     /// Waits until every rank closes, and stops using MPI. It fails if the cluster is broken. The context
     /// stays open.
+    ///
+    /// Inside a task it cannot wait, and fails with [`ErrorKind::WaitInTask`]. The cluster still closes,
+    /// and the context's [`wait_all`](Context::wait_all) and [`close`](Context::close) wait for that.
     pub fn close(mut self) -> Result<()> {
         self.leave()
     }
@@ -211,6 +228,15 @@ impl Cluster {
         };
         self.record(LaneCall::Close, &BTreeSet::new());
         let _ = self.connection.commands.send(Command::Close);
+        if inside_task() {
+            let ended = self.ended.clone();
+            let closed = async move { *ended.get().await };
+            spawn_shared_future(self.connection.context.shared(), "close a cluster", closed);
+            return Err(Error::new(
+                ErrorKind::WaitInTask,
+                "a task cannot wait for the other ranks; close the cluster outside any task",
+            ));
+        }
         progress.join().map_err(Error::panicked)?;
         self.connection.agreement.check()
     }
@@ -219,7 +245,7 @@ impl Cluster {
 impl Drop for Cluster {
     fn drop(&mut self) {
         if let Err(error) = self.leave() {
-            tracing::warn!(%error, "a broken cluster was dropped");
+            tracing::warn!(%error, "a cluster was dropped and did not close cleanly");
         }
     }
 }

@@ -50,7 +50,7 @@ pub(super) struct Endpoint {
     /// What keeps each request's buffer. It leaks unless the request completes.
     keepers: Vec<ManuallyDrop<Rc<dyn Any>>>,
     /// Finalises MPI when dropped.
-    _universe: Option<Universe>,
+    universe: Option<Universe>,
 }
 
 impl Endpoint {
@@ -83,7 +83,7 @@ impl Endpoint {
             communicator,
             requests: Vec::new(),
             keepers: Vec::new(),
-            _universe: universe,
+            universe,
         })
     }
 
@@ -213,7 +213,10 @@ impl Endpoint {
 
 impl Drop for Endpoint {
     fn drop(&mut self) {
-        if !is_finalized() {
+        if is_finalized() {
+            // Finalising twice would end the job.
+            std::mem::forget(self.universe.take());
+        } else {
             // SAFETY: it is our duplicate, and is not used again.
             unsafe { ffi::MPI_Comm_free(&mut self.communicator) };
         }

@@ -39,6 +39,7 @@ mod cluster;
 mod connection;
 mod data;
 mod endpoint;
+mod finalise;
 mod gather;
 mod lane;
 mod layout;

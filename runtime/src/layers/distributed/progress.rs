@@ -2,11 +2,13 @@
 //!
 //! Short contents travel in their offer. Long ones wait on the sender until the receiver has both the
 //! offer and a receive for it, so a copy takes memory only from the moment that it can be filled.
+//!
+//! Between runs a sound cluster has nothing on its way, and the thread makes no MPI call.
 
 use std::collections::HashMap;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::sync::mpsc::{Receiver, RecvTimeoutError};
+use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::{Duration, Instant};
 
 use super::agreement::Agreement;
@@ -20,7 +22,7 @@ use crate::core::data::DatumRef;
 /// MPI's own waits spin, so the thread polls and naps. Naps grow with the time since the last event.
 const SHORTEST_NAP: Duration = Duration::from_micros(20);
 const LONGEST_NAP: Duration = Duration::from_millis(1);
-/// While no lane runs.
+/// While no lane runs, in a broken cluster. Other ranks may still wait for its answers.
 const RESTING_NAP: Duration = Duration::from_millis(100);
 /// Digests are collected for this long.
 const BATCH: Duration = Duration::from_millis(1);
@@ -41,9 +43,22 @@ pub(super) enum Command {
     /// The job overwrites the datum, which has no memory yet.
     Receive(Route, TransferEnd),
     Arrive(u64, Option<Error>),
-    /// Whether lanes are running.
-    Attend(bool),
+    /// Lanes start to run.
+    Attend,
+    /// They have ended. The sender is dropped after the calls that were still due.
+    Rest(Sender<()>),
     Close,
+    /// MPI is about to be finalised. The sender is dropped after the thread's last call.
+    Finalise(Sender<()>),
+}
+
+impl Command {
+    /// Sends a command that carries a sender, and blocks until the thread has dropped that or is gone.
+    pub fn call(commands: &Sender<Self>, command: fn(Sender<()>) -> Self) {
+        let (caller, dropped) = mpsc::channel();
+        drop(commands.send(command(caller)));
+        let _ = dropped.recv();
+    }
 }
 
 /// Ends a transfer when MPI has finished with its last piece.
@@ -82,6 +97,11 @@ pub(super) struct ProgressThread {
     closed: usize,
     /// This rank has sent its last message.
     silent: bool,
+    /// It has said that it is closing.
+    leaving: bool,
+    resting_caller: Option<Sender<()>>,
+    /// After the endpoint, so that it is dropped later.
+    finalising_caller: Option<Sender<()>>,
 }
 
 impl ProgressThread {
@@ -98,21 +118,23 @@ impl ProgressThread {
             closing: 0,
             closed: 0,
             silent: false,
+            leaving: false,
+            resting_caller: None,
+            finalising_caller: None,
         }
     }
 
-    /// Returns once all ranks have closed, and nothing is on its way.
+    /// Returns once all ranks have closed, and nothing is on its way. The channel must stay connected.
     pub fn serve(mut self, commands: &Receiver<Command>) {
         let (mut last_event, mut last_batch) = (Instant::now(), Instant::now());
         let mut nap = Duration::ZERO;
         while self.closed < self.endpoint.ranks || !self.endpoint.is_idle() {
-            let first = match commands.recv_timeout(nap) {
-                Err(RecvTimeoutError::Disconnected) => return,
-                command => command.ok(),
+            let first = match self.is_at_rest() {
+                true => commands.recv().ok(),
+                false => commands.recv_timeout(nap).ok(),
             };
             if mpi::environment::is_finalized() {
-                let text = "MPI was finalised before the cluster was closed";
-                return self.agreement.fail(Error::invalid(text));
+                return self.fail_as_finalised();
             }
             let mut busy = false;
             for command in first.into_iter().chain(commands.try_iter()) {
@@ -133,6 +155,7 @@ impl ProgressThread {
                 last_batch = now;
             }
             self.wind_down();
+            self.resting_caller = None;
             if busy {
                 last_event = now;
             }
@@ -145,6 +168,16 @@ impl ProgressThread {
                 false => ((now - last_event) / 4).clamp(SHORTEST_NAP, longest),
             };
         }
+    }
+
+    fn is_at_rest(&self) -> bool {
+        !self.attending && self.endpoint.is_idle() && self.agreement.check().is_ok()
+    }
+
+    fn fail_as_finalised(&self) {
+        let rank = self.endpoint.rank;
+        let text = format!("rank {rank} finalised MPI before it closed the cluster");
+        self.agreement.fail(Error::invalid(text));
     }
 
     fn send(&mut self, peer: usize, message: &Message) {
@@ -171,14 +204,30 @@ impl ProgressThread {
                 Some(offer) => self.take(route, offer, transfer),
                 None => drop(self.expected.insert(route, transfer)),
             },
-            Command::Arrive(digest, failure) => self.broadcast(&Message::Arrived(digest, failure)),
-            Command::Attend(attending) => self.attending = attending,
-            Command::Close => {
+            Command::Arrive(digest, failure) => {
+                // First, so that the next rank has taken them all by the time that it rests.
                 self.pass_digests_on();
-                self.broadcast(&Message::Closing);
-                self.closing += 1;
-                self.attending = true;
+                self.broadcast(&Message::Arrived(digest, failure));
             }
+            Command::Attend => self.attending = true,
+            Command::Rest(caller) => (self.attending, self.resting_caller) = (false, Some(caller)),
+            Command::Close => self.leave(),
+            Command::Finalise(caller) => {
+                self.finalising_caller = Some(caller);
+                if !self.leaving {
+                    self.fail_as_finalised();
+                    self.leave();
+                }
+            }
+        }
+    }
+
+    fn leave(&mut self) {
+        if !std::mem::replace(&mut self.leaving, true) {
+            self.pass_digests_on();
+            self.broadcast(&Message::Closing);
+            self.closing += 1;
+            self.attending = true;
         }
     }
 
