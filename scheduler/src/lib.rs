@@ -17,8 +17,9 @@ mod wait_queue;
 mod models;
 
 pub use host::{
-    Admission, Deadlock, Draft, Found, Handle, Job, JobContext, LockWaiters, Mode, OpenWait,
-    Options, Parent, Permit, RawAccess, Recycled, Refusal, Scheduler, Slot, Ticketed, Tracked,
+    Admission, Deadlock, Draft, Found, Handle, HeldUp, Job, JobContext, LockWaiters, Mode,
+    OpenWait, Options, Parent, Permit, RawAccess, Recycled, Refusal, Scheduler, Slot, Ticketed,
+    Tracked,
 };
 pub use signal::Signal;
 pub use unwind::{contain, discard};

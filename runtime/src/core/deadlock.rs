@@ -1,5 +1,6 @@
 //! Has the scheduler search for deadlocks, for as long as a task awaits another.
 
+use std::cell::RefCell;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
@@ -7,6 +8,7 @@ use taskweft_scheduler::sync::{MODELLED, Mutex};
 use taskweft_scheduler::{Found, RawAccess, Scheduler};
 
 use crate::base::timer::{Alarm, Timer};
+use crate::core::access::is_reducing;
 use crate::core::data::Datum;
 
 /// The pause before the first search, and the longest between two. It doubles in between.
@@ -49,10 +51,24 @@ impl Detector {
         // SAFETY: the search names only data that is alive, and all of this scheduler's is a `Datum`.
         let lock_waiters =
             |access: RawAccess| unsafe { access.slot::<Datum>() }.commute_lock().waiters();
+        let windows = RefCell::new(Vec::new());
+        let held_up = |access: RawAccess| {
+            // SAFETY: as above.
+            let datum = unsafe { access.slot::<Datum>() };
+            if is_reducing(access) {
+                windows
+                    .borrow_mut()
+                    .extend(datum.cold.lock().reorder.clone());
+            }
+        };
         let found = self
             .scheduler
             .upgrade()
-            .map(|own| own.break_deadlocks(&lock_waiters));
+            .map(|own| own.break_deadlocks(&lock_waiters, &held_up));
+        windows
+            .take()
+            .iter()
+            .for_each(|buffer| buffer.lift_window());
         let pause = match found {
             None | Some(Found::NoWait) => return,
             Some(Found::Cycle) => AFTER_A_CYCLE,

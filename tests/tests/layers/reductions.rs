@@ -167,6 +167,26 @@ fn ordered_tasks_overlap_but_only_within_a_window() {
 }
 
 #[test]
+fn a_reducer_may_wait_for_one_that_is_far_outside_the_window() {
+    watchdog(|| {
+        let (ctx, gate) = (context(2)?, Gate::new());
+        let (list, op, token) = (ctx.value(Vec::new()), listing(), ctx.token());
+        let (same, last, latch) = (ctx.clone(), list.reduce(&op), gate.latch());
+        let last = ctx.flatten(ctx.task(()).run(move |()| {
+            latch.pass();
+            same.task(last).run(|list| list.push(100))
+        }));
+        ctx.task((last, token.write())).run(|_| {});
+        (ctx.task((token.read(), list.reduce(&op)))).run(|(_, list)| list.push(0));
+        (1..100).for_each(|n| append(&ctx, &list, &op, n));
+        gate.open();
+        ctx.wait_all()?;
+        assert!(list.get()?.into_iter().eq(0..=100));
+        Ok(())
+    });
+}
+
+#[test]
 fn reducers_that_are_skipped_cancelled_refused_or_fail_hold_nobody_up() {
     watchdog(|| {
         let ctx = context(2)?;

@@ -8,7 +8,8 @@ mod untyped;
 pub use declare::{Access, DeviceAccess};
 pub(crate) use declare::{Declare, Lender, Scalars, Side, Sink};
 pub(crate) use mode::{
-    AccessMode, access_records, count_raw_accesses, data_accesses, refusal, repeats_a_writer,
+    AccessMode, access_records, count_raw_accesses, data_accesses, is_reducing, refusal,
+    repeats_a_writer,
 };
 pub(crate) use ordinal::{Numbered, Ordinal};
 pub(crate) use untyped::UntypedAccess;

@@ -178,6 +178,11 @@ pub(crate) unsafe fn data_accesses<'a>(
     })
 }
 
+/// Whether it contributes to a reduction, beside other tasks.
+pub(crate) fn is_reducing(access: RawAccess) -> bool {
+    access.mode() == Mode::Shared && access.tag() & WRITES != 0
+}
+
 /// Reducers may overlap, so the tracker sees nothing wrong in a task that reduces one datum twice.
 pub(crate) fn repeats_a_writer(raw_accesses: &[RawAccess]) -> bool {
     raw_accesses

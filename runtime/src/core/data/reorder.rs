@@ -4,7 +4,7 @@
 //!   before its access ends. So a contribution is parked only while an earlier reducer of its own epoch
 //!   is unfinished, and the last of those combines it.
 //! - **O2.** A reducer starts only within a window of the first unfinished one. That bounds what is
-//!   parked, and nobody waits for a later task.
+//!   parked. A reducer behind an open wait may need a later one, so the deadlock search lifts the window.
 
 use std::collections::HashMap;
 use std::task::{Poll, Waker};
@@ -26,6 +26,8 @@ struct State {
     issued: u64,
     /// All before this one are combined. It moves only afterwards, so one thread combines at a time.
     next: u64,
+    /// Until `next` moves, any reducer may start.
+    is_lifted: bool,
     parked: HashMap<u64, Option<Contribution>>,
     outside_window: HashMap<u64, Waker>,
 }
@@ -47,11 +49,20 @@ impl ReorderBuffer {
 
     pub fn poll_window(&self, number: u64, waker: &Waker) -> Poll<()> {
         let mut state = self.state.lock();
-        if number < state.next + self.window {
+        if number < state.next + self.window || state.is_lifted {
             return Poll::Ready(());
         }
         state.outside_window.insert(number, waker.clone());
         Poll::Pending
+    }
+
+    /// Lets the reducers that wait for the window start.
+    pub fn lift_window(&self) {
+        let mut state = self.state.lock();
+        state.is_lifted = true;
+        let waiting = std::mem::take(&mut state.outside_window);
+        drop(state);
+        waiting.into_values().for_each(Waker::wake);
     }
 
     /// Parks the contribution, or combines it and all that waited for it. The error is the first panic.
@@ -70,7 +81,7 @@ impl ReorderBuffer {
             }));
             let mut state = self.state.lock();
             let (next, entering) = (state.next + 1, state.next + self.window);
-            state.next = next;
+            (state.next, state.is_lifted) = (next, false);
             let (parked, waker) = (
                 state.parked.remove(&next),
                 state.outside_window.remove(&entering),

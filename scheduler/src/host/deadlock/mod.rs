@@ -15,6 +15,6 @@ mod search;
 mod waits;
 
 pub(super) use search::search;
-pub use search::{Found, LockWaiters};
+pub use search::{Found, HeldUp, LockWaiters};
 pub(super) use waits::OpenWaits;
 pub use waits::{Deadlock, OpenWait};

@@ -37,7 +37,11 @@ type Edge<'a> = (Vertex, Option<&'a Wait>);
 /// Gives the wakers of the jobs that wait for the lock of a commuting access, whose datum is alive.
 pub type LockWaiters<'a> = &'a dyn Fn(RawAccess) -> Vec<Waker>;
 
+/// Is shown each access of the jobs that an open wait holds up, while its datum is alive.
+pub type HeldUp<'a> = &'a dyn Fn(RawAccess);
+
 struct WaitGraph<'a> {
+    held_up: HeldUp<'a>,
     lock_waiters: LockWaiters<'a>,
     /// The jobs with an open wait. They have started, and so hold their commute locks.
     started: HashSet<usize>,
@@ -53,7 +57,11 @@ struct WaitGraph<'a> {
 }
 
 /// Only one thread at a time may search the waits of a scheduler.
-pub(in crate::host) fn search(waits: &OpenWaits, lock_waiters: LockWaiters<'_>) -> Found {
+pub(in crate::host) fn search(
+    waits: &OpenWaits,
+    lock_waiters: LockWaiters<'_>,
+    held_up: HeldUp<'_>,
+) -> Found {
     let Some(waits) = waits.for_search() else {
         return Found::NoWait;
     };
@@ -62,6 +70,7 @@ pub(in crate::host) fn search(waits: &OpenWaits, lock_waiters: LockWaiters<'_>) 
     let mut graph = WaitGraph {
         waits: (counted.iter().map(|&wait| (wait.awaited.id(), wait))).collect(),
         lock_waiters,
+        held_up,
         started: counted.iter().map(|wait| wait.waiter.id()).collect(),
         jobs: HashMap::new(),
         parked: HashMap::new(),
@@ -137,6 +146,7 @@ impl<'a> WaitGraph<'a> {
     fn held_up_by(&mut self, job: &JobRef) -> Vec<Edge<'a>> {
         let (mut edges, mut suspended) = (Vec::new(), Vec::new());
         for &access in job.accesses().iter().filter(|access| access.is_tracked()) {
+            (self.held_up)(access);
             let parked = self.parked.entry(access.address());
             // SAFETY: T3, by D1.
             let parked = parked.or_insert_with(|| unsafe { parked_on(access) });
