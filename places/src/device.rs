@@ -78,6 +78,8 @@ pub struct DeviceInfo {
     /// Copies to and from the host pass through pinned memory, so the host has to move the bytes too:
     /// an upload's in [`Device::submit`], and a download's in [`Device::land`].
     pub stages_copies: bool,
+    /// How many kernels it can run at once, if it has a known limit.
+    pub concurrency: Option<usize>,
 }
 
 /// Staged copies of at most this size are so short that any thread may move their bytes.

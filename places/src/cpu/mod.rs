@@ -68,6 +68,7 @@ fn describe(index: usize, simulation: &Simulation) -> DeviceInfo {
         target: "cpu".to_owned(),
         domain: if simulation.own_domain { index + 1 } else { 0 },
         stages_copies: false,
+        concurrency: std::thread::available_parallelism().ok().map(usize::from),
     }
 }
 

@@ -81,6 +81,7 @@ impl Probe {
             target,
             domain: 0,
             stages_copies: true,
+            concurrency: None,
         })
     }
 

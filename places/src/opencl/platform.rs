@@ -102,6 +102,7 @@ impl Platform {
                 target: "opencl".to_owned(),
                 domain,
                 stages_copies: false,
+                concurrency: None,
             };
             if available != 0 {
                 devices.push((device, info));

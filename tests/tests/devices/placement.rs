@@ -1,5 +1,8 @@
 //! Which task is sent first, and to which place.
 
+use std::collections::HashSet;
+use std::time::{Duration, Instant};
+
 use taskweft::device::Simulation;
 use taskweft::{Context, Data, Kernel};
 use taskweft_tests::{Gate, watchdog};
@@ -24,6 +27,38 @@ fn a_higher_priority_is_sent_first() {
         gate.open();
         ctx.wait_all()?;
         assert_eq!(launches(&place), ["high", "first", "second", "low"]);
+        Ok(())
+    });
+}
+
+#[test]
+fn short_kernels_take_no_more_streams_than_there_are_cores() {
+    watchdog(|| {
+        let cores = std::thread::available_parallelism().unwrap().get();
+        let (ctx, streams) = (Context::new()?, (cores + 2).min(256));
+        let place = ctx.place_builder("cpu:0").streams(streams).open()?;
+        let spin = Kernel::new("spin").rust(|_| {
+            let start = Instant::now();
+            while start.elapsed() < Duration::from_micros(20) {}
+            Ok(())
+        });
+        let streams_used = || -> taskweft::Result<usize> {
+            place.load(&spin).wait()?;
+            place.start_trace(usize::MAX);
+            place.hold()?;
+            (0..2 * streams).for_each(|_| _ = ctx.task(()).on(&place).launch(&spin));
+            ctx.wait_all()?;
+            let trace = place.take_trace();
+            let used: HashSet<_> = trace
+                .operations()
+                .iter()
+                .map(|each| each.stream())
+                .collect();
+            Ok(used.len())
+        };
+        assert_eq!(streams_used()?, streams, "nothing is measured yet");
+        // On a busy machine it takes a few rounds to measure the kernel undisturbed.
+        while streams_used()? != cores.min(streams) {}
         Ok(())
     });
 }

@@ -111,6 +111,7 @@ struct State<C: Client> {
     name: String,
     settings: Settings,
     stages_copies: bool,
+    concurrency: usize,
     client: Arc<C>,
     directory: Arc<Directory<C::Error>>,
     entry: Arc<Entry<C::Error>>,
@@ -313,6 +314,7 @@ impl<C: Client> Engine<C> {
             format!("{}:{}", info.kind.prefix(), info.index),
             info.stages_copies,
         );
+        let concurrency = info.concurrency.unwrap_or(usize::MAX);
         let backend = Arc::new(Backend {
             streams: streams.into(),
             device,
@@ -324,6 +326,7 @@ impl<C: Client> Engine<C> {
             name,
             settings,
             stages_copies,
+            concurrency,
             client: self.client.clone(),
             directory: self.directory.clone(),
             entry: entry.clone(),
@@ -469,6 +472,17 @@ impl<C: Client> State<C> {
         0..self.settings.kernel_streams
     }
 
+    /// The streams for a kernel that was measured to be short. More than the device runs at once would
+    /// only take turns, at the price of a switch for each wait. One that has long work is not counted,
+    /// since that may be blocked.
+    #[inline]
+    fn short_kernel_streams(&self) -> Range<usize> {
+        let is_flowing =
+            |&stream: &usize| self.rings[stream].last_long <= self.rings[stream].retired;
+        let last = (self.kernel_streams().filter(is_flowing)).nth(self.concurrency - 1);
+        last.map_or(self.kernel_streams(), |last| 0..last + 1)
+    }
+
     #[inline]
     fn has_room(&self) -> bool {
         self.in_flight < self.settings.max_in_flight || self.held
@@ -531,7 +545,7 @@ impl<C: Client> State<C> {
         self.urgent |= !estimate.is_short;
         match estimate.is_short {
             true => self.load.1 += estimate.seconds,
-            false => self.load.0 += 1,
+            false => (self.load.0, ring.last_long) = (self.load.0 + 1, point.number),
         }
         self.planned += 1;
         self.unclaimed += 1;

@@ -606,9 +606,13 @@ impl<C: Client> State<C> {
         let several = (count > 1).then(|| dependencies.clone());
         reduce(&self.directory, &mut dependencies);
         let penalty = self.costs.wait_penalty(launch.hint.is_some());
+        let streams = match estimate.is_short && launch.hint.is_none() {
+            true => self.short_kernel_streams(),
+            false => self.kernel_streams(),
+        };
         let stream = self
             .map
-            .choose(self.kernel_streams(), &dependencies, penalty)
+            .choose(streams, &dependencies, penalty)
             .unwrap_or(0);
         let point = self.append(Draft {
             kind: OperationKind::Launch,

@@ -62,6 +62,7 @@ impl Rig {
                 target: String::new(),
                 domain: if setup.share_domain { 0 } else { index },
                 stages_copies: setup.stages_copies,
+                concurrency: None,
             };
             let device = MockDevice {
                 driver: driver.clone(),
