@@ -87,7 +87,11 @@ on_both! {
 
     order_that_passes_through_a_lost_device_still_holds [""] |kind| {
         let (doomed, producer) = (Rig::new(kind, 0), Rig::new(kind, 1));
-        let (consumer, waiter, gate) = (producer.sibling(), doomed.sibling(), producer.gate());
+        let (consumer, waiter) = (producer.sibling(), doomed.sibling());
+        // Of the two waits, it is the later one that counts.
+        producer.signal();
+        waiter.send_after(&[producer.tail()], Command::Nothing);
+        let gate = producer.gate();
         waiter.send_after(&[producer.tail()], Command::Nothing);
         assert_fault(doomed.run(call(&*doomed.load("double_trap"))), FaultKind::Lost, "(700)");
         let failed = consumer.send_after(&[waiter.tail()], Command::Nothing);
