@@ -1,5 +1,6 @@
 //! The least runtime that the engine can serve: data of one number each, and tasks that add them.
 
+use std::cell::RefCell;
 use std::fmt;
 // The tracker orders these in the real runtime, so loom need not see them.
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
@@ -224,11 +225,13 @@ pub struct Kernel {
     /// The driver sees by this whether the task has ended.
     pub alive: Arc<()>,
     pub sent: Arc<Alarm>,
+    /// Stands for a caller's closure, which runs on the sender's thread and may keep it.
+    pub while_sending: RefCell<Box<dyn FnMut() + Send>>,
     /// Loom reports a read that the engine has not ordered after the write.
     pub outcome: Cell<Result<(), Failure>>,
 }
 
-// SAFETY: loom runs one thread at a time, and checks the cell.
+// SAFETY: loom runs one thread at a time, and both cells check their use.
 unsafe impl Sync for Kernel {}
 
 impl Program for Kernel {}
@@ -245,6 +248,7 @@ impl Task<Failure> for Kernel {
     fn sent(&self, _: &Stream, _: u64) {
         assert_eq!(self.outcome.get(), Ok(()), "it retired before it was sent");
         self.sent.wake_by_ref();
+        self.while_sending.borrow_mut()();
     }
 
     fn fail(&self, error: Failure, inherited: bool) -> Failure {

@@ -13,4 +13,5 @@ mod queue;
 mod retirement;
 mod signals;
 mod staging;
+mod stalls;
 mod submission;

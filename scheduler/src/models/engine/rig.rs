@@ -1,5 +1,6 @@
 //! An engine on mock devices, and the steps of a task, which a model's own threads take.
 
+use std::cell::RefCell;
 use std::sync::{Arc, Mutex};
 use std::task::{Poll, Waker};
 
@@ -126,6 +127,7 @@ impl Rig {
                 data: data.into(),
                 alive: Arc::default(),
                 sent: Arc::default(),
+                while_sending: RefCell::new(Box::new(|| ())),
                 outcome: Cell::new(Ok(())),
             }),
             submission: self.engine.next_submission(),
@@ -268,6 +270,16 @@ impl Job {
     /// Sleeps until the driver has it, and does nothing to help.
     pub fn until_sent(&self) {
         self.kernel.sent.sleep();
+    }
+
+    /// Has its sender run `code`, before it notes the batch as sent.
+    pub fn while_sending(&mut self, code: impl FnMut() + Send + 'static) {
+        *self.kernel.while_sending.get_mut() = Box::new(code);
+    }
+
+    /// What wakes when the driver has it, and what wakes when it has retired.
+    pub fn alarms(&self) -> [Arc<Alarm>; 2] {
+        [self.kernel.sent.clone(), self.alarm.clone()]
     }
 
     /// What the driver was told to wait for.
