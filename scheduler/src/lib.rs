@@ -17,8 +17,8 @@ mod wait_queue;
 mod models;
 
 pub use host::{
-    Admission, Deadlock, Draft, Found, Handle, HeldUp, Job, JobContext, LockWaiters, Mode,
-    OpenWait, Options, Parent, Permit, RawAccess, Recycled, Refusal, Scheduler, Slot, Ticketed,
+    Admission, Deadlock, Draft, Found, Handle, HeldUp, Holdings, Job, JobContext, Mode, OpenWait,
+    Options, Parent, Permit, RawAccess, Recycled, Refusal, Resource, Scheduler, Slot, Ticketed,
     Tracked,
 };
 pub use signal::Signal;

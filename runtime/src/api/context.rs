@@ -156,7 +156,7 @@ impl ContextBuilder {
             reports: reports.clone(),
         }));
         let timer = Timer::new(Threads::new(self.stack_size));
-        detect_deadlocks(&scheduler, &timer);
+        let holders = detect_deadlocks(&scheduler, &timer);
         let shared = Arc::new_cyclic(|this| Shared {
             numbering: Default::default(),
             this: this.clone(),
@@ -167,6 +167,7 @@ impl ContextBuilder {
             workers,
             submitters: AdmissionQueue::new(&timer),
             throttle: Throttle::new(self.memory_budget, self.classes),
+            holders,
             engine,
             places: Places::default(),
             reports,

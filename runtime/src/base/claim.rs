@@ -103,6 +103,11 @@ impl Claim {
         self.locks > 0
     }
 
+    /// Its class and its memory.
+    pub fn declared(&self) -> impl Iterator<Item = (Arc<Semaphore>, usize)> {
+        (self.shares[self.locks..].iter()).map(|share| (share.semaphore.clone(), share.amount))
+    }
+
     /// Takes every share. While it is pending it holds none.
     pub fn poll(&mut self, waker: &Waker) -> Poll<()> {
         if self.is_held {

@@ -12,6 +12,7 @@ use std::sync::Arc;
 use std::task::Waker;
 
 use smallvec::SmallVec;
+use taskweft_scheduler::Resource;
 use taskweft_scheduler::sync::{Mutex, MutexGuard};
 
 /// The lower goes first: by priority, and then in order of submission.
@@ -95,6 +96,15 @@ impl Queue {
     }
 }
 
+impl Resource for Semaphore {
+    fn waiters(&self) -> (usize, Vec<Waker>) {
+        let waiting = &self.queue.lock().waiting;
+        let first = waiting.values().next().map_or(0, |first| first.amount);
+        let wakers = waiting.values().filter_map(|own| own.waker.clone());
+        (self.total - first, wakers.collect())
+    }
+}
+
 impl Semaphore {
     pub fn new(total: usize) -> Arc<Self> {
         Arc::new(Self {
@@ -146,12 +156,6 @@ impl Semaphore {
         let mut queue = self.queue.lock();
         queue.held -= amount;
         self.pass_on(queue);
-    }
-
-    /// Those that wait to be woken by an offer.
-    pub fn waiters(&self) -> Vec<Waker> {
-        let queue = self.queue.lock();
-        (queue.waiting.values().filter_map(|own| own.waker.clone())).collect()
     }
 
     fn pass_on(&self, mut queue: MutexGuard<'_, Queue>) {

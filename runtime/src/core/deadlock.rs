@@ -5,8 +5,9 @@ use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use taskweft_scheduler::sync::{MODELLED, Mutex};
-use taskweft_scheduler::{Found, RawAccess, Scheduler};
+use taskweft_scheduler::{Found, Mode, RawAccess, Resource, Scheduler};
 
+use crate::base::holders::Holders;
 use crate::base::timer::{Alarm, Timer};
 use crate::core::access::is_reducing;
 use crate::core::data::Datum;
@@ -22,17 +23,22 @@ const PAUSE_PER_SEARCH: u32 = 20;
 struct Detector {
     scheduler: Weak<Scheduler>,
     timer: Arc<Timer>,
+    holders: Arc<Holders>,
     alarm: Mutex<Option<Alarm>>,
 }
 
-pub(crate) fn detect_deadlocks(scheduler: &Arc<Scheduler>, timer: &Arc<Timer>) {
+/// Returns the list in which tasks enter what they hold.
+pub(crate) fn detect_deadlocks(scheduler: &Arc<Scheduler>, timer: &Arc<Timer>) -> Arc<Holders> {
+    let holders = Arc::<Holders>::default();
     let detector = Arc::new(Detector {
         scheduler: Arc::downgrade(scheduler),
         timer: timer.clone(),
+        holders: holders.clone(),
         alarm: Mutex::default(),
     });
     // A model has no clock.
     scheduler.on_open_wait(move || !MODELLED && detector.search_after(FIRST_PAUSE));
+    holders
 }
 
 impl Detector {
@@ -48,12 +54,11 @@ impl Detector {
 
     fn search(self: &Arc<Self>, last_pause: Duration) {
         let start = Instant::now();
-        // SAFETY: the search names only data that is alive, and all of this scheduler's is a `Datum`.
-        let lock_waiters =
-            |access: RawAccess| unsafe { access.slot::<Datum>() }.commute_lock().waiters();
+        // SAFETY: the search gives only accesses whose data is alive.
+        let holdings = |job, accesses: &[RawAccess]| unsafe { self.holdings(job, accesses) };
         let windows = RefCell::new(Vec::new());
         let held_up = |access: RawAccess| {
-            // SAFETY: as above.
+            // SAFETY: as above, and all of this scheduler's data is a `Datum`.
             let datum = unsafe { access.slot::<Datum>() };
             if is_reducing(access) {
                 windows
@@ -64,7 +69,7 @@ impl Detector {
         let found = self
             .scheduler
             .upgrade()
-            .map(|own| own.break_deadlocks(&lock_waiters, &held_up));
+            .map(|own| own.break_deadlocks(&holdings, &held_up));
         windows
             .take()
             .iter()
@@ -77,5 +82,19 @@ impl Detector {
             }
         };
         self.search_after(pause);
+    }
+
+    /// # Safety
+    /// The accesses are those of a task of this crate, and T3 holds for them.
+    unsafe fn holdings(
+        &self,
+        job: *const (),
+        accesses: &[RawAccess],
+    ) -> Vec<(Arc<dyn Resource>, usize)> {
+        let commuting = (accesses.iter()).filter(|access| access.mode() == Mode::Commute);
+        // SAFETY: the caller's promise.
+        let locks = commuting.map(|access| (unsafe { access.slot::<Datum>() }.commute_lock(), 1));
+        let shares = locks.chain(self.holders.shares_of(job));
+        (shares.map(|(semaphore, amount)| (semaphore as Arc<dyn Resource>, amount))).collect()
     }
 }

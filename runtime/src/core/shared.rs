@@ -7,6 +7,7 @@ use taskweft_scheduler::{Scheduler, block_on, contain};
 
 use crate::base::admission_queue::AdmissionQueue;
 use crate::base::error::Result;
+use crate::base::holders::Holders;
 use crate::base::log::EventLog;
 use crate::base::report::Reports;
 use crate::base::threads::Threads;
@@ -35,6 +36,7 @@ pub(crate) struct Shared {
     pub throttle: Throttle,
     /// Makes one step of a task's numbers in ordered reductions and its tickets (O1).
     pub numbering: Mutex<()>,
+    pub holders: Arc<Holders>,
     pub engine: Arc<Engine>,
     pub places: Places,
     pub compiles: Compiles,

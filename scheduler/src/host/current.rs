@@ -102,7 +102,7 @@ impl JobContext<'_> {
         }
     }
 
-    /// Lets the search for deadlocks see that it waits for a lock, or what those threads await.
+    /// Lets the search for deadlocks see that it waits for a resource, or what those threads await.
     pub fn watch(&self) {
         // SAFETY: the owner holds a reference (N3).
         unsafe { self.node.as_raw().as_ref() }.watch();

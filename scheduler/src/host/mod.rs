@@ -19,7 +19,7 @@ mod wait_group;
 pub use access::{Mode, RawAccess};
 pub use admission::{Admission, Permit, Refusal};
 pub use current::Parent;
-pub use deadlock::{Deadlock, Found, HeldUp, LockWaiters, OpenWait};
+pub use deadlock::{Deadlock, Found, HeldUp, Holdings, OpenWait, Resource};
 pub use node::{Draft, Handle, Job, JobContext, Options, Recycled};
 pub use scheduler::Scheduler;
 pub use submit::Ticketed;

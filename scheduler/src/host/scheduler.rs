@@ -8,7 +8,7 @@ use std::task::{Poll, Waker};
 
 use super::admission::{Admission, AdmissionControl, Permit, Refusal};
 use super::current;
-use super::deadlock::{self, Deadlock, Found, HeldUp, LockWaiters, OpenWait, OpenWaits};
+use super::deadlock::{self, Deadlock, Found, HeldUp, Holdings, OpenWait, OpenWaits};
 use super::node::Handle;
 use super::pool::{self, Pool};
 use super::tracker::Tracked;
@@ -137,8 +137,8 @@ impl Scheduler {
     }
 
     /// Searches once for jobs that wait for each other. It takes two searches to fail one of their waits.
-    pub fn break_deadlocks(&self, lock_waiters: LockWaiters<'_>, held_up: HeldUp<'_>) -> Found {
-        deadlock::search(&self.open_waits, lock_waiters, held_up)
+    pub fn break_deadlocks(&self, holdings: Holdings<'_>, held_up: HeldUp<'_>) -> Found {
+        deadlock::search(&self.open_waits, holdings, held_up)
     }
 
     /// Only the first call has an effect.

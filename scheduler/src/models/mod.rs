@@ -4,6 +4,7 @@
 //! one writes. Models with no worker submit inline jobs, so their own threads do the workers' part.
 
 mod admission;
+mod deadlock;
 mod engine;
 mod memory;
 mod node;

@@ -109,6 +109,25 @@ fn it_ends_the_wait_of_a_replays_tasks() {
     });
 }
 
+#[test]
+fn it_ends_the_wait_of_a_task_or_a_replay_for_a_commute_lock() {
+    by_call_and_by_deadline(usize::MAX, |jam| {
+        let (x, mut graph) = (jam.ctx.value(0), jam.ctx.graph_builder());
+        HOST.gated(jam.ctx.task(writing(x.commute())), &jam.gate);
+        jam.gate.await_arrivals(2);
+        let commuter = || x.commute().intact_if_skipped();
+        for _ in 0..2 {
+            (jam.ctx.task(commuter())).record(&mut graph, |_| unreachable!());
+        }
+        graph.build()?.replay_in(&jam.group);
+        jam.group.task(commuter()).run(|_| unreachable!());
+        jam.expect_cancelled(3);
+        jam.gate.open();
+        assert_eq!(x.get()?, 1);
+        Ok(())
+    });
+}
+
 /// The compile waits for memory. It goes on, for whoever else may want it.
 #[test]
 fn it_ends_the_wait_for_a_compile_and_the_group_does_not_wait_for_that() {

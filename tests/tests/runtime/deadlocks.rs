@@ -139,6 +139,61 @@ fn a_body_that_drives_a_later_task_on_its_data_gets_an_error() {
     }
 }
 
+/// Two tasks fill the class or the budget, and each runs `body` once both have started.
+fn fill(
+    by_class: bool,
+    body: impl Fn(usize, &dyn Fn() -> Task<()>) -> Result<()> + Clone + Send + 'static,
+) -> Result<[Result<()>; 2]> {
+    let ctx = Context::builder().workers(3).class("two", 2);
+    let (ctx, gate) = (ctx.memory_budget(25).build()?, Gate::new());
+    fn heavy(ctx: &Context, by_class: bool) -> TaskBuilder<'_, 'static, ()> {
+        match by_class {
+            true => ctx.task(()).class("two"),
+            false => ctx.task(()).memory(10),
+        }
+    }
+    let parents = [0, 1].map(|number| {
+        let (inner, latch, body) = (ctx.clone(), gate.latch(), body.clone());
+        heavy(&ctx, by_class).run(move |()| {
+            latch.pass();
+            body(number, &|| heavy(&inner, by_class).run(|()| ()))
+        })
+    });
+    gate.await_arrivals(2);
+    gate.open();
+    let outcomes = parents.map(|parent| parent.wait().unwrap());
+    ctx.close().map(|()| outcomes)
+}
+
+#[test]
+fn tasks_that_fill_a_class_or_the_budget_cannot_all_await_more_of_it() {
+    watchdog(|| {
+        for by_class in [true, false] {
+            let outcomes = fill(by_class, |_, child| block_on(child()))?;
+            assert_eq!(outcomes.iter().filter(|own| own.is_ok()).count(), 1);
+            expect_deadlock(outcomes.into_iter().collect::<Result<()>>());
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn one_of_them_may_while_another_will_end() {
+    watchdog(|| {
+        for by_class in [true, false] {
+            let outcomes = fill(by_class, |number, child| match number {
+                0 => block_on(child()),
+                _ => {
+                    outlast_searches();
+                    Ok(())
+                }
+            });
+            outcomes?.into_iter().collect::<Result<()>>()?;
+        }
+        Ok(())
+    });
+}
+
 #[test]
 fn a_task_cannot_await_its_own_group_or_context() {
     watchdog(|| {

@@ -18,7 +18,10 @@ pub(crate) enum BodyKind {
     Device,
     /// It only waits for other work, or starts some. A refusal stops it, but no group, poison or
     /// throttle does, and its outcome does nothing to its data.
+    #[cfg_attr(not(feature = "mpi"), allow(dead_code))]
     Control,
+    /// A control body that touches its data only through parts, which its group cancels one by one.
+    Composite,
     /// A control body that gives up its wait when its group is cancelled.
     Wait,
     /// A control body that does part of another task's work, and is observed as that task.

@@ -36,6 +36,9 @@ impl<B: Body> Job for TaskJob<B> {
             }
             if is_starting {
                 match self.poll_start(job) {
+                    Poll::Ready(Ok(())) if matches!(B::KIND, BodyKind::Host) => {
+                        self.state.list_as_holder(job);
+                    }
                     Poll::Ready(Ok(())) => {}
                     Poll::Ready(Err(error)) => return self.skip(error, job),
                     Poll::Pending => return self.wait_unless_cancelled(job),
@@ -72,7 +75,13 @@ impl<B: Body> TaskJob<B> {
     fn poll_start(&mut self, job: &JobContext<'_>) -> Poll<Result<()>> {
         if !Self::USES_DATA {
             self.state.check_refusal()?;
-            return self.state.poll_claim(job).map(Ok);
+            return match (self.state.poll_claim(job), B::KIND) {
+                (Poll::Pending, BodyKind::Composite) => {
+                    self.state.poll_cancelled_whole(&job.borrowed_waker())
+                }
+                (claimed, _) => claimed,
+            }
+            .map(Ok);
         }
         if B::HAS_INPUTS {
             ready!(self.poll_inputs(job))?;

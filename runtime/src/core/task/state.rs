@@ -12,6 +12,7 @@ use super::options::TaskOptions;
 use super::poison::clear_poison;
 use crate::base::claim::Claim;
 use crate::base::error::{Error, Result};
+use crate::base::holders::Holder;
 use crate::base::label::{Label, TaskName};
 use crate::base::log::{
     Awaiting, Stage, SubmittedTask, TaskEvent, TaskId, TraceContext, TraceOwner,
@@ -50,6 +51,7 @@ struct Cold {
     /// Its commute locks, its class and its memory.
     claim: Option<Claim>,
     cancellation: CancelWatch,
+    holder: Option<Holder>,
     trace: Option<Box<TraceOwner>>,
     /// Last, so that a group empties only after everything else is let go.
     membership: Option<Arc<Membership>>,
@@ -375,6 +377,26 @@ impl TaskState {
             job.watch();
         }
         claimed.unwrap_or(Poll::Ready(()))
+    }
+
+    /// For a task whose parts will all be skipped, and so need no commute lock.
+    pub(super) fn poll_cancelled_whole(&mut self, waker: &Waker) -> Poll<()> {
+        ready!(self.poll_cancelled(waker));
+        // The wait also ends if the timer has no thread.
+        if self.check_wanted().is_ok() {
+            return Poll::Pending;
+        }
+        self.cold_mut().claim = None;
+        Poll::Ready(())
+    }
+
+    /// A host body is about to start. It may await a task that needs its class or its memory.
+    #[inline]
+    pub(super) fn list_as_holder(&mut self, job: &JobContext<'_>) {
+        if let Some(claim) = self.claim().filter(|_| self.is_throttled()) {
+            let (identity, shares) = (job.borrowed_waker().data(), claim.declared().collect());
+            self.cold_mut().holder = Some(self.shared().holders.add(identity, shares));
+        }
     }
 
     /// Runs the task's own code from within its job.

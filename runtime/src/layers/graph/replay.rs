@@ -71,7 +71,7 @@ struct ReplayBody {
 impl Body for ReplayBody {
     type Output = ();
 
-    const KIND: BodyKind = BodyKind::Control;
+    const KIND: BodyKind = BodyKind::Composite;
 
     unsafe fn poll(&mut self, state: &TaskState, job: &mut JobContext<'_>) -> Poll<Result<()>> {
         let replay = self.replay.get_or_insert_with(|| {

@@ -17,7 +17,7 @@ pub struct Deadlock;
 pub struct OpenWait(Option<Arc<Wait>>);
 
 const WAITING: u8 = 0;
-/// It is part of a cycle and was woken. It does not count until it is polled again (D2).
+/// It seemed stuck and was woken. It does not count until it is polled again (D2).
 const ASKED: u8 = 1;
 const CONFIRMED: u8 = 2;
 const BROKEN: u8 = 3;
@@ -61,11 +61,26 @@ impl Wait {
         self.state.load(Ordering::Acquire) == CONFIRMED
     }
 
-    /// Asks whether it still waits, or breaks it if it has said so.
-    pub fn challenge(&self) {
-        let next = if self.is_confirmed() { BROKEN } else { ASKED };
-        self.state.store(next, Ordering::Release);
+    /// Asks whether it still waits, unless it has said so.
+    pub fn ask(&self) {
+        if self.change(WAITING, ASKED) {
+            self.awaited.wake_handle();
+        }
+    }
+
+    /// The cycle that it was asked about has gone.
+    pub fn forget_answer(&self) {
+        self.change(CONFIRMED, WAITING);
+    }
+
+    pub fn fail(&self) {
+        self.state.store(BROKEN, Ordering::Release);
         self.awaited.wake_handle();
+    }
+
+    fn change(&self, from: u8, to: u8) -> bool {
+        let changed = (self.state).compare_exchange(from, to, Ordering::AcqRel, Ordering::Acquire);
+        changed.is_ok()
     }
 }
 

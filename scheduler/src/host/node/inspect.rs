@@ -35,8 +35,9 @@ impl JobRef {
         node_of(waker).map(|node| unsafe { Self::new(node) })
     }
 
-    pub fn id(&self) -> usize {
-        self.0.as_raw().addr().get()
+    /// The data of the job's wakers.
+    pub fn id(&self) -> *const () {
+        self.0.as_raw().as_ptr().cast_const().cast()
     }
 
     /// Their data may be gone, unless the job is known not to have released them.
