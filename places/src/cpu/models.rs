@@ -58,24 +58,30 @@ fn a_waker_meets_its_completion() {
     shuttle::check_dfs(model, None);
 }
 
-/// Too large to exhaust, so it is sampled.
+/// The stream goes on only once its first waiter is back. It is too large to exhaust, so it is sampled.
 #[test]
 fn waiters_and_a_waker_do_not_hide_each_other() {
     let model = || {
-        let ((timeline, worker), flag) = (completing(3), Arc::new(Flag::default()));
-        let waiters = [1, 3].map(|number| {
+        let (timeline, flag) = (Arc::new(Timeline::new()), Arc::new(Flag::default()));
+        let [first, last] = [1, 3].map(|number| {
             let timeline = timeline.clone();
             thread::spawn(move || {
                 timeline.wait(number);
                 assert!(timeline.completed() >= number);
             })
         });
+        let own = timeline.clone();
+        let worker = thread::spawn(move || {
+            own.complete(1, None);
+            first.join().unwrap();
+            (2..=3).for_each(|number| own.complete(number, None));
+        });
         for number in [2, 3] {
             timeline.notify(number, &Waker::from(flag.clone()));
             flag.wait();
             assert!(timeline.completed() >= number);
         }
-        for thread in waiters.into_iter().chain([worker]) {
+        for thread in [last, worker] {
             thread.join().unwrap();
         }
     };

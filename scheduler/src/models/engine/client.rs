@@ -216,6 +216,8 @@ pub enum Run {
     /// Its hint says so.
     Short,
     Failing,
+    /// It fails, and its submission says that the device is lost.
+    Fatal,
 }
 
 /// A task and its program, which adds the data that it reads to each that it writes.

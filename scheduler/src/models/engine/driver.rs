@@ -102,8 +102,9 @@ impl State {
                     let address = datum.on_host().as_ptr().addr();
                     (Resource::Datum(address), datum.writes())
                 }));
-                (step.is_short, step.fails) =
-                    (kernel.run == Run::Short, kernel.run == Run::Failing);
+                step.is_short = kernel.run == Run::Short;
+                step.is_fatal = kernel.run == Run::Fatal;
+                step.fails = kernel.run == Run::Failing || step.is_fatal;
                 step.task = Some(Arc::downgrade(&kernel.alive));
                 let inputs = launch.buffers.iter().filter(|argument| !argument.writes);
                 let sum: u64 = inputs
@@ -202,12 +203,16 @@ impl Device for MockDevice {
     unsafe fn submit(&self, batch: &[Operation<'_>]) -> Result<()> {
         self.driver.call(|state| self.start(state, batch));
         self.driver.call(|state| {
+            let mut outcome = Ok(());
             for operation in batch {
                 let timeline = state.timelines.of(id(operation.stream));
                 (timeline.submitted, timeline.is_submitting) = (operation.number, false);
+                if timeline.steps.iter().any(|step| step.is_fatal) {
+                    outcome = Err(Fault::new(FaultKind::Lost, "as the model says"));
+                }
             }
-        });
-        Ok(())
+            outcome
+        })
     }
 
     fn completed(&self, stream: &Stream, reports: &mut Vec<(u64, Report)>) -> Progress {

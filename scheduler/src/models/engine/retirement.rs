@@ -1,6 +1,6 @@
 //! The order of retirement, and the failures that it carries (E3, E4, E6).
 
-use super::client::Run::{Failing, Long};
+use super::client::Run::{Failing, Fatal, Long};
 use super::client::{Datum, Failure};
 use super::driver::Pace;
 use super::rig::{ONE_STREAM, Rig, Setup};
@@ -107,6 +107,23 @@ fn another_domain_is_waited_for_on_the_host() {
         let _writer = warm_up(|| rig.launch(0, Long, [x.write()]));
         rig.serve(0);
         assert_eq!(rig.launch(1, Long, [x.read()]).waits(), []);
+        rig.stop();
+    });
+}
+
+/// A driver would refuse the wait, and so fail a task that needs nothing from the lost device.
+#[test]
+fn a_lost_device_is_waited_for_on_the_host() {
+    explore(2, || {
+        let (rig, [x]) = (Rig::new(TWO_DEVICES), Datum::tokens());
+        let reader = warm_up(|| rig.launch(0, Fatal, [x.read()]));
+        rig.serve(0);
+        let writer = rig.launch(1, Long, [x.write()]);
+        rig.serve(1);
+        writer.until_sent();
+        assert!(rig.engine.is_retired(reader.point()));
+        assert_eq!(writer.waits(), []);
+        assert_eq!((reader.end(), writer.end()), (Err(Failure::Task), Ok(())));
         rig.stop();
     });
 }

@@ -24,6 +24,7 @@ pub struct Step {
     pub uses: Vec<(Resource, bool)>,
     pub is_short: bool,
     pub fails: bool,
+    pub is_fatal: bool,
     pub task: Option<Weak<()>>,
     /// What a download puts where. It does so as late as it may.
     pub delivery: Option<(*mut u64, u64)>,
