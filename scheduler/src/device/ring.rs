@@ -170,8 +170,6 @@ pub(crate) struct Ring<C: Client> {
     pub watched: u64,
     /// The last one that a waiting thread has blocked in the driver for.
     pub blocked_for: u64,
-    /// The last one that is not known to be short.
-    pub last_long: u64,
     pub must_land: bool,
 
     unsignalled: (u32, f64),
@@ -191,7 +189,6 @@ impl<C: Client> Ring<C> {
             hurried: 0,
             watched: 0,
             blocked_for: 0,
-            last_long: 0,
             must_land: false,
             unsignalled: (0, 0.0),
             recent_ends: VecDeque::new(),

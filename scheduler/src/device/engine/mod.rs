@@ -473,14 +473,13 @@ impl<C: Client> State<C> {
     }
 
     /// The streams for a kernel that was measured to be short. More than the device runs at once would
-    /// only take turns, at the price of a switch for each wait. One that has long work is not counted,
-    /// since that may be blocked.
+    /// only take turns, at the price of a switch for each wait. But long work may be blocking those.
     #[inline]
     fn short_kernel_streams(&self) -> Range<usize> {
-        let is_flowing =
-            |&stream: &usize| self.rings[stream].last_long <= self.rings[stream].retired;
-        let last = (self.kernel_streams().filter(is_flowing)).nth(self.concurrency - 1);
-        last.map_or(self.kernel_streams(), |last| 0..last + 1)
+        match self.load {
+            (0, _) => 0..self.settings.kernel_streams.min(self.concurrency),
+            _ => self.kernel_streams(),
+        }
     }
 
     #[inline]
@@ -545,7 +544,7 @@ impl<C: Client> State<C> {
         self.urgent |= !estimate.is_short;
         match estimate.is_short {
             true => self.load.1 += estimate.seconds,
-            false => (self.load.0, ring.last_long) = (self.load.0 + 1, point.number),
+            false => self.load.0 += 1,
         }
         self.planned += 1;
         self.unclaimed += 1;
