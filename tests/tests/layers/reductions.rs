@@ -225,6 +225,25 @@ fn reducers_that_are_skipped_cancelled_refused_or_fail_hold_nobody_up() {
 }
 
 #[test]
+fn a_panic_in_combining_is_reported_when_a_skipped_reducer_meets_it() {
+    watchdog(|| {
+        let (ctx, gate) = (context(2)?, Gate::new());
+        let op = Reduction::new(|| 0u32, |_, _| panic!("no sum")).ordered();
+        let (total, latch) = (ctx.value(0u32), gate.latch());
+        let late = ctx.task(()).try_run(move |()| {
+            latch.pass();
+            Err::<(), _>("no")
+        });
+        let skipped = (ctx.task((total.reduce(&op).intact_if_skipped(), late))).run(|_| {});
+        ctx.task(total.reduce(&op)).run(|own| *own = 1).wait()?;
+        gate.open();
+        skipped.wait().unwrap_err();
+        assert_eq!(ctx.wait_all().unwrap_err().kind(), ErrorKind::Panicked);
+        Ok(())
+    });
+}
+
+#[test]
 fn several_submitters_each_keep_their_order_and_readers_miss_nothing() {
     watchdog(|| {
         let ctx = context(2)?;

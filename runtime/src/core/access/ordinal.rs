@@ -59,6 +59,8 @@ impl Ordinal {
 impl Drop for Ordinal {
     fn drop(&mut self) {
         if let Err(error) = self.finish(None) {
+            // It is a later task's contribution that failed, and that task has ended.
+            self.datum.shared.reports.add(error.clone());
             self.datum.whole().add_failure(self.datum.rect, error);
         }
     }
