@@ -10,7 +10,7 @@ use super::queue::Queue;
 use super::simulation::{Call, Verdict};
 use super::sync::{Padded, thread, thread_local};
 use super::timeline::Timeline;
-use super::worker::{Step, Worker};
+use super::worker::{Instruction, Worker};
 use crate::command::{Command, Operation, Wait};
 use crate::device::Report;
 use crate::error::{Fault, FaultKind, Result};
@@ -24,7 +24,7 @@ pub(super) struct CpuStream {
     pub device: Arc<DeviceState>,
     pub timeline: Arc<Timeline>,
     ordinal: u64,
-    queue: Arc<Padded<Queue<Step>>>,
+    queue: Arc<Padded<Queue<Instruction>>>,
     thread: OnceLock<thread::JoinHandle<()>>,
     /// The last answer of `completed`. One thread at a time uses it (D1).
     passed: Padded<AtomicU64>,
@@ -53,11 +53,11 @@ impl CpuStream {
         if self.thread.get().is_none() {
             self.start()?;
         }
-        self.queue.0.append(|steps| {
+        self.queue.0.append(|instructions| {
             for (operation, verdict) in operations {
                 let mut command = operation.command;
                 if let Some(verdict) = verdict {
-                    steps.extend(verdict.fault.clone().map(Step::Fail));
+                    instructions.extend(verdict.fault.clone().map(Instruction::Fail));
                     if verdict.skips_command {
                         command = Command::Nothing;
                     }
@@ -65,14 +65,16 @@ impl CpuStream {
                 for wait in operation.waits {
                     match self.resolve(wait) {
                         Ok((other, number)) if other.completed() >= number => {}
-                        Ok((other, number)) => steps.push(Step::Wait(other.clone(), number)),
+                        Ok((other, number)) => {
+                            instructions.push(Instruction::Wait(other.clone(), number))
+                        }
                         Err(fault) => {
-                            steps.push(Step::Fail(fault));
+                            instructions.push(Instruction::Fail(fault));
                             command = Command::Nothing;
                         }
                     }
                 }
-                steps.push(Step::Run {
+                instructions.push(Instruction::Run {
                     number: operation.number,
                     // SAFETY: by D3 its references last until the thread completes the operation.
                     command: unsafe { mem::transmute::<Command<'_>, Command<'static>>(command) },

@@ -13,7 +13,7 @@ use crate::error::Fault;
 use crate::panics::contain;
 
 /// An operation is any number of the first two, and then a `Run`.
-pub(super) enum Step {
+pub(super) enum Instruction {
     Wait(Arc<Timeline>, u64),
     /// It failed in the submission.
     Fail(Fault),
@@ -32,18 +32,18 @@ pub(super) struct Worker {
 }
 
 impl Worker {
-    /// Runs steps until the queue is closed and drained.
-    pub fn serve(mut self, queue: &Queue<Step>) {
-        let (mut steps, mut failure) = (Vec::new(), None);
-        while queue.take(&mut steps) {
-            for step in steps.drain(..) {
-                match step {
-                    Step::Wait(other, number) => {
+    /// Runs instructions until the queue is closed and drained.
+    pub fn serve(mut self, queue: &Queue<Instruction>) {
+        let (mut instructions, mut failure) = (Vec::new(), None);
+        while queue.take(&mut instructions) {
+            for instruction in instructions.drain(..) {
+                match instruction {
+                    Instruction::Wait(other, number) => {
                         yield_briefly(|| other.completed() >= number);
                         other.wait(number);
                     }
-                    Step::Fail(fault) => failure = failure.or(Some(fault)),
-                    Step::Run {
+                    Instruction::Fail(fault) => failure = failure.or(Some(fault)),
+                    Instruction::Run {
                         number,
                         command,
                         timed,

@@ -14,12 +14,12 @@ use crate::error::{Fault, FaultKind, Result};
 
 /// A driver's handle.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Handle(pub *mut c_void);
+pub(super) struct RawHandle(pub *mut c_void);
 
 // SAFETY: both drivers accept their handles on any thread.
-unsafe impl Send for Handle {}
+unsafe impl Send for RawHandle {}
 // SAFETY: as for `Send`.
-unsafe impl Sync for Handle {}
+unsafe impl Sync for RawHandle {}
 
 /// A device's primary context on CUDA, or just the device on HIP.
 ///
@@ -29,7 +29,7 @@ pub(super) struct Context {
     pub driver: &'static Driver,
     pub ordinal: Ordinal,
     /// Null on HIP.
-    pub raw: Handle,
+    pub raw: RawHandle,
     pub limits: Limits,
     pub has_ordered_memory: bool,
     name: String,
@@ -54,7 +54,7 @@ impl Context {
         Ok(Self {
             driver,
             ordinal,
-            raw: Handle(raw),
+            raw: RawHandle(raw),
             limits,
             has_ordered_memory,
             name: format!("{}:{index}", driver.vendor.kind().prefix()),
@@ -101,7 +101,7 @@ impl Context {
     }
 
     /// The thread's context on CUDA or device on HIP, beside our own value for the other.
-    fn current(&self) -> Result<(Handle, Ordinal)> {
+    fn current(&self) -> Result<(RawHandle, Ordinal)> {
         let (mut raw, mut ordinal) = (self.raw, self.ordinal);
         // SAFETY: the pointers are to locals.
         self.check(unsafe {
@@ -113,7 +113,7 @@ impl Context {
         Ok((raw, ordinal))
     }
 
-    fn make_current(&self, (raw, ordinal): (Handle, Ordinal)) -> Result<()> {
+    fn make_current(&self, (raw, ordinal): (RawHandle, Ordinal)) -> Result<()> {
         // SAFETY: the context is ours, or null, or the one that this thread had before.
         self.check(unsafe {
             match self.driver.vendor {
@@ -201,7 +201,7 @@ impl Drop for Context {
 /// Proof that a device is current on this thread. Dropping it restores what the thread had.
 pub(super) struct Binding<'a> {
     pub context: &'a Context,
-    previous: (Handle, Ordinal),
+    previous: (RawHandle, Ordinal),
     changed: Cell<bool>,
     /// What the thread had before `relax`.
     capture_mode: Cell<Option<CaptureMode>>,

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use std::{ptr, thread};
 
 use super::abi::{EVENT_BLOCKING, EVENT_UNTIMED, NOT_READY, RawEvent, RawStream, c_uint};
-use super::context::{Binding, Context, Handle, bound_call};
+use super::context::{Binding, Context, RawHandle, bound_call};
 use super::driver::{Vendor, call};
 use crate::error::Result;
 
@@ -20,7 +20,7 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(1);
 #[derive(Debug)]
 pub(super) struct GpuEvent {
     pub context: Arc<Context>,
-    raw: Handle,
+    raw: RawHandle,
     adopted: bool,
 }
 
@@ -30,7 +30,7 @@ impl GpuEvent {
     pub unsafe fn adopt(context: &Arc<Context>, raw: RawEvent) -> Self {
         Self {
             context: Arc::clone(context),
-            raw: Handle(raw),
+            raw: RawHandle(raw),
             adopted: true,
         }
     }
@@ -132,7 +132,7 @@ impl EventPool {
         unsafe { bound_call!(binding, event_create(&mut raw, self.flags)) }?;
         Ok(Arc::new(GpuEvent {
             context: Arc::clone(&self.context),
-            raw: Handle(raw),
+            raw: RawHandle(raw),
             adopted: false,
         }))
     }

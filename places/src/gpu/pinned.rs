@@ -4,7 +4,7 @@ use std::ptr;
 use std::sync::{Arc, Mutex};
 
 use super::abi::PINNED_PORTABLE;
-use super::context::{Binding, Context, Handle, bound_call};
+use super::context::{Binding, Context, RawHandle, bound_call};
 use super::lock;
 use crate::error::Result;
 
@@ -19,8 +19,8 @@ const MAX_SLABS: usize = 32;
 #[derive(Debug)]
 pub(super) struct PinnedPool {
     context: Arc<Context>,
-    slabs: Mutex<Vec<Handle>>,
-    free: [Mutex<Vec<Handle>>; BLOCK_BYTES.len()],
+    slabs: Mutex<Vec<RawHandle>>,
+    free: [Mutex<Vec<RawHandle>>; BLOCK_BYTES.len()],
 }
 
 impl PinnedPool {
@@ -33,7 +33,7 @@ impl PinnedPool {
     }
 
     /// A block of at least `bytes`, which is at most a slab. `None` if all is in use.
-    pub fn take(self: &Arc<Self>, binding: &Binding<'_>, bytes: usize) -> Option<Block> {
+    pub fn take(self: &Arc<Self>, binding: &Binding<'_>, bytes: usize) -> Option<PinnedBlock> {
         let class = BLOCK_BYTES.iter().position(|&size| size >= bytes)?;
         let grow = || {
             let has_room = lock(&self.slabs).len() < MAX_SLABS;
@@ -44,22 +44,22 @@ impl PinnedPool {
     }
 
     /// A whole slab, past the bound if need be. Each stream takes at most one.
-    pub fn take_reserve(self: &Arc<Self>, binding: &Binding<'_>) -> Result<Block> {
+    pub fn take_reserve(self: &Arc<Self>, binding: &Binding<'_>) -> Result<PinnedBlock> {
         let class = BLOCK_BYTES.len() - 1;
         self.reuse(class)
             .map_or_else(|| self.grow(binding, class), Ok)
     }
 
-    fn reuse(self: &Arc<Self>, class: usize) -> Option<Block> {
+    fn reuse(self: &Arc<Self>, class: usize) -> Option<PinnedBlock> {
         let start = lock(&self.free[class]).pop()?;
-        Some(Block {
+        Some(PinnedBlock {
             pool: Arc::clone(self),
             class,
             start,
         })
     }
 
-    fn grow(self: &Arc<Self>, binding: &Binding<'_>, class: usize) -> Result<Block> {
+    fn grow(self: &Arc<Self>, binding: &Binding<'_>, class: usize) -> Result<PinnedBlock> {
         let mut slab = ptr::null_mut();
         binding.relax();
         // SAFETY: the pointer is to a local.
@@ -69,13 +69,13 @@ impl PinnedPool {
                 pinned_allocate(&mut slab, SLAB_BYTES, PINNED_PORTABLE)
             )
         }?;
-        lock(&self.slabs).push(Handle(slab));
+        lock(&self.slabs).push(RawHandle(slab));
         let offsets = (0..SLAB_BYTES).step_by(BLOCK_BYTES[class]).skip(1);
-        lock(&self.free[class]).extend(offsets.map(|at| Handle(slab.wrapping_byte_add(at))));
-        Ok(Block {
+        lock(&self.free[class]).extend(offsets.map(|at| RawHandle(slab.wrapping_byte_add(at))));
+        Ok(PinnedBlock {
             pool: Arc::clone(self),
             class,
-            start: Handle(slab),
+            start: RawHandle(slab),
         })
     }
 }
@@ -97,19 +97,19 @@ impl Drop for PinnedPool {
 
 /// Pinned memory that returns to its pool when dropped. Its owner keeps it until its copy is over.
 #[derive(Debug)]
-pub(super) struct Block {
+pub(super) struct PinnedBlock {
     pool: Arc<PinnedPool>,
     class: usize,
-    start: Handle,
+    start: RawHandle,
 }
 
-impl Block {
+impl PinnedBlock {
     pub fn start(&self) -> *mut u8 {
         self.start.0.cast()
     }
 }
 
-impl Drop for Block {
+impl Drop for PinnedBlock {
     fn drop(&mut self) {
         lock(&self.pool.free[self.class]).push(self.start);
     }

@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex};
 use smallvec::SmallVec;
 
 use super::abi::*;
-use super::context::{Binding, Context, Handle, bound_call};
+use super::context::{Binding, Context, RawHandle, bound_call};
 use super::driver::{Vendor, call, text_in};
 use super::grid::Grid;
 use super::image::Image;
@@ -23,7 +23,7 @@ type Arguments<T> = SmallVec<[T; 32]>;
 #[derive(Debug)]
 struct Module {
     context: Arc<Context>,
-    raw: Handle,
+    raw: RawHandle,
     /// HIP may read the image for as long as the module is loaded.
     _image: Image,
 }
@@ -52,7 +52,7 @@ impl Module {
         .map_err(|fault| not_loaded("the module did not load", fault, &text_in(&log)))?;
         Ok(Self {
             context: Arc::clone(context),
-            raw: Handle(raw),
+            raw: RawHandle(raw),
             _image: image,
         })
     }
@@ -84,7 +84,7 @@ fn not_loaded(what: &str, fault: Fault, log: &str) -> Fault {
 pub(super) struct GpuProgram {
     module: Module,
     entry: String,
-    function: Handle,
+    function: RawHandle,
     max_threads: usize,
     /// The size of each parameter, where the driver tells (CUDA 12.4 and later).
     parameters: Option<Vec<usize>>,
@@ -128,9 +128,9 @@ impl GpuProgram {
         };
         Ok(Self {
             entry: entry.to_owned(),
-            function: Handle(function),
+            function: RawHandle(function),
             max_threads: attribute(FUNCTION_MAX_THREADS)?,
-            parameters: parameter_sizes(&binding, Handle(function)),
+            parameters: parameter_sizes(&binding, RawHandle(function)),
             shared_limit: AtomicUsize::new(match context.driver.vendor {
                 Vendor::Cuda => attribute(FUNCTION_MAX_SHARED)?,
                 Vendor::Hip => usize::MAX,
@@ -247,7 +247,7 @@ impl GpuProgram {
 
 impl Program for GpuProgram {}
 
-fn parameter_sizes(binding: &Binding<'_>, function: Handle) -> Option<Vec<usize>> {
+fn parameter_sizes(binding: &Binding<'_>, function: RawHandle) -> Option<Vec<usize>> {
     let (driver, mut sizes) = (binding.context.driver, Vec::new());
     loop {
         let (index, mut offset, mut size) = (sizes.len(), 0, 0);

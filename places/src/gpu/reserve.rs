@@ -1,6 +1,6 @@
 //! A stream's last pinned block, which host callbacks fill and empty in the stream's order.
 //!
-//! - **S2.** Nothing learns of completion from a host callback. After a fault it may run late or
+//! - **H2.** Nothing learns of completion from a host callback. After a fault it may run late or
 //!   never, so `abandon` bars it from memory.
 
 use std::collections::BTreeMap;
@@ -13,26 +13,26 @@ use super::context::{Binding, bound_call};
 use super::driver::Vendor;
 use super::lock;
 use super::piece::Piece;
-use super::pinned::Block;
+use super::pinned::PinnedBlock;
 use crate::error::Result;
 
-/// The start of the block, or `None` once it is abandoned (S2).
+/// The start of the block, or `None` once it is abandoned (H2).
 type Access = Arc<Mutex<Option<Address>>>;
 
-/// The callbacks that have not run, by the number that each is given. One may never run (S2), so it
+/// The callbacks that have not run, by the number that each is given. One may never run (H2), so it
 /// cannot own its work.
 static CALLBACKS: Mutex<BTreeMap<usize, (Piece, Access)>> = Mutex::new(BTreeMap::new());
 static CALLBACKS_MADE: AtomicUsize = AtomicUsize::new(1);
 
 #[derive(Debug)]
 pub(super) struct Reserve {
-    block: Block,
+    block: PinnedBlock,
     access: Access,
 }
 
 impl Reserve {
     /// `block` is a whole slab.
-    pub fn new(block: Block) -> Self {
+    pub fn new(block: PinnedBlock) -> Self {
         let access = Arc::new(Mutex::new(Some(block.start().expose_provenance())));
         Self { block, access }
     }
@@ -94,7 +94,7 @@ unsafe extern "C" fn run_if_well(_: RawStream, status: Status, key: *mut c_void)
     };
     let block = lock(&access);
     if let (SUCCESS, Some(block)) = (status, *block) {
-        // SAFETY: the stream is stalled on this function, and D4 holds until `abandon` (S2).
+        // SAFETY: the stream is stalled on this function, and D4 holds until `abandon` (H2).
         unsafe { piece.exchange(ptr::with_exposed_provenance_mut(block)) }
     }
 }

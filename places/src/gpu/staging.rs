@@ -5,7 +5,7 @@
 //! the stream's reserve instead. So the submitting thread never waits for the device, and no stream
 //! waits for another's staging.
 //!
-//! - **S1.** A piece keeps its block, and its place in the queue, until its stream is known to be past
+//! - **H1.** A piece keeps its block, and its place in the queue, until its stream is known to be past
 //!   it and it has landed. No operation is passed while it has a piece in the queue.
 
 use std::collections::VecDeque;
@@ -16,7 +16,7 @@ use super::context::Binding;
 use super::copy::End;
 use super::lock;
 use super::piece::Piece;
-use super::pinned::{Block, PinnedPool};
+use super::pinned::{PinnedBlock, PinnedPool};
 use super::reserve::Reserve;
 use crate::command::HostRegion;
 use crate::device::{Progress, SMALL_COPY};
@@ -27,7 +27,7 @@ struct Staged {
     /// Its operation.
     number: u64,
     piece: Piece,
-    block: Block,
+    block: PinnedBlock,
     /// It is part of a download that only `land` may move.
     is_large_download: bool,
 }
@@ -71,7 +71,7 @@ impl Staging {
                 unsafe { self.reserve(binding)?.copy(binding, stream, piece) }?;
                 continue;
             };
-            // SAFETY: the block is fresh and large enough, and S1 keeps it alive.
+            // SAFETY: the block is fresh and large enough, and H1 keeps it alive.
             let enqueued = unsafe {
                 if !is_download {
                     piece.exchange(block.start());
@@ -143,7 +143,7 @@ impl Staging {
         while let Some((piece, block)) = next() {
             if piece.is_download {
                 // SAFETY: the copy is over, and only the holder of `landing` takes the piece from the
-                // queue. So the block is alive, and D4 holds (S1).
+                // queue. So the block is alive, and D4 holds (H1).
                 unsafe { piece.exchange(block) }
             }
             lock(&self.queue).pop_front();

@@ -12,7 +12,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
 use super::abi::RawStream;
-use super::context::{Binding, Context, Handle, bound_call};
+use super::context::{Binding, Context, RawHandle, bound_call};
 use super::event::{EventPool, GpuEvent};
 use super::{lock, twice};
 use crate::error::Result;
@@ -33,10 +33,10 @@ struct Signals {
 
 /// The last signal that one device has waited for from each stream of the others.
 #[derive(Debug, Default)]
-pub(super) struct Leaders(Mutex<Vec<(Handle, Signal)>>);
+pub(super) struct Leaders(Mutex<Vec<(RawHandle, Signal)>>);
 
 impl Leaders {
-    fn note(&self, stream: Handle, signal: Signal) {
+    fn note(&self, stream: RawHandle, signal: Signal) {
         let mut leaders = lock(&self.0);
         match leaders.iter_mut().find(|(other, _)| *other == stream) {
             Some((_, last)) if last.number >= signal.number => {}
@@ -58,7 +58,7 @@ enum Proof {
 #[derive(Debug)]
 pub(super) struct Timeline {
     pub context: Arc<Context>,
-    raw: Handle,
+    raw: RawHandle,
     /// Those of its device.
     leaders: Arc<Leaders>,
     /// The last operation that the driver has been given in full.
@@ -75,7 +75,7 @@ impl Timeline {
     pub unsafe fn new(context: &Arc<Context>, leaders: &Arc<Leaders>, raw: RawStream) -> Self {
         Self {
             context: Arc::clone(context),
-            raw: Handle(raw),
+            raw: RawHandle(raw),
             leaders: Arc::clone(leaders),
             submitted: AtomicU64::new(0),
             reached: AtomicU64::new(0),

@@ -7,7 +7,7 @@ use taskweft_places::{
     Result, Rows, Scalar,
 };
 
-use super::plan::{Plan, Range, Step};
+use super::plan::{Plan, PlanStep, Range};
 use super::plan_reader::binary;
 use super::signature::bits;
 use super::{ALIGNMENT, invalid};
@@ -50,12 +50,12 @@ impl Program for PlanProgram {
         for step in &self.plan.steps {
             match step {
                 // SAFETY: the caller's promise.
-                Step::Copy { from, to } => unsafe { copy(encoder, call, *from, *to)? },
+                PlanStep::Copy { from, to } => unsafe { copy(encoder, call, *from, *to)? },
                 // SAFETY: the caller's promise.
-                Step::Fill { value, width, to } => unsafe {
+                PlanStep::Fill { value, width, to } => unsafe {
                     fill(encoder, call, &numbers[*value].to_le_bytes()[..*width], *to)?;
                 },
-                Step::Dispatch {
+                PlanStep::Dispatch {
                     kernel,
                     groups,
                     bindings,

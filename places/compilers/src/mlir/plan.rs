@@ -22,7 +22,7 @@ pub(super) struct Kernel {
 }
 
 #[derive(Debug)]
-pub(super) enum Step {
+pub(super) enum PlanStep {
     /// The kernel's parameters are a pointer to each binding, and then the constants, of 32 bits each.
     Dispatch {
         kernel: usize,
@@ -46,7 +46,7 @@ pub(super) enum Step {
 #[derive(Debug, Default)]
 pub(super) struct Plan {
     pub kernels: Vec<Kernel>,
-    pub steps: Vec<Step>,
+    pub steps: Vec<PlanStep>,
     pub numbers: Numbers,
     pub scratch_bytes: usize,
 }

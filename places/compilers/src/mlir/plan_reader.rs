@@ -6,7 +6,7 @@
 use std::collections::HashMap;
 
 use super::numbers::{Number, Scope};
-use super::plan::{Kernel, Plan, Range, Step};
+use super::plan::{Kernel, Plan, PlanStep, Range};
 use super::signature::{Signature, function_name};
 use super::text::{Operation, body, inside, items, split_at, values};
 use crate::artifact::{Artifact, part};
@@ -139,7 +139,7 @@ impl<'a> Reader<'a> {
                 let from = self.range(from, from_offset, size)?;
                 let to = self.writable(self.range(to, to_offset, size)?)?;
                 if from != to {
-                    self.plan.steps.push(Step::Copy { from, to });
+                    self.plan.steps.push(PlanStep::Copy { from, to });
                 }
                 Some(())
             }
@@ -152,7 +152,7 @@ impl<'a> Reader<'a> {
                 };
                 let value = *self.numbers.get(value)?;
                 let to = self.writable(self.range(to, offset, size)?)?;
-                self.plan.steps.push(Step::Fill { value, width, to });
+                self.plan.steps.push(PlanStep::Fill { value, width, to });
                 Some(())
             }
             ("stream.cmd.dispatch", _) => self.dispatch(rest),
@@ -163,7 +163,7 @@ impl<'a> Reader<'a> {
                 } else {
                     self.writable(range)?
                 };
-                let Step::Dispatch { bindings, .. } = self.plan.steps.last_mut()? else {
+                let PlanStep::Dispatch { bindings, .. } = self.plan.steps.last_mut()? else {
                     return None;
                 };
                 bindings.push(range);
@@ -252,7 +252,7 @@ impl<'a> Reader<'a> {
             self.plan.kernels.push(kernel);
             self.plan.kernels.len() - 1
         });
-        self.plan.steps.push(Step::Dispatch {
+        self.plan.steps.push(PlanStep::Dispatch {
             kernel,
             groups,
             bindings: Vec::new(),

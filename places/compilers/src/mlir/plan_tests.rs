@@ -7,7 +7,7 @@ use taskweft_places::testing::or_skip;
 use taskweft_places::{Element, HostBuffer, RawBuffer};
 
 use super::aligned::{Line, aligned_copy};
-use super::plan::{Plan, Range, Step};
+use super::plan::{Plan, PlanStep, Range};
 use super::*;
 use crate::compile::{CompileErrorKind, Compiler, Language, Request, Settings};
 
@@ -103,14 +103,15 @@ unsafe fn carry_out(artifact: &Artifact, plan: &Plan, buffers: &[*mut u8], scala
         // SAFETY: a plan stays inside buffers of the sizes that it asks for.
         unsafe {
             match step {
-                Step::Copy { from, to } => {
+                PlanStep::Copy { from, to } => {
                     ptr::copy_nonoverlapping(address(from), address(to), to.bytes)
                 }
-                Step::Fill { value, width, to } => slice::from_raw_parts_mut(address(to), to.bytes)
-                    .copy_from_slice(
+                PlanStep::Fill { value, width, to } => {
+                    slice::from_raw_parts_mut(address(to), to.bytes).copy_from_slice(
                         &numbers[*value].to_le_bytes()[..*width].repeat(to.bytes / width),
-                    ),
-                Step::Dispatch {
+                    )
+                }
+                PlanStep::Dispatch {
                     kernel,
                     groups,
                     bindings,

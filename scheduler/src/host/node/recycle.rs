@@ -19,14 +19,14 @@ const FREE_LIST_BYTES: usize = 4 << 20;
 
 /// Unused memory of one class.
 #[derive(Clone, Copy)]
-struct Block(NonNull<u8>);
+struct NodeMemory(NonNull<u8>);
 
 // SAFETY: an unused block belongs to whoever holds it.
-unsafe impl Send for Block {}
+unsafe impl Send for NodeMemory {}
 
-struct Cache([Vec<Block>; CLASSES]);
+struct Cache([Vec<NodeMemory>; CLASSES]);
 
-static FREE_LISTS: [OnceLock<ArrayQueue<[Block; BATCH]>>; CLASSES] =
+static FREE_LISTS: [OnceLock<ArrayQueue<[NodeMemory; BATCH]>>; CLASSES] =
     [const { OnceLock::new() }; CLASSES];
 
 thread_local! {
@@ -44,7 +44,7 @@ fn layout_of(class: usize) -> Layout {
     Layout::from_size_align((class + 1) * LINE, LINE).expect("a few cache lines")
 }
 
-fn free_list(class: usize) -> &'static ArrayQueue<[Block; BATCH]> {
+fn free_list(class: usize) -> &'static ArrayQueue<[NodeMemory; BATCH]> {
     FREE_LISTS[class].get_or_init(|| {
         ArrayQueue::new((FREE_LIST_BYTES / BATCH / layout_of(class).size()).min(320))
     })
@@ -77,7 +77,7 @@ pub(super) fn allocate(layout: Layout) -> NonNull<u8> {
 }
 
 #[cold]
-fn refill(blocks: &mut Vec<Block>, class: usize) {
+fn refill(blocks: &mut Vec<NodeMemory>, class: usize) {
     if let Some(batch) = free_list(class).pop() {
         blocks.splice(..0, batch);
     }
@@ -93,26 +93,26 @@ pub(super) unsafe fn free(memory: NonNull<u8>, layout: Layout) {
     };
     let cached = CACHE.try_with(|cache| {
         let blocks = &mut cache.borrow_mut().0[class];
-        blocks.push(Block(memory));
+        blocks.push(NodeMemory(memory));
         if blocks.len() >= 2 * BATCH {
             spill(blocks, class);
         }
     });
     if cached.is_err() {
-        deallocate(&[Block(memory)], class);
+        deallocate(&[NodeMemory(memory)], class);
     }
 }
 
 #[cold]
-fn spill(blocks: &mut Vec<Block>, class: usize) {
-    let batch: [Block; BATCH] = std::array::from_fn(|index| blocks[index]);
+fn spill(blocks: &mut Vec<NodeMemory>, class: usize) {
+    let batch: [NodeMemory; BATCH] = std::array::from_fn(|index| blocks[index]);
     blocks.drain(..BATCH);
     if let Err(batch) = free_list(class).push(batch) {
         deallocate(&batch, class);
     }
 }
 
-fn deallocate(blocks: &[Block], class: usize) {
+fn deallocate(blocks: &[NodeMemory], class: usize) {
     for block in blocks {
         // SAFETY: every block of a class has its layout, and the caller has just given these up.
         unsafe { dealloc(block.0.as_ptr(), layout_of(class)) };

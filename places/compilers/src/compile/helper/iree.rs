@@ -7,10 +7,10 @@ use std::{ptr, slice};
 use super::library::{Library, call, text};
 use super::{Argv, Failure, Log, UNUSABLE, c_string, rejected};
 
-type Handle = *mut c_void;
+type RawHandle = *mut c_void;
 type Text = *const c_char;
-type OnDiagnostic = unsafe extern "C" fn(c_int, *const u8, usize, Handle);
-type OnFlag = unsafe extern "C" fn(*const u8, usize, Handle);
+type OnDiagnostic = unsafe extern "C" fn(c_int, *const u8, usize, RawHandle);
+type OnFlag = unsafe extern "C" fn(*const u8, usize, RawHandle);
 
 const STOP_AFTER: &str = "--compile-to=";
 const DUMP_PHASES: &str = "--dump-compilation-phases-to=";
@@ -56,7 +56,7 @@ pub fn compile(
         std::mem::forget(argv);
     }
     // SAFETY: the type is that of embedding_api.h.
-    let handle = unsafe { call!(library, "ireeCompilerSessionCreate"() -> Handle) };
+    let handle = unsafe { call!(library, "ireeCompilerSessionCreate"() -> RawHandle) };
     let session = Session(Object::new(library, handle, "ireeCompilerSessionDestroy")?);
     // The console shows source lines too, but is not ours to write to inside an application.
     let log = (!owns_process).then_some(log);
@@ -101,12 +101,12 @@ fn initialize(library: &Library) -> Result<(), Failure> {
 /// Something that the library made, and destroys on drop.
 struct Object<'a> {
     library: &'a Library,
-    handle: Handle,
+    handle: RawHandle,
     destroy: *mut c_void,
 }
 
 impl<'a> Object<'a> {
-    fn new(library: &'a Library, handle: Handle, destroy: &str) -> Result<Self, Failure> {
+    fn new(library: &'a Library, handle: RawHandle, destroy: &str) -> Result<Self, Failure> {
         Ok(Self {
             library,
             handle,
@@ -120,7 +120,7 @@ impl Drop for Object<'_> {
         if !self.handle.is_null() {
             // SAFETY: every destructor of the API takes the handle alone.
             unsafe {
-                std::mem::transmute::<*mut c_void, unsafe extern "C" fn(Handle)>(self.destroy)(
+                std::mem::transmute::<*mut c_void, unsafe extern "C" fn(RawHandle)>(self.destroy)(
                     self.handle,
                 );
             }
@@ -133,7 +133,7 @@ struct Session<'a>(Object<'a>);
 impl Session<'_> {
     /// # Safety
     /// `error` is null, or an error of this library that nobody else destroys.
-    unsafe fn check(&self, error: Handle) -> Result<(), Failure> {
+    unsafe fn check(&self, error: RawHandle) -> Result<(), Failure> {
         if error.is_null() {
             return Ok(());
         }
@@ -141,12 +141,12 @@ impl Session<'_> {
         let _owner = Object::new(library, error, "ireeCompilerErrorDestroy")?;
         // SAFETY: the caller's promise, and the types of embedding_api.h.
         Err(rejected(unsafe {
-            text(call!(library, "ireeCompilerErrorGetMessage"(error => Handle) -> Text))
+            text(call!(library, "ireeCompilerErrorGetMessage"(error => RawHandle) -> Text))
         }))
     }
 
     fn flags(&self) -> Result<Vec<String>, Failure> {
-        unsafe extern "C" fn push(flag: *const u8, length: usize, list: Handle) {
+        unsafe extern "C" fn push(flag: *const u8, length: usize, list: RawHandle) {
             // SAFETY: IREE passes a string with its length, and the list from below.
             let (flag, list) = unsafe {
                 let list = &mut *list.cast::<Vec<String>>();
@@ -158,8 +158,8 @@ impl Session<'_> {
         // SAFETY: the types are those of embedding_api.h, and the list outlives the call.
         unsafe {
             call!(self.0.library, "ireeCompilerSessionGetFlags"(
-                self.0.handle => Handle, false => bool, push => OnFlag,
-                (&raw mut flags).cast() => Handle
+                self.0.handle => RawHandle, false => bool, push => OnFlag,
+                (&raw mut flags).cast() => RawHandle
             ));
         }
         Ok(flags)
@@ -170,8 +170,8 @@ impl Session<'_> {
         // SAFETY: the types are those of embedding_api.h, and the strings outlive the call.
         unsafe {
             self.check(call!(self.0.library, "ireeCompilerSessionSetFlags"(
-                self.0.handle => Handle, argv.count() => c_int, argv.pointers.as_ptr() => *const Text
-            ) -> Handle))
+                self.0.handle => RawHandle, argv.count() => c_int, argv.pointers.as_ptr() => *const Text
+            ) -> RawHandle))
         }
     }
 
@@ -191,20 +191,21 @@ impl Session<'_> {
         // the output and the log that it refers to.
         unsafe {
             self.check(call!(library, "ireeCompilerSourceOpenFile"(
-                session => Handle, input.as_ptr() => Text, &mut source.handle => *mut Handle
-            ) -> Handle))?;
+                session => RawHandle, input.as_ptr() => Text, &mut source.handle => *mut RawHandle
+            ) -> RawHandle))?;
             self.check(call!(library, "ireeCompilerOutputOpenFile"(
-                output.as_ptr() => Text, &mut file.handle => *mut Handle
-            ) -> Handle))?;
-            let run = call!(library, "ireeCompilerInvocationCreate"(session => Handle) -> Handle);
+                output.as_ptr() => Text, &mut file.handle => *mut RawHandle
+            ) -> RawHandle))?;
+            let run =
+                call!(library, "ireeCompilerInvocationCreate"(session => RawHandle) -> RawHandle);
             let _owner = Object::new(library, run, "ireeCompilerInvocationDestroy")?;
             match &log {
                 Some(log) => call!(library, "ireeCompilerInvocationEnableCallbackDiagnostics"(
-                    run => Handle, 0 => c_int, on_diagnostic => OnDiagnostic,
-                    ptr::from_ref(log).cast_mut().cast() => Handle
+                    run => RawHandle, 0 => c_int, on_diagnostic => OnDiagnostic,
+                    ptr::from_ref(log).cast_mut().cast() => RawHandle
                 )),
                 None => {
-                    call!(library, "ireeCompilerInvocationEnableConsoleDiagnostics"(run => Handle))
+                    call!(library, "ireeCompilerInvocationEnableConsoleDiagnostics"(run => RawHandle))
                 }
             }
             for (setter, value) in [
@@ -215,14 +216,14 @@ impl Session<'_> {
                 ),
             ] {
                 if let Some(value) = value.map(c_string).transpose()? {
-                    call!(library, setter(run => Handle, value.as_ptr() => Text));
+                    call!(library, setter(run => RawHandle, value.as_ptr() => Text));
                 }
             }
             let compiled = call!(library, "ireeCompilerInvocationParseSource"(
-                run => Handle, source.handle => Handle
+                run => RawHandle, source.handle => RawHandle
             ) -> bool)
                 && call!(library, "ireeCompilerInvocationPipeline"(
-                    run => Handle, STANDARD_PIPELINE => c_int
+                    run => RawHandle, STANDARD_PIPELINE => c_int
                 ) -> bool);
             if !compiled {
                 return Err(rejected(""));
@@ -231,14 +232,21 @@ impl Session<'_> {
                 Some(_) => "ireeCompilerInvocationOutputIR",
                 None => "ireeCompilerInvocationOutputVMBytecode",
             };
-            self.check(call!(library, write(run => Handle, file.handle => Handle) -> Handle))?;
-            call!(library, "ireeCompilerOutputKeep"(file.handle => Handle));
+            self.check(
+                call!(library, write(run => RawHandle, file.handle => RawHandle) -> RawHandle),
+            )?;
+            call!(library, "ireeCompilerOutputKeep"(file.handle => RawHandle));
         }
         Ok(())
     }
 }
 
-unsafe extern "C" fn on_diagnostic(_severity: c_int, text: *const u8, length: usize, log: Handle) {
+unsafe extern "C" fn on_diagnostic(
+    _severity: c_int,
+    text: *const u8,
+    length: usize,
+    log: RawHandle,
+) {
     // SAFETY: IREE passes a string with its length, and the log that `invoke` registered.
     let (text, log) = unsafe { (slice::from_raw_parts(text, length), *log.cast::<Log<'_>>()) };
     log(&format!("{}\n", String::from_utf8_lossy(text).trim_end()));

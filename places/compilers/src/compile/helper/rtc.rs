@@ -6,7 +6,7 @@ use std::{fs, ptr};
 use super::library::{Library, call, text};
 use super::{Argv, Failure, Log, c_string, rejected};
 
-type Handle = *mut c_void;
+type RawHandle = *mut c_void;
 type Strings = *const *const c_char;
 
 pub fn compile(
@@ -28,25 +28,25 @@ pub fn compile(
     ]
     .map(|name| format!("{tool}{name}"));
 
-    let mut program: Handle = ptr::null_mut();
+    let mut program: RawHandle = ptr::null_mut();
     // SAFETY: the types are those of nvrtc.h and hiprtc.h, and the strings outlive the program.
     unsafe {
         let mut status = call!(library, create(
-            &mut program => *mut Handle, source.as_ptr() => *const c_char,
+            &mut program => *mut RawHandle, source.as_ptr() => *const c_char,
             name.as_ptr() => *const c_char, 0 => c_int, ptr::null() => Strings,
             ptr::null() => Strings
         ) -> c_int);
         let mut image = Ok(Vec::new());
         if status == 0 {
             status = call!(library, compile(
-                program => Handle, argv.count() => c_int, argv.pointers.as_ptr() => Strings
+                program => RawHandle, argv.count() => c_int, argv.pointers.as_ptr() => Strings
             ) -> c_int);
             let messages = fetch(library, program, &format!("{tool}GetProgramLog"));
             log(String::from_utf8_lossy(&messages.unwrap_or_default()).trim_end_matches('\0'));
             if status == 0 {
                 image = code(library, program, tool);
             }
-            call!(library, destroy(&mut program => *mut Handle) -> c_int);
+            call!(library, destroy(&mut program => *mut RawHandle) -> c_int);
         }
         if status != 0 {
             let name = text(call!(library, describe(status => c_int) -> *const c_char));
@@ -58,7 +58,7 @@ pub fn compile(
 
 /// # Safety
 /// `program` is a live program of this library.
-unsafe fn code(library: &Library, program: Handle, tool: &str) -> Result<Vec<u8>, Failure> {
+unsafe fn code(library: &Library, program: RawHandle, tool: &str) -> Result<Vec<u8>, Failure> {
     // SAFETY: the caller's promise.
     let get = |getter: &str| unsafe { fetch(library, program, getter) };
     if tool == "hiprtc" {
@@ -76,17 +76,16 @@ unsafe fn code(library: &Library, program: Handle, tool: &str) -> Result<Vec<u8>
 ///
 /// # Safety
 /// `program` is a live program of this library.
-unsafe fn fetch(library: &Library, program: Handle, getter: &str) -> Result<Vec<u8>, Failure> {
+unsafe fn fetch(library: &Library, program: RawHandle, getter: &str) -> Result<Vec<u8>, Failure> {
     let measure = format!("{getter}Size");
     let mut size: usize = 0;
     // SAFETY: all such pairs have these types. The buffer has a spare byte for a closing NUL.
     unsafe {
         let mut status =
-            call!(library, measure(program => Handle, &mut size => *mut usize) -> c_int);
+            call!(library, measure(program => RawHandle, &mut size => *mut usize) -> c_int);
         let mut bytes = vec![0u8; size + 1];
         if status == 0 && size > 0 {
-            status =
-                call!(library, getter(program => Handle, bytes.as_mut_ptr() => *mut u8) -> c_int);
+            status = call!(library, getter(program => RawHandle, bytes.as_mut_ptr() => *mut u8) -> c_int);
         }
         if status != 0 {
             return Err(rejected(format!("{getter} failed with status {status}")));
