@@ -247,21 +247,26 @@ fn a_panic_in_combining_is_reported_when_a_skipped_reducer_meets_it() {
 fn several_submitters_each_keep_their_order_and_readers_miss_nothing() {
     watchdog(|| {
         let ctx = context(2)?;
-        let (lists, op) = ([(); 2].map(|()| ctx.value(Vec::new())), listing());
+        // Wide tasks take long to submit, so that submissions overlap even on one core.
+        let (lists, op) = ([(); 300].map(|()| ctx.value(Vec::new())), listing());
         std::thread::scope(|scope| {
             for thread in 0..4 {
                 let (ctx, lists, op) = (&ctx, &lists, &op);
                 scope.spawn(move || {
-                    for n in (thread..2000).step_by(4) {
-                        let both = [thread % 2, 1 - thread % 2].map(|i| lists[i].reduce(op));
-                        ctx.task(both).run(move |[a, b]| (a.push(n), b.push(n)));
+                    for n in (thread..200).step_by(4) {
+                        let mut all = Vec::from_iter(lists.iter().map(|list| list.reduce(op)));
+                        all.rotate_left(n);
+                        (ctx.task(all)).run(move |all| all.into_iter().for_each(|own| own.push(n)));
                         (ctx.task(lists[0].read())).run(move |list| assert!(list.contains(&n)));
                     }
                 });
             }
         });
         let all = lists[0].get()?;
-        assert_eq!((all.len(), &all), (2000, &lists[1].get()?));
+        assert_eq!(all.len(), 200);
+        for list in &lists {
+            assert_eq!(list.get()?, all);
+        }
         assert!((0..4).all(|thread| all.iter().filter(|&n| n % 4 == thread).is_sorted()));
         ctx.wait_all()
     });
