@@ -39,7 +39,7 @@ impl<'a, C: Client> Driver<'a, C> {
         if let Some(buffer) = buffer.filter(|_| !adopted) {
             self.client.log(self.index, Event::Freed(bytes));
             if let Err(fault) = self.backend.device.free(buffer) {
-                let doing = format_args!("the release of {bytes} bytes");
+                let doing = format!("the release of {bytes} bytes");
                 let mut is_news = fault.kind != FaultKind::Lost;
                 if !is_news {
                     self.backend.loss_report.call_once(|| is_news = true);
