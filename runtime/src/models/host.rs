@@ -2,21 +2,8 @@
 
 use taskweft_scheduler::sync::explore::{explore, race, warm_up, wind_down};
 
-use super::{Exclusive, builder};
-use crate::{Context, ContextBuilder, ErrorKind, Reduction, TaskBuilder};
-
-/// With two workers and a submitter, loom can afford no more.
-const FEW: usize = if cfg!(loom) { 1 } else { 3 };
-/// For models whose tasks mostly run one after another.
-const MORE: usize = FEW + 1;
-
-fn model(workers: usize, preemptions: usize, body: fn(&Context)) {
-    explore(preemptions, move || {
-        let ctx = warm_up(|| builder(workers).build().unwrap());
-        body(&ctx);
-        wind_down();
-    });
-}
+use super::{Exclusive, FEW, MORE, builder, model};
+use crate::{ContextBuilder, ErrorKind, Reduction, TaskBuilder};
 
 #[test]
 fn a_group_wait_sees_its_tasks_and_their_children() {

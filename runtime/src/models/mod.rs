@@ -1,10 +1,15 @@
 //! Models of the runtime's own protocols, through its public API. `scripts/models.sh` runs them.
 //!
-//! Those in `host` are small enough for loom, and shuttle runs them too. The rest have a dozen threads.
+//! Most are small enough for loom, and shuttle runs them too. Those with devices have a dozen threads.
 
 #[cfg(shuttle)]
 mod device;
+#[cfg(shuttle)]
+mod graphs;
 mod host;
+mod loops;
+mod parts;
+mod scopes;
 mod semaphore;
 mod submitters;
 #[cfg(shuttle)]
@@ -13,13 +18,26 @@ mod teardown;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use taskweft_scheduler::sync::explore::STACK;
+use taskweft_scheduler::sync::explore::{STACK, explore, warm_up, wind_down};
 use taskweft_scheduler::sync::{self, Cell};
 
 use crate::{Context, ContextBuilder};
 
+/// With two workers and a submitter, loom can afford no more.
+const FEW: usize = if cfg!(loom) { 1 } else { 3 };
+/// For models whose tasks mostly run one after another.
+const MORE: usize = FEW + 1;
+
 fn builder(workers: usize) -> ContextBuilder {
     Context::builder().workers(workers).stack_size(STACK)
+}
+
+fn model(workers: usize, preemptions: usize, body: fn(&Context)) {
+    explore(preemptions, move || {
+        let ctx = warm_up(|| builder(workers).build().unwrap());
+        body(&ctx);
+        wind_down();
+    });
 }
 
 /// Lets the checker switch threads here. Unlike a yield, it does not ask for a switch.

@@ -17,7 +17,7 @@ use std::task::{Poll, Waker};
 use std::time::{Duration, Instant};
 
 use smallvec::SmallVec;
-use taskweft_scheduler::sync::{AtomicUsize, Mutex, Ordering, thread};
+use taskweft_scheduler::sync::{AtomicUsize, MODELLED, Mutex, Ordering, thread};
 use taskweft_scheduler::{JobContext, discard};
 
 use super::blocks::Unstarted;
@@ -236,6 +236,10 @@ impl Replay {
     /// Holds a worker only while the nodes are tiny, so for no longer than a runner would.
     fn monitor(self: &Arc<Self>) {
         self.count_released(1);
+        // A model has no clock: its schedule chooses the moment.
+        if MODELLED {
+            return self.seal();
+        }
         let nodes = self.definition.nodes.len();
         let times = |each: Duration, count: usize| each * count.try_into().unwrap_or(u32::MAX);
         let (mut seen, mut since) = (self.position.load(Ordering::Relaxed), Instant::now());
