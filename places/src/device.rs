@@ -120,7 +120,8 @@ pub trait Device: Any + Send + Sync + Debug {
     fn create_stream(&self) -> Result<Stream>;
 
     /// New memory, which reads as zeros for all that is submitted to `stream` from here on. It counts as
-    /// a submission for D1. `align` is a power of two.
+    /// a submission for D1. `align` is a power of two. A driver that hides addresses, as OpenCL does,
+    /// gives the alignment of its own kernels' largest type instead.
     fn allocate(&self, stream: &Stream, bytes: usize, align: usize) -> Result<Buffer>;
 
     /// Frees the last clone of a buffer (D5). Dropping it frees it too, but loses the error.

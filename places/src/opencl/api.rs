@@ -19,7 +19,6 @@ pub(super) type EventCallback = unsafe extern "system" fn(Raw, i32, Raw);
 pub(super) const CL_DEVICE_TYPE_ALL: u64 = 0xFFFF_FFFF;
 pub(super) const CL_PLATFORM_VERSION: u32 = 0x0901;
 pub(super) const CL_PLATFORM_NAME: u32 = 0x0902;
-pub(super) const CL_DEVICE_MEM_BASE_ADDR_ALIGN: u32 = 0x1019;
 pub(super) const CL_DEVICE_GLOBAL_MEM_SIZE: u32 = 0x101F;
 pub(super) const CL_DEVICE_AVAILABLE: u32 = 0x1027;
 pub(super) const CL_DEVICE_NAME: u32 = 0x102B;

@@ -43,12 +43,8 @@ pub(crate) fn open(index: usize) -> Result<Arc<dyn Device>> {
     for platform in platforms()? {
         if let Some((id, info)) = (platform.devices.iter()).find(|(_, info)| info.index == index) {
             let context = platform.context()?;
-            let query = context.api.clGetDeviceInfo;
-            // SAFETY: the driver listed the device, and the alignment is a `cl_uint`.
-            let bits: u32 = unsafe { property(query, id.0, CL_DEVICE_MEM_BASE_ADDR_ALIGN) }?;
             return Ok(Arc::new(OpenClDevice {
                 context,
-                alignment: bits as usize / 8,
                 epoch: OnceLock::new(),
                 waker: OnceLock::new(),
                 id: *id,
@@ -69,8 +65,6 @@ struct OpenClDevice {
     context: Arc<Context>,
     id: Id,
     info: DeviceInfo,
-    /// That of every buffer, in bytes.
-    alignment: usize,
     /// The zero of its clock. The driver's own may be too long ago for an `f64`.
     epoch: OnceLock<u64>,
     /// Shared with the callbacks that have yet to come.
@@ -127,14 +121,8 @@ impl Device for OpenClDevice {
         Ok(Stream::new(Arc::new(self.queue(queue?, properties))))
     }
 
-    fn allocate(&self, stream: &Stream, bytes: usize, align: usize) -> Result<Buffer> {
+    fn allocate(&self, stream: &Stream, bytes: usize, _align: usize) -> Result<Buffer> {
         self.context.check()?;
-        let (index, most) = (self.info.index, self.alignment);
-        if align > most {
-            return Err(invalid(&format!(
-                "cannot align a buffer to {align} bytes: opencl:{index} aligns them to {most}"
-            )));
-        }
         memory::allocate(self.own(stream)?, bytes)
     }
 

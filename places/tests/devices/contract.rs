@@ -28,7 +28,7 @@ macro_rules! on_every_kind {
 on_every_kind!(
     the_listing_agrees_with_the_device,
     new_memory_is_zero,
-    memory_is_aligned_as_asked_or_refused,
+    memory_is_aligned_as_asked_or_for_any_kernel,
     operations_run_in_order,
     a_gate_hides_no_earlier_operation,
     a_consumer_waits_for_a_gated_producer,
@@ -67,24 +67,16 @@ fn new_memory_is_zero(rig: Rig) {
     }
 }
 
-fn memory_is_aligned_as_asked_or_refused(rig: Rig) {
+fn memory_is_aligned_as_asked_or_for_any_kernel(rig: Rig) {
     let is_cpu = rig.device.info().kind == Kind::Cpu;
     let address = |buffer: &Buffer| match is_cpu {
         true => buffer.raw().0.addr(),
         false => crate::opencl::low_address_bits(&rig, buffer),
     };
     for align in [1, 64, 128, 4096, 1 << 20] {
-        match rig.device.allocate(&rig.stream, 4, align) {
-            Ok(buffer) => assert_eq!(address(&buffer) % align.max(64), 0),
-            refused => {
-                assert!(!is_cpu && align > 64);
-                assert_fault(
-                    refused,
-                    FaultKind::Invalid,
-                    &format!("align a buffer to {align}"),
-                );
-            }
-        }
+        let buffer = rig.device.allocate(&rig.stream, 4, align).unwrap();
+        let promised = if is_cpu { align.max(64) } else { 128 };
+        assert_eq!(address(&buffer) % promised, 0);
     }
 }
 

@@ -3,6 +3,8 @@
 use taskweft::{Context, Kernel, Pod, Reduction, Result, Spread, Zeroable};
 use taskweft_tests::watchdog;
 
+use crate::portable::exists;
+
 macro_rules! aligned {
     ($($name:ident $align:literal)*) => {$(
         #[derive(Clone, Copy)]
@@ -78,4 +80,24 @@ fn data_parts_scratch_reused_blocks_and_accumulators_are_aligned() {
     watchdog(is_honoured::<Sector>);
     watchdog(is_honoured::<Page>);
     watchdog(is_honoured::<Pages>);
+}
+
+#[test]
+fn opencl_takes_data_and_scratch_whose_alignment_it_cannot_give() {
+    if !exists("opencl:0") {
+        return;
+    }
+    watchdog(|| {
+        let ctx = Context::new()?;
+        let (place, page) = (ctx.place("opencl:0")?, ctx.data(vec![Page::zeroed()]));
+        let source = "__kernel void set(__global uchar* page, __global uchar* scratch) {
+            scratch[4095] = 7;
+            page[4095] = scratch[4095];
+        }";
+        let task = ctx.task(page.write()).on(&place).scratch(4096).items(1);
+        // SAFETY: these are its parameters, and each has a page.
+        unsafe { task.launch_unchecked(&Kernel::new("set").opencl(source)) }.wait()?;
+        assert_eq!(page.to_vec()?[0].0[4095], 7);
+        ctx.close()
+    });
 }
