@@ -51,11 +51,13 @@ fn across_streams(rig: &Rig, place: &Place, submit: impl FnOnce()) -> Verdict {
 
 fn readers_on_other_streams_wait_for_the_writer(rig: &Rig) -> Verdict {
     let place = rig.place()?;
-    let (slow, all) = (rig.slow(&place)?, resident(rig, &place, 25)?);
-    let (x, copies) = (&all[0], &all[1..]);
+    let (slow, all) = (rig.slow(&place)?, resident(rig, &place, 26)?);
+    let (x, spare, copies, order) = (&all[0], &all[1], &all[2..], rig.ctx.token());
     for first in [10, 20, 30] {
         across_streams(rig, &place, || {
-            slow.fill(x, first);
+            slow.fill_in(&order, x, first);
+            // These keep the writer's stream busy for longer than a wait is thought to cost.
+            (0..3).for_each(|_| drop(slow.fill_in(&order, spare, 0)));
             copies
                 .iter()
                 .for_each(|copy| drop(rig.fold(&place, x, copy, 0)));

@@ -227,7 +227,13 @@ pub struct Slow<'a> {
 impl Slow<'_> {
     /// Spins, and then writes a [`ramp`].
     pub fn fill(&self, data: &Data<[u32]>, first: u32) -> Task<()> {
-        let task = self.rig.ctx.task(data.write()).on(&self.place).items(1);
+        self.fill_in(&self.rig.ctx.token(), data, first)
+    }
+
+    /// The same, after the earlier ones in this `order`.
+    pub fn fill_in(&self, order: &Data<()>, data: &Data<[u32]>, first: u32) -> Task<()> {
+        let task = self.rig.ctx.task((data.write(), order.write()));
+        let task = task.on(&self.place).items(1);
         let task = task.arg(first).arg(self.rounds).arg(data.len() as u32);
         // SAFETY: these are the kernel's parameters.
         unsafe { task.launch_unchecked(&self.rig.kernels.slow) }
