@@ -89,8 +89,9 @@ impl ContextBuilder {
         self
     }
 
-    /// The bytes that running compiles and tasks may [declare](TaskBuilder::memory) between them. The
-    /// default is the cgroup's limit, or else the machine's free memory.
+    /// The bytes that running compiles, [tasks](TaskBuilder::memory) and their
+    /// [results](TaskBuilder::result_memory) may declare between them. The default is the cgroup's
+    /// limit, or else the machine's free memory.
     pub fn memory_budget(mut self, bytes: usize) -> Self {
         self.memory_budget = Some(bytes);
         self
@@ -157,6 +158,7 @@ impl ContextBuilder {
         }));
         let timer = Timer::new(Threads::new(self.stack_size));
         let holders = detect_deadlocks(&scheduler, &timer);
+        let throttle = Throttle::new(self.memory_budget, self.classes, &scheduler, &timer);
         let shared = Arc::new_cyclic(|this| Shared {
             numbering: Default::default(),
             this: this.clone(),
@@ -166,7 +168,7 @@ impl ContextBuilder {
             exporter: Mutex::new(exporter),
             workers,
             submitters: AdmissionQueue::new(&timer),
-            throttle: Throttle::new(self.memory_budget, self.classes),
+            throttle,
             holders,
             engine,
             places: Places::default(),

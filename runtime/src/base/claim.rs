@@ -99,6 +99,28 @@ impl Claim {
         });
     }
 
+    pub fn rank(&self) -> Rank {
+        self.rank
+    }
+
+    /// Its task consumes a result that keeps memory. It is in no queue yet.
+    pub fn follow(&mut self, producer: Rank) {
+        self.rank = producer.of_consumer(self.rank);
+    }
+
+    /// Leaves up to this much of what it holds to its task's result, and says how much that is.
+    pub fn keep(&mut self, semaphore: &Arc<Semaphore>, most: usize) -> usize {
+        let is_held = |share: &&mut Share| {
+            share.standing == Standing::Holding && Arc::ptr_eq(&share.semaphore, semaphore)
+        };
+        self.shares.iter_mut().rfind(is_held).map_or(0, |share| {
+            let kept = most.min(share.amount);
+            share.amount -= kept;
+            semaphore.keep(kept);
+            kept
+        })
+    }
+
     pub fn commutes(&self) -> bool {
         self.locks > 0
     }

@@ -8,6 +8,7 @@ pub(crate) mod holders;
 pub(crate) mod label;
 pub(crate) mod log;
 pub(crate) mod memory;
+pub(crate) mod memory_budget;
 pub(crate) mod promise;
 pub(crate) mod rect_map;
 pub(crate) mod report;

@@ -4,18 +4,22 @@
 //! keeps worse ranks out, and a better rank revokes it. So nobody starves, and a waiter that has no
 //! worker yet is in nobody's way who is more urgent.
 //!
-//! - **S1.** The offers go to the longest run of best ranks that fits beside what is held.
+//! What a task leaves to its result is *kept*, and comes back only if somebody consumes that. The semaphore
+//! is *stalled* while nothing else keeps its first waiter out.
+//!
+//! - **S1.** The offers go to the longest run of best ranks that fits beside what is held and kept.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::task::Waker;
+use std::time::Instant;
 
 use smallvec::SmallVec;
 use taskweft_scheduler::Resource;
 use taskweft_scheduler::sync::{Mutex, MutexGuard};
 
-/// The lower goes first: by priority, and then in order of submission.
+/// The lower goes first: by priority, and then in order of submission. Odd numbers are consumers'.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Rank(Reverse<i32>, u64);
 
@@ -24,24 +28,39 @@ impl Rank {
     pub fn next(priority: i32) -> Self {
         use std::sync::atomic::{AtomicU64, Ordering};
         static RANKS: AtomicU64 = AtomicU64::new(0);
-        Self(Reverse(priority), RANKS.fetch_add(1, Ordering::Relaxed))
+        Self(Reverse(priority), RANKS.fetch_add(2, Ordering::Relaxed))
     }
 
     pub fn priority(self) -> i32 {
         self.0.0
+    }
+
+    /// The rank of a task that consumes a result of this one's. It goes before the tasks that would make
+    /// more, since it is what makes room for them.
+    pub fn of_consumer(self, consumer: Self) -> Self {
+        let Self(priority, number) = self.min(consumer);
+        Self(priority, number | 1)
+    }
+
+    fn is_consumer(self) -> bool {
+        self.1 & 1 == 1
     }
 }
 
 pub(crate) struct Semaphore {
     total: usize,
     queue: Mutex<Queue>,
+    /// Woken when a stall begins.
+    on_stall: Waker,
 }
 
+/// The sums are wide, since overdrafts have no bound.
 #[derive(Default)]
 struct Queue {
-    held: usize,
-    /// The sum of the offers.
-    offered: usize,
+    held: u128,
+    kept: u128,
+    offered: u128,
+    stalled_since: Option<Instant>,
     offers: BTreeMap<Rank, usize>,
     waiting: BTreeMap<Rank, Waiter>,
 }
@@ -55,8 +74,10 @@ struct Waiter {
 type Wakers = SmallVec<[Waker; 4]>;
 
 impl Queue {
-    fn fits(&self, amount: usize, total: usize) -> bool {
-        amount <= total.saturating_sub(self.held + self.offered)
+    /// A consumer need not wait for results, of which its own may be the very ones in its way.
+    fn fits(&self, rank: Rank, amount: usize, total: usize) -> bool {
+        let in_use = self.held + self.offered;
+        in_use + self.kept + amount as u128 <= total as u128 || (rank.is_consumer() && in_use == 0)
     }
 
     fn is_first(&self, rank: Rank) -> bool {
@@ -65,7 +86,7 @@ impl Queue {
 
     fn take_offer(&mut self, rank: Rank) -> bool {
         let offer = self.offers.remove(&rank);
-        self.offered -= offer.unwrap_or(0);
+        self.offered -= offer.unwrap_or(0) as u128;
         offer.is_some()
     }
 
@@ -76,17 +97,22 @@ impl Queue {
         }
     }
 
+    fn offer_to_first(&mut self) -> Option<Waker> {
+        let (rank, Waiter { amount, waker }) = self.waiting.pop_first()?;
+        self.offers.insert(rank, amount);
+        self.offered += amount as u128;
+        waker
+    }
+
     /// Restores S1, and gives the wakers of the new offers.
     fn make_offers(&mut self, total: usize) -> Wakers {
         let mut wakers = Wakers::new();
         while let Some((&rank, &Waiter { amount, .. })) = self.waiting.first_key_value() {
-            if self.fits(amount, total) {
-                wakers.extend(self.waiting.pop_first().and_then(|(_, first)| first.waker));
-                self.offers.insert(rank, amount);
-                self.offered += amount;
+            if self.fits(rank, amount, total) {
+                wakers.extend(self.offer_to_first());
             } else if let Some(worse) = self.offers.last_entry().filter(|last| *last.key() > rank) {
                 let (worse, amount) = worse.remove_entry();
-                self.offered -= amount;
+                self.offered -= amount as u128;
                 self.join(worse, amount);
             } else {
                 break;
@@ -107,9 +133,14 @@ impl Resource for Semaphore {
 
 impl Semaphore {
     pub fn new(total: usize) -> Arc<Self> {
+        Self::telling_of_stalls(total, Waker::noop().clone())
+    }
+
+    pub fn telling_of_stalls(total: usize, on_stall: Waker) -> Arc<Self> {
         Arc::new(Self {
             total,
             queue: Mutex::default(),
+            on_stall,
         })
     }
 
@@ -120,46 +151,84 @@ impl Semaphore {
 
     /// Takes the amount, or else joins the queue, to be woken by an offer.
     pub fn take(&self, rank: Rank, amount: usize, waker: &Waker) -> bool {
-        let mut queue = self.queue.lock();
-        if queue.take_offer(rank) || (queue.fits(amount, self.total) && queue.is_first(rank)) {
-            queue.held += amount;
-            return true;
+        let (mut queue, mut wakers) = (self.queue.lock(), Wakers::new());
+        let mut taken = queue.take_offer(rank)
+            || (queue.fits(rank, amount, self.total) && queue.is_first(rank));
+        if !taken {
+            queue.join(rank, amount);
+            wakers = queue.make_offers(self.total);
+            taken = queue.take_offer(rank);
         }
-        queue.join(rank, amount);
-        let wakers = queue.make_offers(self.total);
-        let taken = queue.take_offer(rank);
-        match queue.waiting.get_mut(&rank) {
-            Some(own) => own.waker = Some(waker.clone()),
-            None => queue.held += amount,
+        if taken {
+            queue.held += amount as u128;
+        } else if let Some(own) = queue.waiting.get_mut(&rank) {
+            own.waker = Some(waker.clone());
         }
-        drop(queue);
-        wakers.into_iter().for_each(Waker::wake);
+        self.unlock(queue, wakers);
         taken
     }
 
     /// Gives back what was held, and is in the queue for `amount` without waiting to be woken.
     pub fn reserve(&self, rank: Rank, amount: usize, held: usize) {
-        let mut queue = self.queue.lock();
-        queue.held -= held;
-        queue.join(rank, amount);
-        self.pass_on(queue);
+        self.change(|queue| {
+            queue.held -= held as u128;
+            queue.join(rank, amount);
+        });
     }
 
     pub fn leave_queue(&self, rank: Rank) {
-        let mut queue = self.queue.lock();
-        queue.take_offer(rank);
-        queue.waiting.remove(&rank);
-        self.pass_on(queue);
+        self.change(|queue| {
+            queue.take_offer(rank);
+            queue.waiting.remove(&rank);
+        });
     }
 
     pub fn give_back(&self, amount: usize) {
-        let mut queue = self.queue.lock();
-        queue.held -= amount;
-        self.pass_on(queue);
+        self.change(|queue| queue.held -= amount as u128);
     }
 
-    fn pass_on(&self, mut queue: MutexGuard<'_, Queue>) {
+    /// Of what is held, this much is kept from now on.
+    pub fn keep(&self, amount: usize) {
+        self.change(|queue| {
+            queue.held -= amount as u128;
+            queue.kept += amount as u128;
+        });
+    }
+
+    /// The reverse of [`keep`](Self::keep).
+    pub fn hold_kept(&self, amount: usize) {
+        self.change(|queue| {
+            queue.kept -= amount as u128;
+            queue.held += amount as u128;
+        });
+    }
+
+    pub fn stalled_since(&self) -> Option<Instant> {
+        self.queue.lock().stalled_since
+    }
+
+    /// Ends a stall by an offer that does not fit.
+    pub fn overdraw(&self) {
+        let mut queue = self.queue.lock();
+        let waker = queue.stalled_since.and_then(|_| queue.offer_to_first());
+        self.unlock(queue, waker.into_iter().collect());
+    }
+
+    fn change(&self, change: impl FnOnce(&mut Queue)) {
+        let mut queue = self.queue.lock();
+        change(&mut queue);
         let wakers = queue.make_offers(self.total);
+        self.unlock(queue, wakers);
+    }
+
+    #[inline]
+    fn unlock(&self, mut queue: MutexGuard<'_, Queue>, mut wakers: Wakers) {
+        if queue.held + queue.offered > 0 || queue.waiting.is_empty() {
+            queue.stalled_since = None;
+        } else if queue.stalled_since.is_none() {
+            queue.stalled_since = Some(Instant::now());
+            wakers.push(self.on_stall.clone());
+        }
         drop(queue);
         wakers.into_iter().for_each(Waker::wake);
     }

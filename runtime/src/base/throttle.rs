@@ -1,17 +1,19 @@
 //! Keeps heavy work within a memory budget and within the limits of named classes.
 //!
-//! Work asks only when it is otherwise ready, and waits without a worker. It asks for its class
-//! before its memory, so a full class holds up no other.
+//! Work asks only when it is otherwise ready, and waits without a worker: see [`claim`](super::claim).
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, OnceLock, Weak};
 
+use taskweft_scheduler::Scheduler;
 use taskweft_scheduler::sync::{AtomicBool, Ordering};
 
 use crate::base::claim::Claim;
 use crate::base::error::{Error, Result};
+use crate::base::memory_budget::MemoryBudget;
 use crate::base::semaphore::Semaphore;
+use crate::base::timer::Timer;
 
 /// The bytes that this process may expect to get: its cgroup's limit, or the machine's free memory if
 /// that is less. It is the default [memory budget](crate::ContextBuilder::memory_budget).
@@ -27,25 +29,39 @@ struct Class {
 
 pub(crate) struct Throttle {
     /// Reading the machine's limits waits for the first task that declares memory.
-    memory: OnceLock<Arc<Semaphore>>,
+    memory: OnceLock<Arc<MemoryBudget>>,
     classes: Vec<Class>,
+    scheduler: Weak<Scheduler>,
+    timer: Arc<Timer>,
 }
 
 /// What a task declared.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Demand {
     pub memory: usize,
+    pub result_memory: usize,
     pub class: Option<Cow<'static, str>>,
 }
 
 impl Demand {
+    /// What it needs of the budget to start.
+    pub fn bytes(&self) -> usize {
+        self.memory.saturating_add(self.result_memory)
+    }
+
     pub fn is_light(&self) -> bool {
-        self.memory == 0 && self.class.is_none()
+        self.bytes() == 0 && self.class.is_none()
     }
 }
 
 impl Throttle {
-    pub fn new(budget: Option<usize>, classes: BTreeMap<String, usize>) -> Self {
+    pub fn new(
+        budget: Option<usize>,
+        classes: BTreeMap<String, usize>,
+        scheduler: &Arc<Scheduler>,
+        timer: &Arc<Timer>,
+    ) -> Self {
+        let scheduler = Arc::downgrade(scheduler);
         let class = |(name, limit)| Class {
             name,
             slots: Semaphore::new(limit),
@@ -53,9 +69,11 @@ impl Throttle {
         };
         Self {
             memory: budget
-                .map(Semaphore::new)
+                .map(|bytes| MemoryBudget::new(bytes, scheduler.clone(), timer.clone()))
                 .map_or_else(OnceLock::new, OnceLock::from),
             classes: classes.into_iter().map(class).collect(),
+            scheduler,
+            timer: timer.clone(),
         }
     }
 
@@ -64,15 +82,21 @@ impl Throttle {
         if let Some(name) = &demand.class {
             claim.add(self.class(name)?, 1);
         }
-        if demand.memory > 0 {
-            claim.add(self.memory(), demand.memory);
+        if demand.bytes() > 0 {
+            claim.add(self.memory().bytes.clone(), demand.bytes());
         }
         Ok(())
     }
 
-    pub fn memory(&self) -> Arc<Semaphore> {
-        let budget = || Semaphore::new(available_memory());
-        self.memory.get_or_init(budget).clone()
+    pub fn memory(&self) -> &Arc<MemoryBudget> {
+        let budget = || {
+            MemoryBudget::new(
+                available_memory(),
+                self.scheduler.clone(),
+                self.timer.clone(),
+            )
+        };
+        self.memory.get_or_init(budget)
     }
 
     fn class(&self, name: &str) -> Result<Arc<Semaphore>> {

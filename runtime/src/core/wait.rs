@@ -71,7 +71,9 @@ pub(crate) fn block_for<F: Future>(
     let mut future = pin!(future);
     let helping = poll_fn(|cx| {
         let mut poll = future.as_mut().poll(cx);
-        if let (Poll::Pending, Some(hook)) = (&poll, scheduler.and_then(Scheduler::wait_hook)) {
+        let waited_for = scheduler.filter(|_| poll.is_pending());
+        waited_for.inspect(|scheduler| scheduler.set_awaited(true));
+        if let Some(hook) = waited_for.and_then(Scheduler::wait_hook) {
             hook.release_holds();
             // The engine's work includes other tasks' code, which could overrun a deadline.
             match deadline {

@@ -1,8 +1,10 @@
 //! Groups, reductions, commute locks, the throttle and failure, with host tasks alone.
 
+use taskweft_scheduler::block_on;
 use taskweft_scheduler::sync::explore::{explore, race, warm_up, wind_down};
 
 use super::{Exclusive, FEW, MORE, builder, model};
+use crate::base::claim::Claim;
 use crate::{ContextBuilder, ErrorKind, Reduction, TaskBuilder};
 
 #[test]
@@ -130,5 +132,53 @@ fn commuters_on_crossing_data_never_overlap_and_all_run() {
         let second = ctx.task((y.commute(), x.commute())).run(add);
         first.wait().and(second.wait()).unwrap();
         assert_eq!(ctx.task(x.read()).run(|x| x.get()).wait().unwrap(), 2);
+    });
+}
+
+/// The second result does not fit, and the caller may begin to wait before or after that is known.
+#[test]
+fn a_join_overdraws_the_budget_that_its_results_fill() {
+    explore(MORE + 1, || {
+        let ctx = warm_up(|| builder(1).memory_budget(10).build().unwrap());
+        let loads = [1, 2].map(|n| ctx.task(()).result_memory(6).run(move |()| n));
+        let join = ctx.task(loads).run(|[a, b]| a + b);
+        assert_eq!(join.wait().unwrap(), 3);
+        wind_down();
+    });
+}
+
+/// The worker may be asleep when another thread finds the budget stalled.
+#[test]
+fn a_stall_that_begins_outside_the_pool_overdraws_the_budget() {
+    explore(MORE, || {
+        let ctx = warm_up(|| builder(1).memory_budget(10).build().unwrap());
+        let _kept = ctx.task(()).result_memory(6).run(|()| ());
+        ctx.wait_all().unwrap();
+        ctx.shared().scheduler.set_awaited(true);
+        let bytes = ctx.shared().throttle.memory().bytes.clone();
+        drop(block_on(Claim::acquire(bytes, 6), None).unwrap());
+        wind_down();
+    });
+}
+
+/// One worker is idle while the other consumes, which is no reason to start the second load.
+#[test]
+fn the_budget_is_not_overdrawn_while_a_consumer_could_run() {
+    explore(FEW, || {
+        let ctx = warm_up(|| builder(2).memory_budget(10).build().unwrap());
+        let alive = Exclusive::shared();
+        let load = || {
+            let alive = alive.clone();
+            ctx.task(()).result_memory(6).run(move |()| {
+                alive.add(1);
+                alive
+            })
+        };
+        for _ in 0..2 {
+            ctx.task(load()).run(|alive| alive.add(1));
+        }
+        ctx.wait_all().unwrap();
+        assert_eq!(alive.get(), 4);
+        wind_down();
     });
 }

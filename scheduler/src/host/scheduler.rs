@@ -158,10 +158,22 @@ impl Scheduler {
 
     /// Tells the wait hook that a caller waits for jobs. Hold no lock.
     pub fn before_waiting(&self) {
+        self.set_awaited(true);
         if let Some(hook) = self.wait_hook() {
             hook.release_holds();
             hook.hurry();
         }
+    }
+
+    /// Says whether a caller is taken to be waiting for jobs. At first one is.
+    #[inline]
+    pub fn set_awaited(&self, is_awaited: bool) {
+        self.pool.set_awaited(is_awaited);
+    }
+
+    /// Has a worker wake this, in place of any earlier one, once none has a job while a caller waits.
+    pub fn when_stuck(&self, waker: Waker) {
+        self.pool.when_stuck(waker);
     }
 
     /// The number of unfinished jobs.
@@ -185,6 +197,7 @@ impl Scheduler {
         if inside_task() && !matches!(*self.phase.lock(), Phase::Closed) {
             return Err(Unfinished::InsideTask);
         }
+        self.set_awaited(true);
         block_on(self.admission.drained(self.admission.seal(true)), None)?
             .map_err(|Deadlock| Unfinished::InsideTask)?;
         let mut phase = self.phase.lock();

@@ -173,6 +173,25 @@ fn a_task_that_waits_for_a_worker_is_not_in_an_urgent_one_s_way() {
 }
 
 #[test]
+fn a_loop_whose_helpers_have_no_worker_is_not_in_an_urgent_task_s_way() {
+    watchdog(|| {
+        let (limited, busy, started) = (Limited::new(2)?, Gate::new(), Gate::new());
+        let (ctx, load, latch) = (&limited.ctx, Load::new(1_000_000), started.latch());
+        HOST.gated(limited.task(&[]), &busy);
+        busy.await_arrivals(1);
+        let slow = ctx.task(()).class("one").priority(-1);
+        slow.parallel_for(0..2, move |_, ()| latch.pass());
+        started.await_arrivals(1);
+        chain(ctx, load.clone());
+        let urgent = limited.task(&[Resource::Class]).priority(1);
+        let urgent = urgent.run(move |_| load.stop());
+        started.open();
+        assert!(urgent.wait()?);
+        Ok(())
+    });
+}
+
+#[test]
 fn a_launch_that_waits_for_its_place_is_not_in_an_urgent_task_s_way() {
     watchdog(|| {
         for resource in RESOURCES {

@@ -18,6 +18,7 @@ mod modes;
 mod parts;
 mod priorities;
 mod promises;
+mod result_memory;
 mod retrieval;
 mod scopes;
 mod support;

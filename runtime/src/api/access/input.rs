@@ -1,10 +1,12 @@
 //! A task's result as another task's input.
 
+use std::sync::Arc;
 use std::task::{Poll, Waker, ready};
 
 use taskweft_scheduler::RawAccess;
 
 use crate::base::error::{Error, Result};
+use crate::base::memory_budget::ResultMemory;
 use crate::base::report::Outcome;
 use crate::base::scalar::{Scalar, erase};
 use crate::core::access::{Access, Declare, DeviceAccess, Lender, Scalars, Side, Sink};
@@ -36,6 +38,10 @@ impl<R: Send + 'static> Declare for Task<R> {
     }
 
     fn declare(&self, _: &mut Sink<impl FnMut(RawAccess)>) {}
+
+    fn visit_results(&self, visit: &mut dyn FnMut(&Arc<ResultMemory>)) {
+        self.result_memory().into_iter().for_each(visit);
+    }
 
     fn keep(self) -> Input<R> {
         Input {

@@ -2,12 +2,14 @@
 
 use std::fmt;
 use std::ops::{Deref, DerefMut};
+use std::sync::Arc;
 use std::task::{Poll, Waker, ready};
 
 use smallvec::SmallVec;
 use taskweft_scheduler::RawAccess;
 
 use crate::base::error::Result;
+use crate::base::memory_budget::ResultMemory;
 use crate::core::access::{Access, Declare, DeviceAccess, Lender, Ordinal, Scalars, Side, Sink};
 
 type Items<T> = SmallVec<[T; 8]>;
@@ -171,6 +173,10 @@ macro_rules! sequence {
             (self.iter_mut()).for_each(|access| access.visit_ordinals(visit));
         }
 
+        fn visit_results(&self, visit: &mut dyn FnMut(&Arc<ResultMemory>)) {
+            self.iter().for_each(|access| access.visit_results(visit));
+        }
+
         fn conclude(kept: &mut Self::Kept) -> Result<()> {
             kept.iter_mut().try_for_each(A::conclude)
         }
@@ -282,6 +288,10 @@ macro_rules! tuples {
                 $(self.$index.visit_ordinals(visit);)*
             }
 
+            fn visit_results(&self, visit: &mut dyn FnMut(&Arc<ResultMemory>)) {
+                $(self.$index.visit_results(visit);)*
+            }
+
             fn conclude(kept: &mut Self::Kept) -> Result<()> {
                 $($A::conclude(&mut kept.$index)?;)*
                 Ok(())
@@ -328,7 +338,6 @@ tuples! {
 
 #[cfg(test)]
 mod tests {
-    use std::sync::Arc;
     use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
     use super::*;

@@ -56,6 +56,29 @@ impl<'a, 'body, A: Access> TaskBuilder<'a, 'body, A> {
         self
     }
 
+    /// Declares the host memory that the task's result keeps, on top of its [`memory`](Self::memory). It
+    /// counts from the task's start until the task that takes the result has ended, or until the handle
+    /// gives the result or is dropped.
+    ///
+    /// Where results fill the budget and nothing else could run, tasks exceed it one at a time: at once if
+    /// the workers are idle and a caller waits, and otherwise after a second.
+    ///
+    /// ```
+    /// let ctx = taskweft::Context::builder().memory_budget(4 << 20).build()?;
+    /// let total = ctx.value(0);
+    /// for _ in 0..100 {
+    ///     // Four fit the budget, so the others wait.
+    ///     let load = ctx.task(()).result_memory(1 << 20).run(|()| vec![1u8; 1 << 20]);
+    ///     ctx.task((load, total.write())).run(|(bytes, total)| *total += bytes.len());
+    /// }
+    /// assert_eq!(total.get()?, 100 << 20);
+    /// # Ok::<(), taskweft::Error>(())
+    /// ```
+    pub fn result_memory(mut self, bytes: usize) -> Self {
+        self.spec.state.options_mut().demand.result_memory = bytes;
+        self
+    }
+
     /// Counts the task against a [class](crate::ContextBuilder::class). An unknown class refuses it.
     pub fn class(mut self, class: impl Into<Cow<'static, str>>) -> Self {
         self.spec.state.options_mut().demand.class = Some(class.into());

@@ -1,11 +1,13 @@
 //! What the core asks of an access. But for `Access` and `DeviceAccess`, these are public only in name.
 
+use std::sync::Arc;
 use std::task::{Poll, Waker};
 
 use taskweft_scheduler::RawAccess;
 
 use super::ordinal::Ordinal;
 use crate::base::error::Result;
+use crate::base::memory_budget::ResultMemory;
 
 /// A task's raw accesses, in the order of its typed ones.
 pub struct Lender<'a>(pub(crate) std::slice::Iter<'a, RawAccess>);
@@ -45,6 +47,9 @@ pub trait Declare: Send + Sized + 'static {
 
     /// Visits the accesses to ordered reductions.
     fn visit_ordinals(&mut self, _visit: &mut dyn FnMut(&mut Ordinal)) {}
+
+    /// Visits the memory that the results of the tasks among the accesses keep.
+    fn visit_results(&self, _visit: &mut dyn FnMut(&Arc<ResultMemory>)) {}
 
     fn keep(self) -> Self::Kept;
 

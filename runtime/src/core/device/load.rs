@@ -239,7 +239,7 @@ async fn compile_once(shared: &Shared, request: &Request) -> Result<Arc<Artifact
     }
     // A cached kernel never waits behind a compile that waits for memory.
     drop(thread);
-    let _memory = Claim::acquire(shared.throttle.memory(), COMPILE_BYTES).await;
+    let _memory = Claim::acquire(shared.throttle.memory().bytes.clone(), COMPILE_BYTES).await;
     let (_thread, (compiler, request)) = (slot().await, job());
     let log = shared.log.clone();
     shared

@@ -4,6 +4,7 @@ use std::convert::identity;
 use std::fmt;
 use std::future::poll_fn;
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{self, Poll, Waker, ready};
 use std::time::Duration;
 
@@ -11,6 +12,7 @@ use taskweft_scheduler::{Deadlock, Handle, OpenWait, Scheduler};
 
 use crate::base::error::{Error, Result};
 use crate::base::log::{TaskId, note_awaited};
+use crate::base::memory_budget::ResultMemory;
 use crate::base::report::{Outcome, UnobservedError};
 use crate::core::wait::{block_for, deadlock_error};
 
@@ -28,6 +30,8 @@ pub struct Task<R> {
     /// Its number in the context's log, until a task is noted as taking its result. Otherwise zero.
     id: TaskId,
     wait: OpenWait,
+    /// Last, so that the budget has it back only once the result is dropped.
+    memory: Option<Arc<ResultMemory>>,
 }
 
 enum State<R> {
@@ -47,12 +51,18 @@ pub(crate) fn deliver<R>(outcome: Option<Outcome<R>>) -> Result<R> {
 
 impl<R> Task<R> {
     #[inline]
-    pub(crate) fn submitted(context: u64, id: TaskId, handle: Handle<Outcome<R>>) -> Self {
+    pub(crate) fn submitted(
+        context: u64,
+        id: TaskId,
+        handle: Handle<Outcome<R>>,
+        memory: Option<Arc<ResultMemory>>,
+    ) -> Self {
         Self {
             state: State::Submitted(handle),
             context,
             id,
             wait: OpenWait::default(),
+            memory,
         }
     }
 
@@ -62,6 +72,7 @@ impl<R> Task<R> {
             context,
             id: 0,
             wait: OpenWait::default(),
+            memory: None,
         }
     }
 
@@ -69,6 +80,19 @@ impl<R> Task<R> {
     pub(crate) fn ignore(self) {
         if let State::Refused(Some(failure)) = self.state {
             failure.take();
+        }
+    }
+
+    pub(crate) fn result_memory(&self) -> Option<&Arc<ResultMemory>> {
+        self.memory.as_ref()
+    }
+
+    /// Lets go of the result's memory, if the result has been taken.
+    #[inline]
+    fn give_back_memory(&mut self) {
+        let is_taken = matches!(&self.state, State::Submitted(job) if job.identity().is_none());
+        if let Some(memory) = self.memory.take_if(|_| is_taken) {
+            memory.note_busy_caller();
         }
     }
 
@@ -106,10 +130,12 @@ impl<R> Task<R> {
         )
         .unwrap_or_else(|gave_up| {
             // The task may have ended and only be giving back its permit.
-            match &mut self.state {
+            let outcome = match &mut self.state {
                 State::Submitted(handle) if handle.is_finished() => deliver(handle.try_take()),
                 _ => Err(gave_up),
-            }
+            };
+            self.give_back_memory();
+            outcome
         })
     }
 
@@ -156,10 +182,12 @@ impl<R> Task<R> {
         if self.id != 0 && note_awaited(self.context, self.id) {
             self.id = 0;
         }
-        match &mut self.state {
+        let poll = match &mut self.state {
             State::Submitted(handle) => poll(handle, &mut self.wait),
             State::Refused(failure) => Poll::Ready(refused(failure.take().map(Err))),
-        }
+        };
+        self.give_back_memory();
+        poll
     }
 }
 

@@ -54,6 +54,7 @@ impl<B: Body> Job for TaskJob<B> {
             Ok(value) => {
                 if Self::USES_DATA && !is_plain {
                     clear_poison(job);
+                    self.state.leave_memory_to_result();
                 }
                 if matches!(B::KIND, BodyKind::Host) && !is_plain {
                     end_overwrites(false, job);
@@ -101,7 +102,12 @@ impl<B: Body> TaskJob<B> {
             _ if commutes => self.state.check(job)?,
             _ => {}
         }
-        self.poll_claim(job).map(Ok)
+        ready!(self.poll_claim(job));
+        // A launch may yet have to stand back.
+        if B::HAS_INPUTS && matches!(B::KIND, BodyKind::Host) {
+            self.state.start_using_inputs();
+        }
+        Poll::Ready(Ok(()))
     }
 
     #[inline]

@@ -113,9 +113,14 @@ impl<'a, A: Declare> TaskSpec<'a, A> {
         }
         let is_throttled =
             matches!(B::KIND, BodyKind::Host | BodyKind::Device) && state.is_throttled();
-        if is_throttled || ticketed.commutes() {
+        let result_memory = if is_throttled || ticketed.commutes() {
             // SAFETY: the accesses still hold the handles.
-            unsafe { state.make_claim(ticketed.accesses(), is_throttled) };
+            unsafe { state.make_claim(ticketed.accesses(), is_throttled) }
+        } else {
+            None
+        };
+        if A::INPUTS {
+            accesses.visit_results(&mut |memory| state.consume(memory));
         }
         let body = make(accesses.keep());
         let id = if TraceContext::is_wanted(shared.records) && !matches!(B::KIND, BodyKind::Helper)
@@ -138,6 +143,6 @@ impl<'a, A: Declare> TaskSpec<'a, A> {
         };
         // SAFETY: the caller's promise, and the output borrows nothing.
         let handle = unsafe { ticketed.start(TaskJob { body, state }, options) };
-        Task::submitted(shared.id(), id, handle)
+        Task::submitted(shared.id(), id, handle, result_memory)
     }
 }

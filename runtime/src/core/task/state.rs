@@ -17,6 +17,7 @@ use crate::base::label::{Label, TaskName};
 use crate::base::log::{
     Awaiting, Stage, SubmittedTask, TaskEvent, TaskId, TraceContext, TraceOwner,
 };
+use crate::base::memory_budget::ResultMemory;
 use crate::base::report::UnobservedError;
 use crate::core::access::{access_records, data_accesses, refusal};
 use crate::core::data::{Datum, DeviceUse, flag};
@@ -50,6 +51,9 @@ struct Cold {
     skipped: Option<Error>,
     /// Its commute locks, its class and its memory.
     claim: Option<Claim>,
+    /// What its own result keeps of the budget, and what those of its inputs do.
+    result_memory: Option<Arc<ResultMemory>>,
+    input_memory: Vec<Arc<ResultMemory>>,
     cancellation: CancelWatch,
     holder: Option<Holder>,
     trace: Option<Box<TraceOwner>>,
@@ -168,12 +172,17 @@ impl TaskState {
         self.cold_mut().foreign = foreign.map(|access| unsafe { access.share() }).collect();
     }
 
-    /// Ranks the task for its commute locks and, if it `is_throttled`, for what it declared.
+    /// Ranks the task for its commute locks and, if it `is_throttled`, for what it declared. Returns what
+    /// its result will keep.
     ///
     /// # Safety
     /// As for [`check_irregular`](Self::check_irregular).
     #[inline(never)]
-    pub(super) unsafe fn make_claim(&mut self, raw_accesses: &[RawAccess], is_throttled: bool) {
+    pub(super) unsafe fn make_claim(
+        &mut self,
+        raw_accesses: &[RawAccess],
+        is_throttled: bool,
+    ) -> Option<Arc<ResultMemory>> {
         let commuting = raw_accesses
             .iter()
             .filter(|access| access.mode() == Mode::Commute);
@@ -185,7 +194,18 @@ impl TaskState {
         {
             self.refuse(why);
         }
-        self.cold_mut().claim = Some(claim);
+        let cold = self.cold_mut();
+        if is_throttled && cold.options.demand.result_memory > 0 {
+            cold.result_memory = Some(ResultMemory::new(throttle.memory().clone(), claim.rank()));
+        }
+        cold.claim = Some(claim);
+        cold.result_memory.clone()
+    }
+
+    /// The task takes a result whose memory counts until it ends. This follows its claim.
+    pub(super) fn consume(&mut self, memory: &Arc<ResultMemory>) {
+        self.with_claim(|claim| claim.follow(memory.rank()));
+        self.cold_mut().input_memory.push(memory.clone());
     }
 }
 
@@ -358,7 +378,7 @@ impl TaskState {
     }
 
     #[inline]
-    pub(super) fn claim(&self) -> Option<&Claim> {
+    pub fn claim(&self) -> Option<&Claim> {
         self.cold.as_ref()?.claim.as_ref()
     }
 
@@ -396,6 +416,24 @@ impl TaskState {
         if let Some(claim) = self.claim().filter(|_| self.is_throttled()) {
             let (identity, shares) = (job.borrowed_waker().data(), claim.declared().collect());
             self.cold_mut().holder = Some(self.shared().holders.add(identity, shares));
+        }
+    }
+
+    /// The body is about to start.
+    #[inline]
+    pub(super) fn start_using_inputs(&self) {
+        for memory in self.cold.iter().flat_map(|cold| &cold.input_memory) {
+            memory.start_using();
+        }
+    }
+
+    /// The body has succeeded.
+    #[inline]
+    pub(super) fn leave_memory_to_result(&mut self) {
+        if let Some(cold) = &mut self.cold
+            && let (Some(memory), Some(claim)) = (&cold.result_memory, &mut cold.claim)
+        {
+            memory.take_over(claim, cold.options.demand.result_memory);
         }
     }
 

@@ -112,7 +112,7 @@ impl Dump<'_> {
             Stage::Submitted => "waits for a worker, or is one of the runtime's own jobs".into(),
             Stage::Inputs => "waits for a task's result, or then for a worker".into(),
             Stage::Fetching => "waits for its data to come back from a place".into(),
-            Stage::Throttled(demand) => match (&demand.class, demand.memory) {
+            Stage::Throttled(demand) => match (&demand.class, demand.bytes()) {
                 (Some(class), 0) => format!("waits for room in class {class:?}"),
                 (Some(class), bytes) => format!(
                     "waits for room in class {class:?} and {bytes} bytes of the memory budget"

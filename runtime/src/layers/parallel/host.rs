@@ -8,7 +8,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::task::Poll;
 
-use taskweft_scheduler::sync::{AtomicUsize, Ordering};
+use taskweft_scheduler::sync::{AtomicUsize, Mutex, Ordering};
 use taskweft_scheduler::{JobContext, RawAccess, discard};
 
 use super::chunks::{Chunks, Pace};
@@ -220,10 +220,10 @@ where
     ) -> Arc<AtomicUsize> {
         let count = work.chunks.workers.saturating_sub(1);
         let helpers = Arc::new(AtomicUsize::new(count));
-        for _ in 0..count {
+        let share = |_| {
             let (work, raw_accesses, waker) = (work.clone(), job.accesses().to_vec(), job.waker());
             let (helpers, context) = (helpers.clone(), state.context());
-            let share = move || {
+            move || {
                 let group = context.membership().and_then(|own| own.group());
                 // SAFETY: the job waits for the count below.
                 context.enter(|| unsafe { work.work(&raw_accesses, group.map(Arc::as_ref)) });
@@ -231,12 +231,25 @@ where
                 if helpers.fetch_sub(1, Ordering::AcqRel) == 1 {
                     waker.wake();
                 }
+            }
+        };
+        let shares = Arc::new(Mutex::new(Vec::from_iter((0..count).map(share))));
+        for _ in 0..count {
+            let shares = shares.clone();
+            let help = move || {
+                let share = shares.lock().pop();
+                share.into_iter().for_each(|share| share());
             };
-            // SAFETY: the body's borrows outlive the job, and so this use of them.
-            unsafe { spawn_helper(state.shared(), state.priority(), share) };
+            // SAFETY: the body's borrows outlive the job, and no share is left once that has ended.
+            unsafe { spawn_helper(state.shared(), state.priority(), help) };
         }
         // SAFETY: the caller's promise.
         state.enter(|| unsafe { work.work(job.accesses(), state.group().map(Arc::as_ref)) });
+        // Or it would hold its claim until the helpers get workers, only to find nothing left.
+        if state.claim().is_some() {
+            let unstarted = std::mem::take(&mut *shares.lock()).len();
+            helpers.fetch_sub(unstarted, Ordering::AcqRel);
+        }
         helpers
     }
 }

@@ -2,6 +2,7 @@
 
 use std::cell::Cell;
 use std::ptr;
+use std::task::Waker;
 
 use crossbeam_utils::CachePadded;
 
@@ -114,6 +115,15 @@ impl Pool {
     #[inline]
     pub fn notify(&self) {
         self.sleep.notify();
+    }
+
+    #[inline]
+    pub fn set_awaited(&self, is_awaited: bool) {
+        self.sleep.set_awaited(is_awaited);
+    }
+
+    pub fn when_stuck(&self, waker: Waker) {
+        self.sleep.when_stuck(waker);
     }
 
     /// Ends the workers. Nothing may be queued any more.

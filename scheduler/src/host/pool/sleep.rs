@@ -6,6 +6,11 @@
 //! the counts, fences, and looks at the queues. Whichever fence is second sees the other side's
 //! write: either the pusher sees no searcher and wakes a sleeper, or the searcher sees the job, and
 //! takes it or wakes a sleeper for it.
+//!
+//! The pool is *stuck* when the last worker is about to sleep while a caller waits. Whoever asks to be told
+//! of that, or begins to wait, notifies as a pusher does, so that some worker looks again.
+
+use std::task::Waker;
 
 use crate::sync::{AtomicU64, Condvar, Mutex, Ordering, fence};
 
@@ -17,6 +22,18 @@ pub(super) struct Sleep {
     counts: AtomicU64,
     wake_ups: Mutex<WakeUps>,
     condvar: Condvar,
+    workers: u64,
+    /// Every wait reads it, and models are spared that. The fences order it.
+    is_awaited: std::sync::atomic::AtomicBool,
+}
+
+/// How an attempt to sleep ended.
+pub(super) enum Slept {
+    /// The worker is a searcher again.
+    Woken,
+    /// The worker counts as running, and is to wake this.
+    Stuck(Waker),
+    Stopped,
 }
 
 #[derive(Default)]
@@ -24,6 +41,7 @@ struct WakeUps {
     /// Wake-ups that no sleeper has taken yet. Each is already counted as a searcher.
     pending: usize,
     stopped: bool,
+    on_stuck: Option<Waker>,
 }
 
 fn needs_waking(counts: u64) -> bool {
@@ -37,6 +55,8 @@ impl Sleep {
             counts: AtomicU64::new(workers as u64 * SEARCHER),
             wake_ups: Mutex::default(),
             condvar: Condvar::default(),
+            workers: workers as u64,
+            is_awaited: true.into(),
         }
     }
 
@@ -60,6 +80,21 @@ impl Sleep {
         }
     }
 
+    #[inline]
+    pub fn set_awaited(&self, is_awaited: bool) {
+        if self.is_awaited.load(Ordering::Relaxed) != is_awaited {
+            self.is_awaited.store(is_awaited, Ordering::Relaxed);
+            if is_awaited {
+                self.notify();
+            }
+        }
+    }
+
+    pub fn when_stuck(&self, waker: Waker) {
+        let _dropped_under_no_lock = self.wake_ups.lock().on_stuck.replace(waker);
+        self.notify();
+    }
+
     /// About how many workers are searching or asleep.
     pub fn idle(&self) -> u32 {
         let counts = self.counts.load(Ordering::Relaxed);
@@ -81,23 +116,29 @@ impl Sleep {
         }
     }
 
-    /// Turns a searcher into a sleeper and back. False once the pool has stopped.
-    pub fn sleep(&self, has_work: impl FnOnce() -> bool) -> bool {
+    /// Turns a searcher into a sleeper and back.
+    pub fn sleep(&self, has_work: impl FnOnce() -> bool) -> Slept {
         let mut wake_ups = self.wake_ups.lock();
-        self.counts.fetch_add(SLEEPER - SEARCHER, Ordering::Relaxed);
+        let before = self.counts.fetch_add(SLEEPER - SEARCHER, Ordering::Relaxed);
         fence(Ordering::SeqCst);
         if has_work() {
             self.counts.fetch_sub(SLEEPER - SEARCHER, Ordering::Relaxed);
-            return true;
+            return Slept::Woken;
+        }
+        let is_stuck =
+            before / SLEEPER + 1 == self.workers && self.is_awaited.load(Ordering::Relaxed);
+        if let Some(waker) = wake_ups.on_stuck.take_if(|_| is_stuck) {
+            self.counts.fetch_sub(SLEEPER, Ordering::Relaxed);
+            return Slept::Stuck(waker);
         }
         while wake_ups.pending == 0 {
             if wake_ups.stopped {
-                return false;
+                return Slept::Stopped;
             }
             wake_ups = self.condvar.wait(wake_ups);
         }
         wake_ups.pending -= 1;
-        true
+        Slept::Woken
     }
 
     pub fn stop(&self) {

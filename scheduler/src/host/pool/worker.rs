@@ -9,6 +9,7 @@ use crossbeam_deque::Steal;
 use super::backoff::{Backoff, Peers};
 use super::queue::{Local, Stealer};
 use super::shared::{Pool, Queues};
+use super::sleep::Slept;
 use crate::host::node::Node;
 use crate::sync::{MODELLED, thread};
 use crate::wait::mark_runtime_thread;
@@ -244,8 +245,16 @@ impl Worker {
                     break;
                 }
             }
-            if !pool.sleep.sleep(|| pool.has_work()) {
-                return None;
+            match pool.sleep.sleep(|| pool.has_work()) {
+                Slept::Woken => {}
+                Slept::Stuck(waker) => {
+                    waker.wake();
+                    if let Some(node) = self.pop_own() {
+                        return Some(node);
+                    }
+                    pool.sleep.start_searching();
+                }
+                Slept::Stopped => return None,
             }
         }
     }
