@@ -5,7 +5,7 @@ use std::ptr::NonNull;
 use std::sync::Arc;
 use std::task::{Poll, Waker, ready};
 
-use taskweft_scheduler::{JobContext, Mode, RawAccess, Slot};
+use taskweft_scheduler::{JobContext, Mode, RawAccess, Recycled, Slot};
 
 use super::current::{TaskContext, enter_task};
 use super::options::TaskOptions;
@@ -30,7 +30,7 @@ pub(crate) struct TaskState {
     /// Closing waits for every task while it holds the context, and an internal task holds it itself.
     shared: NonNull<Shared>,
     caller: &'static Location<'static>,
-    cold: Option<Box<Cold>>,
+    cold: Option<Recycled<Cold>>,
 }
 
 // SAFETY: `Shared` is `Sync`, and the cold part is `Send`.
@@ -80,7 +80,8 @@ impl TaskState {
     }
 
     fn cold_mut(&mut self) -> &mut Cold {
-        self.cold.get_or_insert_default()
+        self.cold
+            .get_or_insert_with(|| Recycled::new(Cold::default))
     }
 
     /// It allocates the cold part, which takes a host task off its fast path.
@@ -430,7 +431,7 @@ impl TaskState {
     /// The body has succeeded.
     #[inline]
     pub(super) fn leave_memory_to_result(&mut self) {
-        if let Some(cold) = &mut self.cold
+        if let Some(cold) = self.cold.as_deref_mut()
             && let (Some(memory), Some(claim)) = (&cold.result_memory, &mut cold.claim)
         {
             memory.take_over(claim, cold.options.demand.result_memory);
