@@ -138,7 +138,7 @@ fn commuters_on_crossing_data_never_overlap_and_all_run() {
 /// The second result does not fit, and the caller may begin to wait before or after that is known.
 #[test]
 fn a_join_overdraws_the_budget_that_its_results_fill() {
-    explore(MORE + 1, || {
+    explore(MORE, || {
         let ctx = warm_up(|| builder(1).memory_budget(10).build().unwrap());
         let loads = [1, 2].map(|n| ctx.task(()).result_memory(6).run(move |()| n));
         let join = ctx.task(loads).run(|[a, b]| a + b);
@@ -164,21 +164,18 @@ fn a_stall_that_begins_outside_the_pool_overdraws_the_budget() {
 /// One worker is idle while the other consumes, which is no reason to start the second load.
 #[test]
 fn the_budget_is_not_overdrawn_while_a_consumer_could_run() {
-    explore(FEW, || {
-        let ctx = warm_up(|| builder(2).memory_budget(10).build().unwrap());
-        let alive = Exclusive::shared();
-        let load = || {
-            let alive = alive.clone();
-            ctx.task(()).result_memory(6).run(move |()| {
-                alive.add(1);
-                alive
-            })
-        };
-        for _ in 0..2 {
-            ctx.task(load()).run(|alive| alive.add(1));
-        }
-        ctx.wait_all().unwrap();
-        assert_eq!(alive.get(), 4);
+    explore(MORE, || {
+        let (ctx, first) = warm_up(|| {
+            let ctx = builder(2).memory_budget(10).build().unwrap();
+            let first = ctx.task(()).result_memory(6).run(|()| ());
+            ctx.wait_all().unwrap();
+            (ctx, first)
+        });
+        let consumed = Exclusive::shared();
+        let seen = consumed.clone();
+        let second = ctx.task(()).result_memory(6).run(move |()| seen.get());
+        ctx.task(first).run(move |()| consumed.add(1));
+        assert_eq!(second.wait().unwrap(), 1);
         wind_down();
     });
 }

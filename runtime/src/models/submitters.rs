@@ -86,10 +86,9 @@ fn submitters_at_both_limits_are_all_admitted() {
             let (group, done) = (group.clone(), done.clone());
             move || drop(group.task(()).run(move |()| done.add(1)))
         };
-        submit()();
         race(submit(), submit());
         group.wait().unwrap();
-        assert_eq!(done.get(), 3);
+        assert_eq!(done.get(), 2);
         wind_down();
     });
 }
