@@ -299,6 +299,8 @@ impl Author {
             } else {
                 0
             },
+            // Handles that are kept would soon fill the budget for good.
+            result_memory: if self.chance(options / 5) { 20 } else { 0 },
             scratch: match flaw {
                 Some(Flaw::TooLarge) => self.place_budget + 1,
                 _ => pick(&mut self.rng, &[0, 0, 0, 0, WHOLE_BYTES / 2, WHOLE_BYTES]),
@@ -360,6 +362,7 @@ impl Author {
                     flattened: self.chance(30),
                 };
                 self.results.push(step);
+                self.script.steps[step].result_memory = pick(&mut self.rng, &[0, 20, 50]);
             }
         }
         self.say(Statement::Submit(submission));

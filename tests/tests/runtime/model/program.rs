@@ -110,6 +110,7 @@ pub struct Step {
     pub priority: i32,
     pub in_class: bool,
     pub memory: usize,
+    pub result_memory: usize,
     pub scratch: usize,
 }
 

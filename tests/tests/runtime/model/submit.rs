@@ -177,6 +177,9 @@ impl BoundStep {
         if step.in_class {
             task = task.class(CLASS);
         }
+        if step.result_memory > 0 {
+            task = task.result_memory(step.result_memory);
+        }
         if step.memory > 0 {
             task = task.memory(step.memory);
         }
