@@ -1,11 +1,12 @@
 //! The search for deadlocks, against the jobs that it looks at.
 
+use std::cell::Cell;
 use std::task::Poll;
 
 use super::rig::{Datum, Gate, Rig, UNLIMITED, Value, model, output};
 use crate::host::Mode::Exclusive;
 use crate::host::{Deadlock, Found, Handle, OpenWait, RawAccess};
-use crate::sync::explore::race;
+use crate::sync::explore::spawn;
 use crate::sync::thread;
 
 /// A job that awaits a later one on its own datum, until the gate opens.
@@ -23,9 +24,9 @@ fn stuck(rig: &Rig, x: &Datum) -> (Gate, Handle<Result<(), Deadlock>>) {
 }
 
 /// It reads the data of the jobs that it reaches, so loom fails it if a later job could write that.
-fn search(rig: &Rig) -> Found {
+fn search(rig: &Rig, on_reaching: &dyn Fn()) -> Found {
     let read = |access: RawAccess| {
-        // Loom's pruning would never let the job run here.
+        on_reaching();
         thread::yield_now();
         // SAFETY: D1, and every datum of a model is a `Value`.
         assert_eq!(unsafe { access.slot::<Value>() }.get(), 0);
@@ -33,25 +34,41 @@ fn search(rig: &Rig) -> Found {
     rig.scheduler.break_deadlocks(&|_, _| Vec::new(), &read)
 }
 
+/// Loom cannot see a wait end, so the opening has to follow from the search's first look.
+fn search_while_opening(rig: &Rig, gate: Gate) -> Found {
+    let (gate, opener) = (Cell::new(Some(gate)), Cell::new(None));
+    let found = search(rig, &|| {
+        if let Some(gate) = gate.take() {
+            opener.set(Some(spawn(move || gate.open())));
+        }
+    });
+    let opener = opener.take().expect("the search reached the job");
+    opener.join().unwrap();
+    found
+}
+
 #[test]
 fn a_search_against_the_end_of_the_job_that_it_starts_from() {
     model(0, UNLIMITED, 3, |rig| {
         let [x] = rig.data();
         let (gate, job) = stuck(rig, &x);
-        race(move || gate.open(), || search(rig));
+        search_while_opening(rig, gate);
         assert_eq!((output(job), x.get()), (Ok(()), 1));
-        assert_eq!(search(rig), Found::NoWait);
+        assert_eq!(search(rig, &|| ()), Found::NoWait);
     });
 }
 
 #[test]
-fn the_second_search_fails_a_wait_unless_it_has_ended() {
+fn failing_a_wait_against_its_end() {
     model(0, UNLIMITED, 3, |rig| {
         let [x] = rig.data();
         let (gate, job) = stuck(rig, &x);
-        assert_eq!((search(rig), job.is_finished()), (Found::Cycle, false));
-        let (_, found) = race(move || gate.open(), || search(rig));
-        assert!(output(job).is_ok() || found == Found::Cycle);
-        assert_eq!((x.get(), search(rig)), (1, Found::NoWait));
+        assert_eq!(
+            (search(rig, &|| ()), job.is_finished()),
+            (Found::Cycle, false)
+        );
+        let found = search_while_opening(rig, gate);
+        assert!(job.is_finished() && found == Found::Cycle);
+        assert_eq!((x.get(), search(rig, &|| ())), (1, Found::NoWait));
     });
 }
