@@ -3,17 +3,23 @@
 //! A claim goes round its shares. Where one is not to be had it gives back the others and waits there,
 //! so a busy datum or a full class holds up no other. After a few laps in vain it *insists*: it stays in
 //! every queue that it passes. All queues have one order, so the best rank then waits only for holders.
+//!
+//! A holder may in turn wait for a task that the claim keeps out. So a claim insists only for a while, and
+//! then *relents* until its turn has come where it waits. The while doubles, so it outlasts any other holder.
 
 use std::future::poll_fn;
 use std::sync::Arc;
 use std::task::{Poll, Waker};
+use std::time::{Duration, Instant};
 
 use smallvec::SmallVec;
 
 use super::semaphore::{Rank, Semaphore};
+use super::timer::{Alarm, Timer};
 
 /// The laps after which a claim insists. They also bound the work that it wastes.
 const PATIENCE: usize = 3;
+const FIRST_INSISTENCE: Duration = Duration::from_millis(100);
 
 /// Dropping it gives back what it holds, and leaves the queues.
 pub(crate) struct Claim {
@@ -24,6 +30,9 @@ pub(crate) struct Claim {
     /// How many shares it has taken only to give them back. The next lap starts where those end.
     wasted: usize,
     is_held: bool,
+    relented: u8,
+    /// For when it is to relent.
+    alarm: Option<Alarm>,
 }
 
 struct Share {
@@ -76,6 +85,8 @@ impl Claim {
             locks: 0,
             wasted: 0,
             is_held: false,
+            relented: 0,
+            alarm: None,
         };
         (commute_locks.into_iter()).for_each(|lock| claim.add(lock, 1));
         claim.locks = claim.shares.len();
@@ -104,8 +115,8 @@ impl Claim {
     }
 
     /// Its task consumes a result that keeps memory. It is in no queue yet.
-    pub fn follow(&mut self, producer: Rank) {
-        self.rank = producer.of_consumer(self.rank);
+    pub fn follow(&mut self, producer: Rank, makes_room: bool) {
+        self.rank = producer.of_consumer(self.rank, makes_room);
     }
 
     /// Leaves up to this much of what it holds to its task's result, and says how much that is.
@@ -139,7 +150,7 @@ impl Claim {
         let lap = (self.wasted..self.wasted + count).map(|step| step % count);
         let Some(taken) = (lap.clone()).position(|index| !self.shares[index].take(rank, waker))
         else {
-            self.is_held = true;
+            (self.is_held, self.alarm) = (true, None);
             return Poll::Ready(());
         };
         self.wasted += taken;
@@ -151,6 +162,22 @@ impl Claim {
             }
         }
         Poll::Pending
+    }
+
+    /// Follows a poll that was pending.
+    pub fn relent_in_time(&mut self, timer: &Arc<Timer>, waker: &Waker) {
+        let (rank, awaited) = (self.rank, self.wasted % self.shares.len());
+        let mut others = (self.shares.iter_mut().enumerate())
+            .filter(|(index, share)| *index != awaited && share.standing == Standing::Queued)
+            .peekable();
+        if self.alarm.take_if(|alarm| alarm.is_due()).is_some() {
+            others.for_each(|(_, share)| share.leave(rank));
+            self.relented += 1;
+        } else if self.alarm.is_none() && others.peek().is_some() {
+            let end = Instant::now() + FIRST_INSISTENCE * 2u32.pow(self.relented.into());
+            let waker = waker.clone();
+            self.alarm = timer.at(end, || waker.wake()).ok();
+        }
     }
 
     /// The task cannot start after all. It keeps its rank in every queue, and holds nothing.

@@ -33,3 +33,23 @@ impl Drop for Holder {
         self.0.0.lock().remove(&self.1);
     }
 }
+
+/// How much of each semaphore is held by tasks that await others, by its address.
+#[derive(Default)]
+pub(crate) struct Suspended(HashMap<usize, (Arc<Semaphore>, u128)>);
+
+impl Suspended {
+    pub fn add(&mut self, shares: &Shares) {
+        for (semaphore, amount) in shares {
+            let sum = self.0.entry(Arc::as_ptr(semaphore).addr());
+            sum.or_insert_with(|| (semaphore.clone(), 0)).1 += *amount as u128;
+        }
+    }
+
+    /// Tells the semaphores, and those that only the `last` search found.
+    pub fn publish(&self, last: &Self) {
+        for (address, (semaphore, _)) in last.0.iter().chain(&self.0) {
+            semaphore.set_suspended(self.0.get(address).map_or(0, |own| own.1));
+        }
+    }
+}

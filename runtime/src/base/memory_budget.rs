@@ -96,16 +96,18 @@ pub struct ResultMemory {
     budget: Arc<MemoryBudget>,
     /// That of its task.
     rank: Rank,
+    pub(crate) declared: usize,
     /// Zero unless its task has succeeded.
     kept: AtomicUsize,
     is_in_use: AtomicBool,
 }
 
 impl ResultMemory {
-    pub(crate) fn new(budget: Arc<MemoryBudget>, rank: Rank) -> Arc<Self> {
+    pub(crate) fn new(budget: Arc<MemoryBudget>, rank: Rank, declared: usize) -> Arc<Self> {
         let this = Self {
             budget,
             rank,
+            declared,
             kept: AtomicUsize::new(0),
             is_in_use: AtomicBool::new(false),
         };
@@ -124,10 +126,14 @@ impl ResultMemory {
         }
     }
 
-    /// Its task has succeeded, and leaves it these bytes of its claim.
-    pub(crate) fn take_over(&self, claim: &mut Claim, bytes: usize) {
+    /// Its task has succeeded, and leaves it a part of its claim.
+    pub(crate) fn take_over(&self, claim: &mut Claim) {
         self.kept
-            .store(claim.keep(&self.budget.bytes, bytes), Relaxed);
+            .store(claim.keep(&self.budget.bytes, self.declared), Relaxed);
+    }
+
+    pub(crate) fn share(&self) -> (Arc<Semaphore>, usize) {
+        (self.budget.bytes.clone(), self.kept.load(Relaxed))
     }
 
     /// Its consumer has started, so the memory will come back without help.

@@ -5,7 +5,7 @@
 //! worker yet is in nobody's way who is more urgent.
 //!
 //! What a task leaves to its result is *kept*, and comes back only if somebody consumes that. The semaphore
-//! is *stalled* while nothing else keeps its first waiter out.
+//! is *stalled* while nothing else keeps its first waiter out, and all its holders await other tasks.
 //!
 //! - **S1.** The offers go to the longest run of best ranks that fits beside what is held and kept.
 
@@ -19,7 +19,8 @@ use smallvec::SmallVec;
 use taskweft_scheduler::Resource;
 use taskweft_scheduler::sync::{Mutex, MutexGuard};
 
-/// The lower goes first: by priority, and then in order of submission. Odd numbers are consumers'.
+/// The lower goes first: by priority, and then in order of submission. Odd numbers are those of consumers
+/// that make room.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Rank(Reverse<i32>, u64);
 
@@ -36,13 +37,13 @@ impl Rank {
     }
 
     /// The rank of a task that consumes a result of this one's. It goes before the tasks that would make
-    /// more, since it is what makes room for them.
-    pub fn of_consumer(self, consumer: Self) -> Self {
+    /// more. It `makes_room` for them unless its own result keeps more than its inputs do.
+    pub fn of_consumer(self, consumer: Self, makes_room: bool) -> Self {
         let Self(priority, number) = self.min(consumer);
-        Self(priority, number | 1)
+        Self(priority, number & !1 | u64::from(makes_room))
     }
 
-    fn is_consumer(self) -> bool {
+    fn makes_room(self) -> bool {
         self.1 & 1 == 1
     }
 }
@@ -60,6 +61,8 @@ struct Queue {
     held: u128,
     kept: u128,
     offered: u128,
+    /// Of what is held, how much the last search for deadlocks found with tasks that await others.
+    suspended: u128,
     stalled_since: Option<Instant>,
     offers: BTreeMap<Rank, usize>,
     waiting: BTreeMap<Rank, Waiter>,
@@ -77,7 +80,14 @@ impl Queue {
     /// A consumer need not wait for results, of which its own may be the very ones in its way.
     fn fits(&self, rank: Rank, amount: usize, total: usize) -> bool {
         let in_use = self.held + self.offered;
-        in_use + self.kept + amount as u128 <= total as u128 || (rank.is_consumer() && in_use == 0)
+        in_use + self.kept + amount as u128 <= total as u128 || (rank.makes_room() && in_use == 0)
+    }
+
+    fn is_stalled(&self, total: usize) -> bool {
+        let only_results_in_way =
+            |first: &Waiter| self.held + first.amount as u128 <= total as u128;
+        (self.offered == 0 && self.held <= self.suspended)
+            && (self.waiting.values().next()).is_some_and(only_results_in_way)
     }
 
     fn is_first(&self, rank: Rank) -> bool {
@@ -203,6 +213,10 @@ impl Semaphore {
         });
     }
 
+    pub fn set_suspended(&self, amount: u128) {
+        self.change(|queue| queue.suspended = amount);
+    }
+
     pub fn stalled_since(&self) -> Option<Instant> {
         self.queue.lock().stalled_since
     }
@@ -223,7 +237,7 @@ impl Semaphore {
 
     #[inline]
     fn unlock(&self, mut queue: MutexGuard<'_, Queue>, mut wakers: Wakers) {
-        if queue.held + queue.offered > 0 || queue.waiting.is_empty() {
+        if !queue.is_stalled(self.total) {
             queue.stalled_since = None;
         } else if queue.stalled_since.is_none() {
             queue.stalled_since = Some(Instant::now());

@@ -1,8 +1,8 @@
-//! Runs short actions at given times, on a thread that exists only while an alarm is set.
+//! Runs short actions at given times, on a thread that ends soon after the last alarm.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use taskweft_scheduler::contain;
 use taskweft_scheduler::sync::{Condvar, Mutex};
@@ -12,6 +12,9 @@ use crate::base::threads::Threads;
 
 /// The time, and a number that tells alarms for one time apart.
 type Key = (Instant, u64);
+
+/// The thread sleeps out a cancelled alarm that is this near, so that the next need not start another.
+const NEAR: Duration = Duration::from_secs(1);
 
 pub(crate) struct Timer {
     schedule: Mutex<Schedule>,
@@ -24,6 +27,7 @@ struct Schedule {
     actions: BTreeMap<Key, Box<dyn FnOnce() + Send>>,
     issued: u64,
     has_thread: bool,
+    sleeps_until: Option<Instant>,
     stopped: bool,
 }
 
@@ -60,7 +64,7 @@ impl Timer {
         }
         schedule.issued += 1;
         let key = (time, schedule.issued);
-        if (schedule.actions.keys().next()).is_some_and(|&first| key < first) {
+        if schedule.sleeps_until.is_some_and(|end| time < end) {
             self.changed.notify_one();
         }
         schedule.actions.insert(key, Box::new(action));
@@ -73,14 +77,17 @@ impl Timer {
     fn run(&self) {
         let mut schedule = self.schedule.lock();
         while let Some(first) = schedule.actions.first_entry() {
-            let left = first.key().0.saturating_duration_since(Instant::now());
+            let time = first.key().0;
+            let left = time.saturating_duration_since(Instant::now());
             if left.is_zero() {
                 let action = first.remove();
                 drop(schedule);
                 contain(action);
                 schedule = self.schedule.lock();
             } else {
+                schedule.sleeps_until = Some(time);
                 schedule = self.changed.wait_timeout(schedule, left);
+                schedule.sleeps_until = None;
             }
         }
         schedule.has_thread = false;
@@ -100,12 +107,18 @@ impl Timer {
     }
 }
 
+impl Alarm {
+    pub fn is_due(&self) -> bool {
+        self.key.0 <= Instant::now()
+    }
+}
+
 impl Drop for Alarm {
     fn drop(&mut self) {
         let mut schedule = self.timer.schedule.lock();
-        let was_first = schedule.actions.keys().next() == Some(&self.key);
         schedule.actions.remove(&self.key);
-        if was_first {
+        let is_far = |end| end > Instant::now() + NEAR;
+        if schedule.actions.is_empty() && schedule.sleeps_until.is_some_and(is_far) {
             self.timer.changed.notify_one();
         }
     }

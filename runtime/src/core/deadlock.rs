@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use taskweft_scheduler::sync::{MODELLED, Mutex};
 use taskweft_scheduler::{Found, Mode, RawAccess, Resource, Scheduler};
 
-use crate::base::holders::Holders;
+use crate::base::holders::{Holders, Suspended};
 use crate::base::timer::{Alarm, Timer};
 use crate::core::access::is_reducing;
 use crate::core::data::Datum;
@@ -24,6 +24,7 @@ struct Detector {
     scheduler: Weak<Scheduler>,
     timer: Arc<Timer>,
     holders: Arc<Holders>,
+    suspended: Mutex<Suspended>,
     alarm: Mutex<Option<Alarm>>,
 }
 
@@ -34,6 +35,7 @@ pub(crate) fn detect_deadlocks(scheduler: &Arc<Scheduler>, timer: &Arc<Timer>) -
         scheduler: Arc::downgrade(scheduler),
         timer: timer.clone(),
         holders: holders.clone(),
+        suspended: Mutex::default(),
         alarm: Mutex::default(),
     });
     // A model has no clock.
@@ -54,11 +56,20 @@ impl Detector {
 
     fn search(self: &Arc<Self>, last_pause: Duration) {
         let start = Instant::now();
-        // SAFETY: the search gives only accesses whose data is alive.
-        let holdings = |job, accesses: &[RawAccess]| unsafe { self.holdings(job, accesses) };
+        let suspended = RefCell::new(Suspended::default());
+        let holdings = |job, accesses: &[RawAccess]| {
+            let shares = self.holders.shares_of(job);
+            suspended.borrow_mut().add(&shares);
+            let commuting = (accesses.iter()).filter(|access| access.mode() == Mode::Commute);
+            // SAFETY: the search gives only accesses whose data is alive (K1), and all of this
+            // scheduler's data is a `Datum`.
+            let locks = commuting.map(|access| unsafe { access.slot::<Datum>() }.commute_lock());
+            let shares = locks.map(|lock| (lock, 1)).chain(shares);
+            (shares.map(|(semaphore, amount)| (semaphore as Arc<dyn Resource>, amount))).collect()
+        };
         let windows = RefCell::new(Vec::new());
         let held_up = |access: RawAccess| {
-            // SAFETY: as above, and all of this scheduler's data is a `Datum`.
+            // SAFETY: as above.
             let datum = unsafe { access.slot::<Datum>() };
             if is_reducing(access) {
                 windows
@@ -74,6 +85,12 @@ impl Detector {
             .take()
             .iter()
             .for_each(|buffer| buffer.lift_window());
+        let (suspended, last) = (
+            suspended.take(),
+            std::mem::take(&mut *self.suspended.lock()),
+        );
+        suspended.publish(&last);
+        *self.suspended.lock() = suspended;
         let pause = match found {
             None | Some(Found::NoWait) => return,
             Some(Found::Cycle) => AFTER_A_CYCLE,
@@ -82,19 +99,5 @@ impl Detector {
             }
         };
         self.search_after(pause);
-    }
-
-    /// # Safety
-    /// The accesses are those of a task of this crate, and T3 holds for them.
-    unsafe fn holdings(
-        &self,
-        job: *const (),
-        accesses: &[RawAccess],
-    ) -> Vec<(Arc<dyn Resource>, usize)> {
-        let commuting = (accesses.iter()).filter(|access| access.mode() == Mode::Commute);
-        // SAFETY: the caller's promise.
-        let locks = commuting.map(|access| (unsafe { access.slot::<Datum>() }.commute_lock(), 1));
-        let shares = locks.chain(self.holders.shares_of(job));
-        (shares.map(|(semaphore, amount)| (semaphore as Arc<dyn Resource>, amount))).collect()
     }
 }

@@ -28,7 +28,7 @@ fn search(rig: &Rig, on_reaching: &dyn Fn()) -> Found {
     let read = |access: RawAccess| {
         on_reaching();
         thread::yield_now();
-        // SAFETY: D1, and every datum of a model is a `Value`.
+        // SAFETY: K1, and every datum of a model is a `Value`.
         assert_eq!(unsafe { access.slot::<Value>() }.get(), 0);
     };
     rig.scheduler.break_deadlocks(&|_, _| Vec::new(), &read)

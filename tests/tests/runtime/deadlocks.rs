@@ -90,6 +90,29 @@ fn a_cycle_through_two_flattens_costs_only_one() {
 }
 
 #[test]
+fn a_cycle_is_found_although_its_waits_answer_slowly_and_in_turn() {
+    watchdog(|| {
+        let (ctx, gate) = (context(3)?, Gate::new());
+        let [x, y] = [1, 2].map(|n| ctx.value(n));
+        let tasks = [(&x, &y, 2), (&y, &x, 40)].map(|(own, other, delay)| {
+            let (inner, latch, read) = (ctx.clone(), gate.latch(), read(other));
+            ctx.task(own.write()).run(move |_| {
+                latch.pass();
+                let mut task = read(&inner);
+                block_on(std::future::poll_fn(|cx| {
+                    std::thread::sleep(Duration::from_millis(delay));
+                    std::pin::Pin::new(&mut task).poll(cx)
+                }))
+            })
+        });
+        gate.open();
+        let outcomes = tasks.map(|task| task.wait().unwrap());
+        assert_eq!(outcomes.iter().filter(|own| own.is_ok()).count(), 1);
+        ctx.close()
+    });
+}
+
+#[test]
 fn a_flatten_of_its_own_result_fails() {
     watchdog(|| {
         let (ctx, (send, receive)) = (context(1)?, mpsc::channel::<Task<()>>());

@@ -122,6 +122,32 @@ fn a_task_that_waits_for_one_resource_keeps_no_other() {
     });
 }
 
+/// Each holder goes on until one of the other resource has started, as if it awaited that.
+#[test]
+fn a_task_that_has_often_missed_its_turn_keeps_out_none_that_a_holder_waits_for() {
+    watchdog(|| {
+        for (first, second) in [(0, 1), (1, 2), (0, 2)] {
+            let (limited, pair) = (Limited::new(2)?, [RESOURCES[first], RESOURCES[second]]);
+            let hold = |round: usize| {
+                let gate = Gate::new();
+                HOST.gated(limited.task(&[pair[round % 2]]), &gate);
+                gate.await_arrivals(1);
+                gate
+            };
+            let mut holder = hold(0);
+            let both = limited.task(&pair).run(|_| ());
+            for round in 1..9 {
+                limited.settle()?;
+                std::mem::replace(&mut holder, hold(round)).open();
+            }
+            assert!(!both.is_finished());
+            holder.open();
+            both.wait()?;
+        }
+        Ok(())
+    });
+}
+
 #[test]
 fn waiters_go_by_priority_and_then_in_order_of_submission() {
     watchdog(|| {
@@ -187,6 +213,29 @@ fn a_loop_whose_helpers_have_no_worker_is_not_in_an_urgent_task_s_way() {
         let urgent = urgent.run(move |_| load.stop());
         started.open();
         assert!(urgent.wait()?);
+        Ok(())
+    });
+}
+
+#[test]
+fn a_replay_whose_tasks_have_ended_is_not_in_an_urgent_task_s_way() {
+    watchdog(|| {
+        let (limited, busy, started) = (Limited::new(2)?, Gate::new(), Gate::new());
+        let (ctx, log, latch) = (&limited.ctx, Log::new(), started.latch());
+        HOST.gated(limited.task(&[]), &busy);
+        busy.await_arrivals(1);
+        let mut graph = ctx.graph_builder();
+        (ctx.task(limited.x.commute())).record(&mut graph, move |_| latch.pass());
+        ctx.task(()).record(&mut graph, |()| ());
+        graph.build()?.replay();
+        started.await_arrivals(1);
+        for (priority, needs) in [(1, &[][..]), (9, &[Resource::CommuteLock])] {
+            let (log, task) = (log.clone(), limited.task(needs));
+            task.priority(priority).run(move |_| log.push(priority));
+        }
+        started.open();
+        eventually(|| log.entries().len() == 2);
+        assert_eq!(log.entries(), [9, 1]);
         Ok(())
     });
 }

@@ -212,3 +212,70 @@ fn a_worker_that_is_never_idle_starves_no_join() {
         loads.ctx.task(loads.many(5)).run(|_| ()).wait()
     });
 }
+
+#[test]
+fn a_task_that_holds_memory_may_await_a_join_that_exceeds_the_budget() {
+    watchdog(|| {
+        let loads = Loads::new(2)?;
+        let (ctx, input) = (loads.ctx.clone(), loads.load());
+        let parent = ctx.task(input).memory(1).run(move |_input| {
+            block_on(loads.ctx.task(loads.many(3)).run(|results| results.len()))
+        });
+        assert_eq!(parent.wait()??, 3);
+        Ok(())
+    });
+}
+
+#[test]
+fn a_task_that_awaits_one_which_cannot_fit_beside_its_input_gets_an_error() {
+    watchdog(|| {
+        let loads = Loads::new(2)?;
+        let (ctx, input) = (loads.ctx.clone(), loads.load());
+        let parent = move |_input| block_on(loads.ctx.task(()).memory(40).run(|()| ()));
+        let outcome = ctx.task(input).run(parent).wait()?;
+        expect_error(outcome, ErrorKind::Deadlock, "deadlock");
+        Ok(())
+    });
+}
+
+#[test]
+fn a_consumer_whose_result_is_larger_than_its_input_keeps_to_the_budget() {
+    watchdog(|| {
+        let (loads, gate) = (Loads::new(2)?, Gate::new());
+        let model = loads.ctx.value(0);
+        HOST.gated(loads.ctx.task(writing(model.write())), &gate);
+        for _ in 0..10 {
+            let packed = loads.ctx.task(()).result_memory(1).run(|()| ());
+            let (census, unpack) = (loads.census.clone(), loads.ctx.task(packed));
+            let unpacked = unpack.result_memory(10).run(move |()| census.enter());
+            loads.ctx.task((unpacked, model.read())).run(|_| ());
+        }
+        linger();
+        loads.expect_peak(4);
+        gate.open();
+        loads.ctx.wait_all()
+    });
+}
+
+#[test]
+fn a_consumer_is_as_urgent_as_its_producer() {
+    watchdog(|| {
+        let (loads, gate, log) = (Loads::new(1)?, Gate::new(), Log::new());
+        let load = loads
+            .ctx
+            .task(())
+            .result_memory(10)
+            .priority(2)
+            .run(|()| ());
+        eventually(|| load.is_finished());
+        HOST.gated(loads.ctx.task(no_data()), &gate);
+        gate.await_arrivals(1);
+        let (first, second) = (log.clone(), log.clone());
+        loads.ctx.task(()).priority(1).run(move |()| second.push(1));
+        loads.ctx.task(load).run(move |()| first.push(2));
+        gate.open();
+        loads.ctx.wait_all()?;
+        assert_eq!(log.entries(), [2, 1]);
+        Ok(())
+    });
+}

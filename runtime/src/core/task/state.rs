@@ -5,6 +5,7 @@ use std::ptr::NonNull;
 use std::sync::Arc;
 use std::task::{Poll, Waker, ready};
 
+use taskweft_scheduler::sync::MODELLED;
 use taskweft_scheduler::{JobContext, Mode, RawAccess, Recycled, Slot};
 
 use super::current::{TaskContext, enter_task};
@@ -54,6 +55,7 @@ struct Cold {
     /// What its own result keeps of the budget, and what those of its inputs do.
     result_memory: Option<Arc<ResultMemory>>,
     input_memory: Vec<Arc<ResultMemory>>,
+    input_bytes: usize,
     cancellation: CancelWatch,
     holder: Option<Holder>,
     trace: Option<Box<TraceOwner>>,
@@ -196,8 +198,10 @@ impl TaskState {
             self.refuse(why);
         }
         let cold = self.cold_mut();
-        if is_throttled && cold.options.demand.result_memory > 0 {
-            cold.result_memory = Some(ResultMemory::new(throttle.memory().clone(), claim.rank()));
+        let bytes = cold.options.demand.result_memory;
+        if is_throttled && bytes > 0 {
+            let budget = throttle.memory().clone();
+            cold.result_memory = Some(ResultMemory::new(budget, claim.rank(), bytes));
         }
         cold.claim = Some(claim);
         cold.result_memory.clone()
@@ -205,8 +209,13 @@ impl TaskState {
 
     /// The task takes a result whose memory counts until it ends. This follows its claim.
     pub(super) fn consume(&mut self, memory: &Arc<ResultMemory>) {
-        self.with_claim(|claim| claim.follow(memory.rank()));
-        self.cold_mut().input_memory.push(memory.clone());
+        let cold = self.cold_mut();
+        cold.input_memory.push(memory.clone());
+        cold.input_bytes = cold.input_bytes.saturating_add(memory.declared);
+        // Or it would keep its producer's turn from others while it waits for a worker behind them.
+        cold.options.priority = cold.options.priority.max(memory.rank().priority());
+        let makes_room = cold.options.demand.result_memory <= cold.input_bytes;
+        self.with_claim(|claim| claim.follow(memory.rank(), makes_room));
     }
 }
 
@@ -396,6 +405,11 @@ impl TaskState {
         if let (Some(Poll::Pending), Some(cold)) = (claimed, &self.cold) {
             self.reach(|| Stage::Throttled(cold.options.demand.clone()));
             job.watch();
+            // A model has no clock.
+            if !MODELLED {
+                let timer = &self.shared().timer;
+                self.with_claim(|claim| claim.relent_in_time(timer, &job.borrowed_waker()));
+            }
         }
         claimed.unwrap_or(Poll::Ready(()))
     }
@@ -414,9 +428,13 @@ impl TaskState {
     /// A host body is about to start. It may await a task that needs its class or its memory.
     #[inline]
     pub(super) fn list_as_holder(&mut self, job: &JobContext<'_>) {
-        if let Some(claim) = self.claim().filter(|_| self.is_throttled()) {
-            let (identity, shares) = (job.borrowed_waker().data(), claim.declared().collect());
-            self.cold_mut().holder = Some(self.shared().holders.add(identity, shares));
+        let holders = &self.shared().holders;
+        if let Some(cold) = self.cold.as_deref_mut()
+            && (!cold.options.demand.is_light() || !cold.input_memory.is_empty())
+        {
+            let declared = cold.claim.iter().flat_map(Claim::declared);
+            let shares = declared.chain(cold.input_memory.iter().map(|memory| memory.share()));
+            cold.holder = Some(holders.add(job.borrowed_waker().data(), shares.collect()));
         }
     }
 
@@ -434,7 +452,7 @@ impl TaskState {
         if let Some(cold) = self.cold.as_deref_mut()
             && let (Some(memory), Some(claim)) = (&cold.result_memory, &mut cold.claim)
         {
-            memory.take_over(claim, cold.options.demand.result_memory);
+            memory.take_over(claim);
         }
     }
 

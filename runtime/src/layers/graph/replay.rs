@@ -104,9 +104,9 @@ struct Replay {
     position: AtomicUsize,
     counters: OnceLock<Countdown>,
     queue: Mutex<ReadyQueue>,
-    /// The nodes that have neither finished nor been planned (G1), and a monitor that has not started.
+    /// The nodes that have neither finished nor been planned (G1).
     unreleased: AtomicUsize,
-    /// The unfinished jobs of nodes.
+    /// The unfinished jobs of nodes, and a monitor that has not started.
     children: AtomicUsize,
     failures: Mutex<Failures>,
     unstarted: Unstarted,
@@ -155,8 +155,8 @@ impl Replay {
                 runners: serial.into(),
                 ..ReadyQueue::default()
             }),
-            unreleased: AtomicUsize::new(definition.nodes.len() + usize::from(monitored)),
-            children: AtomicUsize::new(0),
+            unreleased: AtomicUsize::new(definition.nodes.len()),
+            children: AtomicUsize::new(monitored.into()),
             failures: Mutex::default(),
             unstarted: Unstarted::default(),
             definition,
@@ -235,7 +235,7 @@ impl Replay {
 
     /// Holds a worker only while the nodes are tiny, so for no longer than a runner would.
     fn monitor(self: &Arc<Self>) {
-        self.count_released(1);
+        self.count_child_ended();
         // A model has no clock: its schedule chooses the moment.
         if MODELLED {
             return self.seal();
@@ -355,6 +355,12 @@ impl Replay {
         kept.first().copied()
     }
 
+    fn count_child_ended(&self) {
+        if self.children.fetch_sub(1, Ordering::AcqRel) == 1 {
+            self.waker.wake_by_ref();
+        }
+    }
+
     fn count_released(&self, count: usize) {
         if count > 0 && self.unreleased.fetch_sub(count, Ordering::AcqRel) == count {
             self.waker.wake_by_ref();
@@ -406,8 +412,6 @@ impl NodeOwner for Replay {
             drop(failures);
             discard(other);
         }
-        if self.children.fetch_sub(1, Ordering::AcqRel) == 1 {
-            self.waker.wake_by_ref();
-        }
+        self.count_child_ended();
     }
 }

@@ -34,7 +34,7 @@ enum Name {
 }
 
 enum Item {
-    /// It cannot release its accesses (D1).
+    /// It cannot release its accesses (K1).
     Job(JobRef),
     Queue(usize, usize),
     Resource(Arc<dyn Resource>),
@@ -121,7 +121,7 @@ impl<'a> Collector<'a> {
         for &access in job.accesses().iter().filter(|access| access.is_tracked()) {
             (self.held_up)(access);
             let parked = self.parked.entry(access.address());
-            // SAFETY: T3, by D1.
+            // SAFETY: T3, by K1.
             let parked = parked.or_insert_with(|| unsafe { parked_on(access) });
             let later = parked.partition_point(|(ticket, _)| *ticket <= access.number());
             edges.extend(self.queue(access.address(), later).map(plain));

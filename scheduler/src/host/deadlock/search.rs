@@ -12,7 +12,7 @@ use super::waits::{OpenWaits, Wait};
 pub enum Found {
     /// No open wait is left, so no search is needed before the next begins.
     NoWait,
-    /// Jobs wait, but not for each other.
+    /// Jobs wait, but not for each other, or only by waits that have not answered.
     NoCycle,
     /// It may take another search to end the cycle, or to show the next.
     Cycle,
@@ -27,21 +27,23 @@ pub(in crate::host) fn search(
     let Some(waits) = waits.for_search() else {
         return Found::NoWait;
     };
-    let waits = Vec::from_iter((waits.iter().map(|wait| &**wait)).filter(|wait| wait.counts()));
+    let waits = Vec::from_iter((waits.iter().map(|wait| &**wait)).filter(|wait| !wait.is_broken()));
     let graph = collect(&waits, holdings, held_up);
     let stuck: HashSet<_> = (Knot::of(&graph, |_| true).labels().map(ptr::from_ref)).collect();
+    let mut has_acted = false;
     if !stuck.is_empty() {
         let cuts = Knot::of(&graph, Wait::is_confirmed).cuts();
+        has_acted = !cuts.is_empty();
         cuts.into_iter().for_each(Wait::fail);
     }
     for wait in waits {
         match stuck.contains(&ptr::from_ref(wait)) {
-            true => wait.ask(),
+            true => has_acted |= wait.ask(),
             false => wait.forget_answer(),
         }
     }
-    match stuck.is_empty() {
-        true => Found::NoCycle,
-        false => Found::Cycle,
+    match has_acted {
+        true => Found::Cycle,
+        false => Found::NoCycle,
     }
 }

@@ -17,7 +17,7 @@ pub struct Deadlock;
 pub struct OpenWait(Option<Arc<Wait>>);
 
 const WAITING: u8 = 0;
-/// It seemed stuck and was woken. It does not count until it is polled again (D2).
+/// It seemed stuck and was woken. It is not broken before it is polled again (K2).
 const ASKED: u8 = 1;
 const CONFIRMED: u8 = 2;
 const BROKEN: u8 = 3;
@@ -53,19 +53,21 @@ impl OpenWait {
 }
 
 impl Wait {
-    pub fn counts(&self) -> bool {
-        matches!(self.state.load(Ordering::Acquire), WAITING | CONFIRMED)
+    pub fn is_broken(&self) -> bool {
+        self.state.load(Ordering::Acquire) == BROKEN
     }
 
     pub fn is_confirmed(&self) -> bool {
         self.state.load(Ordering::Acquire) == CONFIRMED
     }
 
-    /// Asks whether it still waits, unless it has said so.
-    pub fn ask(&self) {
-        if self.change(WAITING, ASKED) {
+    /// Asks whether it still waits. False if it has been asked already.
+    pub fn ask(&self) -> bool {
+        let is_new = self.change(WAITING, ASKED);
+        if is_new {
             self.awaited.wake_handle();
         }
+        is_new
     }
 
     /// The cycle that it was asked about has gone.

@@ -255,7 +255,7 @@ impl Node {
     /// The granted accesses of a ready job, for the caller to release. It gives them only once.
     #[inline]
     pub fn take_accesses(&self) -> &[RawAccess] {
-        // A search for deadlocks may have paused the job (D1).
+        // A search for deadlocks may have paused the job (K1).
         let (state, mut attempt) = (&self.header().state, 0u32);
         while state.is_watched() && !state.unwatch() {
             relax(attempt);
