@@ -2,7 +2,7 @@
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use taskweft::{Context, Data, Place, Result};
 use taskweft_tests::{alone, double};
@@ -137,20 +137,27 @@ fn launches_on_cuda_allocate_nothing() {
     with_double(0, || allocates_nothing("cuda:0"));
 }
 
+/// A stream with longer gaps is not steady: the place polls in between.
+const LONGEST_GAP: f64 = 100e-6;
+
 /// All calls count, whichever thread makes them: binding, signals, timestamps and polling too. A round
-/// in which the system keeps the submitter off its core is no steady stream, so it is run again.
+/// in which the system keeps the submitter off its core is no steady stream, so it is run again. If the
+/// machine is too slow for any, a round may take the calls of a steady stream that lasts as long.
 fn takes_few_calls() -> Result<()> {
     for place in ["cuda:0", "hip:0"] {
         for pattern in PATTERNS {
             let (mut stream, mut rounds) = (Stream::warmed_up(place, pattern)?, Vec::new());
-            while rounds.last().is_none_or(|&calls| calls > 2.5) {
-                assert!(rounds.len() < 40, "{place}, {pattern:?}: {rounds:?}");
-                let before = double::count("launch");
-                let calls = stream.round(|| double::count("total"));
-                let launches = double::count("launch") - before;
+            while rounds.len() < 10 && rounds.last().is_none_or(|&(calls, _)| calls > 2.5) {
+                let (before, start) = (double::count("launch"), Instant::now());
+                let calls = stream.round(|| double::count("total")) as f64;
+                let launches = (double::count("launch") - before) as f64;
                 assert!(launches as usize > ROUND / 2);
-                rounds.push(calls as f64 / launches as f64);
+                rounds.push((calls / launches, start.elapsed().as_secs_f64() / launches));
             }
+            let least_gap = rounds.iter().fold(f64::MAX, |gap, round| gap.min(round.1));
+            let most = 2.5 * (least_gap / LONGEST_GAP).max(1.0);
+            let is_met = rounds.iter().any(|&(calls, _)| calls <= most);
+            assert!(is_met, "{place}, {pattern:?}: {rounds:?}");
             stream.finish()?;
         }
     }
