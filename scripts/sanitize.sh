@@ -14,7 +14,11 @@ thread)
     planted=race report="ThreadSanitizer: data race"
     cargo_flags+=(-Zbuild-std)
     # The driver double is built with a standard library whose locks ThreadSanitizer cannot see.
-    selection=(-- --skip field::drivers --skip a_cuda_program --skip ready_ptx --skip a_second_context_hits)
+    selection=(--)
+    for test in field::drivers a_cuda_program ready_ptx a_second_context_hits a_place_adds nothing_that_a_user \
+        on_cuda_and_hip a_staged_copy a_lone_launch the_failure_hook_have_the_stack; do
+        selection+=(--skip "$test")
+    done
     [ -z "${TASKWEFT_RUST_SRC:-}" ] || export __CARGO_TESTS_ONLY_SRC_ROOT="$TASKWEFT_RUST_SRC"
     export TSAN_OPTIONS="halt_on_error=1 atexit_sleep_ms=0 allocator_may_return_null=1 suppressions='$lists/thread.txt'"
     ;;

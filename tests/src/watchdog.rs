@@ -47,7 +47,7 @@ pub fn alone(
     }
     let mut command = Command::new(env::current_exe().expect("the test's path"));
     command
-        .args(["--exact", &test_name(), "--nocapture"])
+        .args(["--exact", &test_name(), "--nocapture", "--include-ignored"])
         .env(ALONE, "1");
     configure(&mut command);
     let output = command.output().expect("the test starts again");

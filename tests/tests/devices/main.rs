@@ -12,6 +12,8 @@ mod portable;
 mod salvage;
 mod skipped;
 mod stacks;
+// A sanitized build recycles no memory.
+#[cfg(not(sanitized))]
 mod steady;
 mod support;
 #[cfg(target_os = "linux")]
