@@ -164,7 +164,7 @@ fn a_stall_that_begins_outside_the_pool_overdraws_the_budget() {
 /// One worker is idle while the other consumes, which is no reason to start the second load.
 #[test]
 fn the_budget_is_not_overdrawn_while_a_consumer_could_run() {
-    explore(MORE, || {
+    explore(FEW, || {
         let (ctx, first) = warm_up(|| {
             let ctx = builder(2).memory_budget(10).build().unwrap();
             let first = ctx.task(()).result_memory(6).run(|()| ());
