@@ -8,6 +8,7 @@
 //! then *relents* until its turn has come where it waits. The while doubles, so it outlasts any other holder.
 
 use std::future::poll_fn;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
 use std::task::{Poll, Waker};
 use std::time::{Duration, Instant};
@@ -20,6 +21,8 @@ use super::timer::{Alarm, Timer};
 /// The laps after which a claim insists. They also bound the work that it wastes.
 const PATIENCE: usize = 3;
 const FIRST_INSISTENCE: Duration = Duration::from_millis(100);
+/// So few commute locks are tried in the order given.
+const FEW_LOCKS: usize = 8;
 
 /// Dropping it gives back what it holds, and leaves the queues.
 pub(crate) struct Claim {
@@ -90,7 +93,21 @@ impl Claim {
         };
         (commute_locks.into_iter()).for_each(|lock| claim.add(lock, 1));
         claim.locks = claim.shares.len();
+        if claim.locks > FEW_LOCKS {
+            claim.shuffle();
+        }
         claim
+    }
+
+    /// Each wake has a task look at all its accesses. If locks came free in the order of its lap, it would
+    /// be woken for every one. In an unrelated order the wakes are about the logarithm of their number.
+    #[cold]
+    fn shuffle(&mut self) {
+        let random = BuildHasherDefault::<DefaultHasher>::default();
+        for index in 1..self.shares.len() {
+            let other = random.hash_one(index) as usize % (index + 1);
+            self.shares.swap(index, other);
+        }
     }
 
     /// For the runtime's own work, which tasks of any priority may be waiting for.
@@ -207,5 +224,44 @@ impl Claim {
 impl Drop for Claim {
     fn drop(&mut self) {
         self.reserve_first(0);
+    }
+}
+
+#[cfg(all(test, not(any(loom, shuttle))))]
+mod tests {
+    use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+    use std::task::Wake;
+
+    use super::*;
+
+    #[derive(Default)]
+    struct Woken(AtomicBool);
+
+    impl Wake for Woken {
+        fn wake(self: Arc<Self>) {
+            self.0.store(true, Relaxed);
+        }
+    }
+
+    #[test]
+    fn a_claim_on_many_locks_is_woken_for_few_of_them() {
+        const LOCKS: usize = 10_000;
+        for stride in [1, 77, LOCKS - 1] {
+            let locks = Vec::from_iter((0..LOCKS).map(|_| Semaphore::new(1)));
+            let holders = Vec::from_iter((0..LOCKS).map(|step| {
+                let mut holder = Claim::new(0, [locks[step * stride % LOCKS].clone()]);
+                assert!(holder.poll(Waker::noop()).is_ready());
+                holder
+            }));
+            let (mut wide, woken) = (Claim::new(0, locks), Arc::<Woken>::default());
+            let waker = Waker::from(woken.clone());
+            let mut polls = vec![wide.poll(&waker)];
+            for holder in holders {
+                drop(holder);
+                polls.extend(woken.0.swap(false, Relaxed).then(|| wide.poll(&waker)));
+            }
+            assert_eq!(polls.last(), Some(&Poll::Ready(())));
+            assert!(polls.len() < 40, "{}", polls.len());
+        }
     }
 }
