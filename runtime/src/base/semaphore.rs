@@ -7,7 +7,11 @@
 //! What a task leaves to its result is *kept*, and comes back only if somebody consumes that. The semaphore
 //! is *stalled* while nothing else keeps its first waiter out, and all its holders await other tasks.
 //!
-//! - **S1.** The offers go to the longest run of best ranks that fits beside what is held and kept.
+//! A series of large tasks could revoke a crowd of small ones' offers again and again. So once many are
+//! revoked at a time, offers are *rationed* until the queue is empty: each that is taken brings the next.
+//!
+//! - **S1.** The offers go to the longest run of best ranks that fits beside what is held and kept, and
+//!   within the ration.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -18,6 +22,9 @@ use std::time::Instant;
 use smallvec::SmallVec;
 use taskweft_scheduler::Resource;
 use taskweft_scheduler::sync::{Mutex, MutexGuard};
+
+/// How many offers are out while they are rationed.
+const RATION: usize = 64;
 
 /// The lower goes first: by priority, and then in order of submission. Odd numbers are those of consumers
 /// that make room.
@@ -64,6 +71,7 @@ struct Queue {
     /// Of what is held, how much the last search for deadlocks found with tasks that await others.
     suspended: u128,
     stalled_since: Option<Instant>,
+    is_rationed: bool,
     offers: BTreeMap<Rank, usize>,
     waiting: BTreeMap<Rank, Waiter>,
 }
@@ -116,18 +124,21 @@ impl Queue {
 
     /// Restores S1, and gives the wakers of the new offers.
     fn make_offers(&mut self, total: usize) -> Wakers {
-        let mut wakers = Wakers::new();
+        let (mut wakers, mut revoked) = (Wakers::new(), 0);
         while let Some((&rank, &Waiter { amount, .. })) = self.waiting.first_key_value() {
-            if self.fits(rank, amount, total) {
+            let may_offer = !self.is_rationed || self.offers.len() < RATION;
+            if may_offer && self.fits(rank, amount, total) {
                 wakers.extend(self.offer_to_first());
             } else if let Some(worse) = self.offers.last_entry().filter(|last| *last.key() > rank) {
                 let (worse, amount) = worse.remove_entry();
                 self.offered -= amount as u128;
                 self.join(worse, amount);
+                revoked += 1;
             } else {
                 break;
             }
         }
+        self.is_rationed = (self.is_rationed || revoked > RATION) && !self.waiting.is_empty();
         wakers
     }
 }
@@ -173,6 +184,9 @@ impl Semaphore {
             queue.held += amount as u128;
         } else if let Some(own) = queue.waiting.get_mut(&rank) {
             own.waker = Some(waker.clone());
+        }
+        if queue.is_rationed {
+            wakers.extend(queue.make_offers(self.total));
         }
         self.unlock(queue, wakers);
         taken
@@ -245,5 +259,46 @@ impl Semaphore {
         }
         drop(queue);
         wakers.into_iter().for_each(Waker::wake);
+    }
+}
+
+#[cfg(all(test, not(any(loom, shuttle))))]
+mod tests {
+    use std::sync::mpsc;
+    use std::task::Wake;
+
+    use super::*;
+
+    struct Bell(Rank, mpsc::Sender<Rank>);
+
+    impl Wake for Bell {
+        fn wake(self: Arc<Self>) {
+            self.1.send(self.0).unwrap();
+        }
+    }
+
+    #[test]
+    fn large_tasks_do_not_each_revoke_a_crowd_of_offers() {
+        const CROWD: usize = 2000;
+        let (semaphore, (sender, woken)) = (Semaphore::new(CROWD), mpsc::channel());
+        let take = |rank, amount| {
+            semaphore.take(rank, amount, &Arc::new(Bell(rank, sender.clone())).into())
+        };
+        assert!(take(Rank::next(1), CROWD));
+        assert!((0..CROWD).all(|_| !take(Rank::next(0), 1)));
+        let mut revoked = 0;
+        for _ in 0..100 {
+            semaphore.give_back(CROWD);
+            revoked += semaphore.queue.lock().offers.len();
+            assert!(take(Rank::next(1), CROWD));
+        }
+        assert!(revoked <= CROWD + 100 * RATION, "{revoked}");
+
+        // All of them still get in beside each other, although the last look first.
+        semaphore.give_back(CROWD);
+        let first_woken = Vec::from_iter(woken.try_iter());
+        let looks = first_woken.into_iter().rev().chain(woken.try_iter());
+        assert_eq!(looks.filter(|&rank| take(rank, 1)).count(), CROWD);
+        assert!(!semaphore.queue.lock().is_rationed);
     }
 }
