@@ -164,7 +164,8 @@ impl<C: Client> Engine<C> {
         }
     }
 
-    /// Every copy is started before any is waited for.
+    /// Every copy is started before any is waited for. It stalls on the last, which usually ends last,
+    /// since each wake-up looks at them all.
     fn settle_all<A: Access<C>>(
         &self,
         accesses: impl Iterator<Item = A>,
@@ -185,9 +186,8 @@ impl<C: Client> Engine<C> {
             let regions = &mut *access.residency().lock();
             let backs_up = !access.fetches();
             for key in regions.touched(access.key(), access.rect()) {
-                outcome = outcome.and(settle(
-                    directory, regions, key, &access, fetches, backs_up, attempt,
-                ));
+                outcome = settle(directory, regions, key, &access, fetches, backs_up, attempt)
+                    .and(outcome);
             }
         }
         outcome

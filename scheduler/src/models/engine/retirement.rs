@@ -127,3 +127,16 @@ fn a_lost_device_is_waited_for_on_the_host() {
         rig.stop();
     });
 }
+
+/// The device runs only what is awaited, so a wait for the first copy would end with no other done.
+#[test]
+fn a_host_task_is_not_woken_for_each_of_its_downloads() {
+    explore(0, || {
+        let (rig, data) = (Rig::new(ONE_STREAM), [(); 6].map(|()| Datum::new(8, 0)));
+        let writer = warm_up(|| rig.launch(0, Long, data.each_ref().map(Datum::write)));
+        assert_eq!(writer.wait(), Ok(()));
+        rig.serve(0);
+        assert_eq!(rig.wakes_on_host(&data), Ok(1));
+        rig.stop();
+    });
+}

@@ -151,15 +151,20 @@ impl Rig {
 
     /// Uses the datum as a host task does.
     pub fn on_host(&self, access: Datum) -> Result<u64, Failure> {
+        self.wakes_on_host(std::slice::from_ref(&access))?;
+        Ok(access.on_host().load(Ordering::Relaxed))
+    }
+
+    /// Brings the data to the host, and says how often the task was woken for that.
+    pub fn wakes_on_host(&self, data: &[Datum]) -> Result<usize, Failure> {
         let (alarm, mut attempt) = (Arc::<Alarm>::default(), Attempt::default());
-        let (waker, accesses) = (alarm.clone().into(), std::iter::once(access.clone()));
+        let (waker, mut wakes) = (alarm.clone().into(), 0);
         loop {
-            match (self.engine).poll_host(accesses.clone(), &mut attempt, &waker, true) {
-                Poll::Ready(outcome) => {
-                    return outcome.map(|()| access.on_host().load(Ordering::Relaxed));
-                }
+            match (self.engine).poll_host(data.iter().cloned(), &mut attempt, &waker, true) {
+                Poll::Ready(outcome) => return outcome.map(|()| wakes),
                 Poll::Pending => alarm.sleep(),
             }
+            wakes += 1;
         }
     }
 }
