@@ -248,6 +248,10 @@ impl<C: Client> Engine<C> {
         } else {
             Ok(())
         };
+        // One look is enough: a failure is in its subscription before its region wants another download.
+        if !attempt.wanted.is_empty() && attempt.failure().is_some() {
+            attempt.wanted.clear();
+        }
         for (device, name) in std::mem::take(&mut attempt.wanted) {
             outcome = outcome.and(self.download_from(device, &name, attempt));
         }
@@ -268,8 +272,8 @@ impl<C: Client> Engine<C> {
         let dispatcher = self.dispatcher(device);
         let mut state = dispatcher.lock();
         let step = match name.0.lock().get(name.1) {
-            Some(region) if attempt.failure().is_none() => state.download(region, name, attempt),
-            _ => Ok(()),
+            Some(region) => state.download(region, name, attempt),
+            None => Ok(()),
         };
         dispatcher.note_busy(&state);
         self.send(dispatcher, state);
