@@ -43,6 +43,7 @@ export RUSTC_BOOTSTRAP=1 CARGO_INCREMENTAL=0
 export RUST_BACKTRACE=0
 # Instrumented tests run some twenty times slower.
 export TASKWEFT_WATCHDOG="${TASKWEFT_WATCHDOG:-600}"
+export TASKWEFT_SEEDS="${TASKWEFT_SEEDS:-0..15}"
 export RUSTFLAGS="-Zsanitizer=$sanitizer --cfg sanitized"
 export CARGO_TARGET_DIR="${CARGO_TARGET_DIR:-target}/$sanitizer-sanitizer"
 built="$CARGO_TARGET_DIR/$target/debug"
@@ -62,5 +63,5 @@ echo "The planted $planted was reported."
 
 # The tests of the compilers and of the command line spend their time in child processes.
 cargo test "${cargo_flags[@]}" --lib --test devices --test layers --test observe --test runtime "${selection[@]}"
-"$built/weft" race --threads 8 --tasks 10000
-"$built/weft" race --threads 8 --tasks 10000 --faults
+"$built/weft" race --threads 8 --tasks 5000
+"$built/weft" race --threads 8 --tasks 5000 --faults

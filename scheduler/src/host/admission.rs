@@ -11,8 +11,11 @@
 //!   to zero may still read its threshold. A stale threshold only causes a needless notification.
 //! - **L4.** A threshold is stored before a read-modify-write of the count, and loaded after one. So
 //!   either the waiter sees the completion, or the completion sees the threshold.
+//! - **L5.** The oldest sealed groups may be *tallied*: every completion there notifies, and brings the
+//!   tally up to date. So a count of free permits looks at few groups, however many waits there are. It
+//!   learns of a tallied group's new children only at that group's next completion.
 
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
 use std::fmt;
 use std::ptr::{self, NonNull};
 use std::sync::atomic::AtomicU64 as Statistic;
@@ -25,13 +28,15 @@ use super::current;
 use super::deadlock::Deadlock;
 use super::node::{Schedule, WaitGroup};
 use crate::signal::Signal;
-use crate::sync::{AtomicPtr, Mutex, Ordering};
+use crate::sync::{AtomicPtr, MODELLED, Mutex, Ordering};
 use crate::wait::{block_on, inside_task};
 
 /// A shard counts its cached permits in the low bits of its wait group's address.
 const CACHED: usize = align_of::<WaitGroup>() - 1;
 /// How long a blocked submitter holds out for a batch of permits before it takes any.
 const BATCH_TIMEOUT: Duration = Duration::from_millis(1);
+/// A count of free permits looks at this many sealed groups, and tallies the rest.
+const UNTALLIED: usize = if MODELLED { 1 } else { 128 };
 
 /// What to do at the limit, and once closed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -105,6 +110,41 @@ struct Registry {
     /// How many sealed groups the last sweep left.
     swept: usize,
     spare: Vec<Arc<WaitGroup>>,
+    tally: Tally,
+}
+
+/// The counts of the first so many sealed groups, by address, and their sum (L5).
+#[derive(Default)]
+struct Tally {
+    counts: HashMap<usize, i64>,
+    sum: i64,
+}
+
+impl Tally {
+    fn add(&mut self, group: &WaitGroup) {
+        group.threshold.store(i64::MAX, Ordering::Relaxed);
+        // L4.
+        let count = group.count.fetch_add(0, Ordering::AcqRel);
+        self.counts.insert(ptr::from_ref(group).addr(), count);
+        self.sum += count;
+    }
+
+    /// False if the group is not tallied.
+    fn update(&mut self, group: &WaitGroup) -> bool {
+        let Some(count) = self.counts.get_mut(&ptr::from_ref(group).addr()) else {
+            return false;
+        };
+        let now = group.count.load(Ordering::Acquire);
+        self.sum += now - std::mem::replace(count, now);
+        true
+    }
+
+    fn remove(&mut self, group: &WaitGroup) {
+        if let Some(count) = self.counts.remove(&ptr::from_ref(group).addr()) {
+            self.sum -= count;
+            group.threshold.store(0, Ordering::Relaxed);
+        }
+    }
 }
 
 /// How many permits a submitter wants, and whether it will wait for them.
@@ -121,10 +161,22 @@ enum Need {
 
 impl Registry {
     fn live(&self) -> impl Iterator<Item = &Arc<WaitGroup>> {
-        self.open
-            .iter()
-            .flatten()
-            .chain(self.sealed.iter().map(|(_, group)| group))
+        self.live_from(0)
+    }
+
+    fn untallied(&self) -> impl Iterator<Item = &Arc<WaitGroup>> {
+        self.live_from(self.tally.counts.len())
+    }
+
+    fn live_from(&self, first_sealed: usize) -> impl Iterator<Item = &Arc<WaitGroup>> {
+        let sealed = self.sealed.range(first_sealed..).map(|(_, group)| group);
+        self.open.iter().flatten().chain(sealed)
+    }
+
+    fn tally_the_oldest(&mut self) {
+        for index in self.tally.counts.len()..self.sealed.len().saturating_sub(UNTALLIED) {
+            self.tally.add(&self.sealed[index].1);
+        }
     }
 
     /// Recycles the oldest groups that have drained. Returns the last generation that has.
@@ -133,6 +185,7 @@ impl Registry {
             if oldest.count.load(Ordering::Acquire) != 0 {
                 return generation - 1;
             }
+            self.tally.remove(oldest);
             (self.spare).extend(self.sealed.pop_front().map(|(_, group)| group));
         }
         self.generation
@@ -140,10 +193,11 @@ impl Registry {
 
     /// Recycles every group that has drained.
     fn sweep(&mut self) {
-        let spare = &mut self.spare;
+        let (spare, tally) = (&mut self.spare, &mut self.tally);
         self.sealed.retain(|(_, group)| {
             let drained = group.count.load(Ordering::Acquire) == 0;
             if drained {
+                tally.remove(group);
                 spare.push(group.clone());
             }
             !drained
@@ -316,18 +370,19 @@ impl AdmissionControl {
         } else {
             leave + 1
         };
-        registry.sweep();
+        registry.tally_the_oldest();
+        let left = self.limit - registry.tally.sum;
         let pending: i64 = registry
-            .live()
+            .untallied()
             .map(|group| group.count.load(Ordering::Relaxed))
             .sum();
-        let mut available = self.limit - pending;
+        let mut available = left - pending;
         if available < wanted {
             if need != Need::Batch {
                 self.reclaim_cached(registry);
             }
-            available = self.limit;
-            for group in registry.live() {
+            available = left;
+            for group in registry.untallied() {
                 let count = group.count.load(Ordering::Relaxed);
                 let threshold = match need {
                     Need::Now => 0,
@@ -369,7 +424,9 @@ impl AdmissionControl {
     #[cold]
     fn notify_waiters(&self, group: &WaitGroup) {
         let mut registry = self.registry.lock();
-        group.threshold.store(0, Ordering::Relaxed);
+        if !registry.tally.update(group) {
+            group.threshold.store(0, Ordering::Relaxed);
+        }
         let generation = registry.drained_through();
         drop(registry);
         self.permits_freed.notify();
@@ -456,5 +513,35 @@ impl Drop for AdmissionControl {
                 std::mem::forget(group.clone());
             }
         }
+    }
+}
+
+#[cfg(all(test, not(any(loom, shuttle))))]
+mod tests {
+    use super::*;
+    use crate::Scheduler;
+
+    #[test]
+    fn the_limit_is_exact_behind_many_waits_and_few_groups_are_looked_at() {
+        const WAITS: usize = 10 * UNTALLIED;
+        let control = AdmissionControl::new(Weak::<Scheduler>::new(), 1, 2 * WAITS);
+        let admit = || control.try_admit(Admission::Limited, 0);
+        let mut permits = Vec::new();
+        for _ in 0..WAITS {
+            permits.extend([admit().unwrap(), admit().unwrap()]);
+            control.seal(false);
+        }
+        for turn in 0..4 * WAITS {
+            assert_eq!(admit().unwrap_err(), Refusal::Full);
+            assert!(control.registry.lock().untallied().count() <= UNTALLIED + 1);
+            drop(permits.swap_remove(turn * 7 % (2 * WAITS)));
+            permits.push(admit().unwrap());
+            if turn % 3 == 0 {
+                control.seal(false);
+            }
+        }
+        permits.clear();
+        assert_eq!(control.pending(), 0);
+        assert_eq!(control.registry.lock().tally.sum, 0);
     }
 }

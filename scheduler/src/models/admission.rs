@@ -36,6 +36,21 @@ fn any_free_permit_admits_a_blocked_submitter() {
     });
 }
 
+/// The first group may be tallied before or after its job ends, and does not drain.
+#[test]
+fn a_permit_from_behind_older_waits_admits_a_blocked_submitter() {
+    model(0, 3, 4, |rig| {
+        let first = rig.scheduler.admit().unwrap();
+        let (gate, _) = rig.gated(&[]);
+        drop(rig.scheduler.drain());
+        let second = rig.scheduler.admit().unwrap();
+        drop(rig.scheduler.drain());
+        let ((), admitted) = race(move || gate.open(), || rig.scheduler.admit());
+        assert!(admitted.is_ok() && rig.scheduler.pending() == 3);
+        drop((first, second));
+    });
+}
+
 #[test]
 fn wait_all_covers_children() {
     model(1, UNLIMITED, 3, |rig| {
