@@ -105,7 +105,7 @@ impl Claim {
     fn shuffle(&mut self) {
         let random = BuildHasherDefault::<DefaultHasher>::default();
         for index in 1..self.shares.len() {
-            let other = random.hash_one(index) as usize % (index + 1);
+            let other = random.hash_one((self.rank, index)) as usize % (index + 1);
             self.shares.swap(index, other);
         }
     }
@@ -261,7 +261,18 @@ mod tests {
                 polls.extend(woken.0.swap(false, Relaxed).then(|| wide.poll(&waker)));
             }
             assert_eq!(polls.last(), Some(&Poll::Ready(())));
-            assert!(polls.len() < 40, "{}", polls.len());
+            assert!(polls.len() < 60, "{}", polls.len());
         }
+    }
+
+    /// Or the second would be woken for each lock that the first gives back.
+    #[test]
+    fn two_claims_go_round_the_same_locks_in_different_orders() {
+        let locks = Vec::from_iter((0..100).map(|_| Semaphore::new(1)));
+        let [first, second] = [(); 2].map(|()| {
+            let claim = Claim::new(0, locks.clone());
+            Vec::from_iter(claim.shares.iter().map(|own| Arc::as_ptr(&own.semaphore)))
+        });
+        assert_ne!(first, second);
     }
 }

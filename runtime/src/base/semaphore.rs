@@ -9,6 +9,7 @@
 //!
 //! A series of large tasks could revoke a crowd of small ones' offers again and again. So once many are
 //! revoked at a time, offers are *rationed* until the queue is empty: each that is taken brings the next.
+//! An offer for a *reservation* may lie untaken for long, so it does not count.
 //!
 //! - **S1.** The offers go to the longest run of best ranks that fits beside what is held and kept, and
 //!   within the ration.
@@ -28,7 +29,7 @@ const RATION: usize = 64;
 
 /// The lower goes first: by priority, and then in order of submission. Odd numbers are those of consumers
 /// that make room.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Rank(Reverse<i32>, u64);
 
 impl Rank {
@@ -72,12 +73,20 @@ struct Queue {
     suspended: u128,
     stalled_since: Option<Instant>,
     is_rationed: bool,
-    offers: BTreeMap<Rank, usize>,
+    offers: BTreeMap<Rank, Request>,
+    /// How many of them are not for reservations.
+    prompt_offers: usize,
     waiting: BTreeMap<Rank, Waiter>,
 }
 
-struct Waiter {
+#[derive(Clone, Copy)]
+struct Request {
     amount: usize,
+    is_reservation: bool,
+}
+
+struct Waiter {
+    request: Request,
     /// `None` if it will look again anyway.
     waker: Option<Waker>,
 }
@@ -93,7 +102,7 @@ impl Queue {
 
     fn is_stalled(&self, total: usize) -> bool {
         let only_results_in_way =
-            |first: &Waiter| self.held + first.amount as u128 <= total as u128;
+            |first: &Waiter| self.held + first.request.amount as u128 <= total as u128;
         (self.offered == 0 && self.held <= self.suspended)
             && (self.waiting.values().next()).is_some_and(only_results_in_way)
     }
@@ -102,37 +111,40 @@ impl Queue {
         (self.waiting.first_key_value()).is_none_or(|(first, _)| rank < *first)
     }
 
-    fn take_offer(&mut self, rank: Rank) -> bool {
-        let offer = self.offers.remove(&rank);
-        self.offered -= offer.unwrap_or(0) as u128;
-        offer.is_some()
+    fn take_offer(&mut self, rank: Rank) -> Option<Request> {
+        let request = self.offers.remove(&rank)?;
+        self.offered -= request.amount as u128;
+        self.prompt_offers -= usize::from(!request.is_reservation);
+        Some(request)
     }
 
-    fn join(&mut self, rank: Rank, amount: usize) {
+    fn join(&mut self, rank: Rank, request: Request) {
         if !self.offers.contains_key(&rank) {
             let waker = None;
-            self.waiting.insert(rank, Waiter { amount, waker });
+            self.waiting.insert(rank, Waiter { request, waker });
         }
     }
 
     fn offer_to_first(&mut self) -> Option<Waker> {
-        let (rank, Waiter { amount, waker }) = self.waiting.pop_first()?;
-        self.offers.insert(rank, amount);
-        self.offered += amount as u128;
+        let (rank, Waiter { request, waker }) = self.waiting.pop_first()?;
+        self.offers.insert(rank, request);
+        self.offered += request.amount as u128;
+        self.prompt_offers += usize::from(!request.is_reservation);
         waker
     }
 
     /// Restores S1, and gives the wakers of the new offers.
     fn make_offers(&mut self, total: usize) -> Wakers {
         let (mut wakers, mut revoked) = (Wakers::new(), 0);
-        while let Some((&rank, &Waiter { amount, .. })) = self.waiting.first_key_value() {
-            let may_offer = !self.is_rationed || self.offers.len() < RATION;
-            if may_offer && self.fits(rank, amount, total) {
+        while let Some((&rank, &Waiter { request, .. })) = self.waiting.first_key_value() {
+            let may_offer =
+                !self.is_rationed || request.is_reservation || self.prompt_offers < RATION;
+            if may_offer && self.fits(rank, request.amount, total) {
                 wakers.extend(self.offer_to_first());
-            } else if let Some(worse) = self.offers.last_entry().filter(|last| *last.key() > rank) {
-                let (worse, amount) = worse.remove_entry();
-                self.offered -= amount as u128;
-                self.join(worse, amount);
+            } else if let Some(&worse) = self.offers.keys().next_back().filter(|last| **last > rank)
+                && let Some(revoked_request) = self.take_offer(worse)
+            {
+                self.join(worse, revoked_request);
                 revoked += 1;
             } else {
                 break;
@@ -146,7 +158,10 @@ impl Queue {
 impl Resource for Semaphore {
     fn waiters(&self) -> (usize, Vec<Waker>) {
         let waiting = &self.queue.lock().waiting;
-        let first = waiting.values().next().map_or(0, |first| first.amount);
+        let first = waiting
+            .values()
+            .next()
+            .map_or(0, |first| first.request.amount);
         let wakers = waiting.values().filter_map(|own| own.waker.clone());
         (self.total - first, wakers.collect())
     }
@@ -173,12 +188,18 @@ impl Semaphore {
     /// Takes the amount, or else joins the queue, to be woken by an offer.
     pub fn take(&self, rank: Rank, amount: usize, waker: &Waker) -> bool {
         let (mut queue, mut wakers) = (self.queue.lock(), Wakers::new());
-        let mut taken = queue.take_offer(rank)
+        let mut taken = queue.take_offer(rank).is_some()
             || (queue.fits(rank, amount, self.total) && queue.is_first(rank));
         if !taken {
-            queue.join(rank, amount);
+            queue.join(
+                rank,
+                Request {
+                    amount,
+                    is_reservation: false,
+                },
+            );
             wakers = queue.make_offers(self.total);
-            taken = queue.take_offer(rank);
+            taken = queue.take_offer(rank).is_some();
         }
         if taken {
             queue.held += amount as u128;
@@ -196,7 +217,13 @@ impl Semaphore {
     pub fn reserve(&self, rank: Rank, amount: usize, held: usize) {
         self.change(|queue| {
             queue.held -= held as u128;
-            queue.join(rank, amount);
+            queue.join(
+                rank,
+                Request {
+                    amount,
+                    is_reservation: true,
+                },
+            );
         });
     }
 
@@ -300,5 +327,15 @@ mod tests {
         let looks = first_woken.into_iter().rev().chain(woken.try_iter());
         assert_eq!(looks.filter(|&rank| take(rank, 1)).count(), CROWD);
         assert!(!semaphore.queue.lock().is_rationed);
+    }
+
+    #[test]
+    fn reservations_do_not_use_up_the_ration() {
+        const TOTAL: usize = 4 * RATION;
+        let semaphore = Semaphore::new(TOTAL);
+        (1..TOTAL).for_each(|_| semaphore.reserve(Rank::next(0), 1, 0));
+        assert!(semaphore.take(Rank::next(1), TOTAL, Waker::noop()));
+        semaphore.give_back(TOTAL);
+        assert!(semaphore.take(Rank::next(0), 1, Waker::noop()));
     }
 }
