@@ -9,6 +9,9 @@ use crate::host::{Deadlock, Found, Handle, OpenWait, RawAccess};
 use crate::sync::explore::spawn;
 use crate::sync::thread;
 
+/// The job spins while it is paused, so each further one multiplies the schedules by far more than ten.
+const PREEMPTIONS: usize = 1;
+
 /// A job that awaits a later one on its own datum, until the gate opens.
 fn stuck(rig: &Rig, x: &Datum) -> (Gate, Handle<Result<(), Deadlock>>) {
     let (gate, mut later, mut wait) = (Gate::default(), None, OpenWait::default());
@@ -49,7 +52,7 @@ fn search_while_opening(rig: &Rig, gate: Gate) -> Found {
 
 #[test]
 fn a_search_against_the_end_of_the_job_that_it_starts_from() {
-    model(0, UNLIMITED, 3, |rig| {
+    model(0, UNLIMITED, PREEMPTIONS, |rig| {
         let [x] = rig.data();
         let (gate, job) = stuck(rig, &x);
         search_while_opening(rig, gate);
@@ -60,7 +63,7 @@ fn a_search_against_the_end_of_the_job_that_it_starts_from() {
 
 #[test]
 fn failing_a_wait_against_its_end() {
-    model(0, UNLIMITED, 3, |rig| {
+    model(0, UNLIMITED, PREEMPTIONS, |rig| {
         let [x] = rig.data();
         let (gate, job) = stuck(rig, &x);
         assert_eq!(
