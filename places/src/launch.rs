@@ -1,6 +1,7 @@
 //! The code and the arguments of a launch.
 
 use std::any::TypeId;
+use std::fmt;
 use std::ops::Deref;
 use std::sync::Arc;
 
@@ -57,10 +58,10 @@ pub struct RustType {
 }
 
 /// Extents, outermost first. A clone allocates nothing, and for the usual ranks counts nothing.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Shape(Extents);
 
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 enum Extents {
     Inline(u8, [usize; 3]),
     Shared(Arc<[usize]>),
@@ -76,6 +77,12 @@ impl From<&[usize]> for Shape {
             }
             None => Extents::Shared(extents.into()),
         })
+    }
+}
+
+impl fmt::Debug for Shape {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_list().entries(self.iter()).finish()
     }
 }
 

@@ -6,7 +6,7 @@ use std::task::Poll;
 use super::rig::{Datum, Gate, Rig, UNLIMITED, Value, model, output};
 use crate::host::Mode::Exclusive;
 use crate::host::{Deadlock, Found, Handle, OpenWait, RawAccess};
-use crate::sync::explore::spawn;
+use crate::sync::explore::{race, spawn};
 use crate::sync::thread;
 
 /// The job spins while it is paused, so each further one multiplies the schedules by far more than ten.
@@ -48,6 +48,22 @@ fn search_while_opening(rig: &Rig, gate: Gate) -> Found {
     let opener = opener.take().expect("the search reached the job");
     opener.join().unwrap();
     found
+}
+
+#[test]
+fn a_pause_orders_what_was_read_before_the_jobs_that_follow() {
+    model(0, UNLIMITED, 2, |rig| {
+        let [x] = rig.data();
+        let (gate, job) = stuck(rig, &x);
+        let found = job.job_ref().unwrap();
+        let pause = found.pause().unwrap();
+        let read = || {
+            assert_eq!(x.get(), 0);
+            drop(pause);
+        };
+        race(move || gate.open(), read);
+        assert_eq!((output(job), x.get()), (Ok(()), 1));
+    });
 }
 
 #[test]
