@@ -2,8 +2,9 @@
 
 use std::ops::Range;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
-use taskweft::Task;
+use taskweft::{ErrorKind, Task};
 
 use super::findings::Findings;
 use super::record::{Ending, Kind, Op, Record, is_device_fault};
@@ -78,6 +79,15 @@ impl Pending {
             && (notes.receipt.is_none() || child.is_some_and(|child| child.is_overdue()))
     }
 
+    /// A cancelled task does not wait for its input, and has taken the only handle to that.
+    fn wait_for_body(&self) {
+        if let Handle::Host(_, notebook) = &self.handle {
+            while notebook.open().receipt.is_none() {
+                std::thread::sleep(Duration::from_millis(1));
+            }
+        }
+    }
+
     /// Waits for it, and adds its record last, after those of its child and its producer.
     pub fn settle(self, records: &mut Vec<Record>, findings: &Findings) {
         let Self {
@@ -121,6 +131,15 @@ impl Pending {
         };
         let record = Record { op, time, ending };
         let input = producer.map_or(Some(0), |producer| {
+            if matches!(
+                record.ending,
+                Ending::Failed {
+                    kind: ErrorKind::Cancelled,
+                    ..
+                }
+            ) {
+                producer.wait_for_body();
+            }
             producer.settle(records, findings);
             let produced = records.last()?;
             Some(produced.op.program.result(produced.receipt()?))
