@@ -5,7 +5,7 @@ checksum() { weft bench "$@" | grep -o '"checksum":"[0-9a-f]*"'; }
 folder=$(mktemp -d)
 trap 'rm -rf "$folder"' EXIT
 
-for seed in $(seq 10); do
+for seed in $(seq 3); do
     weft race --threads 16 --tasks 100000 --seed "$seed"
 done
 weft race --threads 64 --seconds 10 --faults

@@ -9,4 +9,4 @@ RUSTC="$oldest/rustc" "$oldest/cargo" check --quiet --locked --target-dir "${CAR
     --package taskweft --package taskweft-stress --features taskweft/ndarray,taskweft/tokio
 
 scripts/check-api.sh
-scripts/check-install.sh
+scripts/check-install.sh from_packages

@@ -21,9 +21,9 @@ const WAVES: usize = 10;
 const INPUTS: usize = 64;
 const OUTPUTS: usize = 8;
 const MALFORMED: &str = "a malformed request";
-/// The scheduler keeps the memory of finished tasks for later ones, up to a bound. This is room for that,
-/// and less than a leak of 40 bytes a request would come to.
-const CACHE_ALLOWANCE: isize = 384 << 10;
+/// The scheduler keeps the memory of finished tasks for later ones, and the first wave leaves most of that.
+/// This is room for the rest, and less than a leak of 30 bytes a request would come to.
+const CACHE_ALLOWANCE: isize = 256 << 10;
 
 #[derive(Clone)]
 struct Server {
@@ -161,13 +161,14 @@ async fn run() -> Result<(), BoxError> {
     };
     let good = (0..REQUESTS).filter(|&id| !hangs_up(id) && !is_malformed(id));
     let good = good.count() as u64;
-    let start = ALLOCATED.load(Ordering::Relaxed);
+    let mut after_first = None;
     for wave in 1..=WAVES as u64 {
         assert_eq!(server.wave().await?, good);
         assert_eq!(server.served.get_async().await?, wave * good);
-        let kept = ALLOCATED.load(Ordering::Relaxed) - start;
+        let allocated = ALLOCATED.load(Ordering::Relaxed);
+        let kept = allocated - *after_first.get_or_insert(allocated);
         println!(
-            "wave {wave}: {good} of {REQUESTS} answered, {} KiB over the start",
+            "wave {wave}: {good} of {REQUESTS} answered, {} KiB over the first wave",
             kept >> 10
         );
         assert!(kept <= CACHE_ALLOWANCE, "memory did not return");
