@@ -61,7 +61,9 @@ if output="$("$built/examples/planted" "$planted" 2>&1)" || [[ "$output" != *"$r
 fi
 echo "The planted $planted was reported."
 
-# The tests of the compilers and of the command line spend their time in child processes.
-cargo test "${cargo_flags[@]}" --lib --test devices --test layers --test observe --test runtime "${selection[@]}"
+# The tests of the compilers and of the command line spend their time in child processes,
+# and the one of endless files in a parser.
+cargo test "${cargo_flags[@]}" --lib --test devices --test layers --test observe --test runtime \
+    "${selection[@]}" --skip endless_files
 "$built/weft" race --threads 8 --tasks 5000
 "$built/weft" race --threads 8 --tasks 5000 --faults
