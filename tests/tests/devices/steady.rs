@@ -143,11 +143,11 @@ fn launches_on_cuda_allocate_nothing() {
 
 /// All calls count, whichever thread makes them: binding, signals, timestamps and polling too. A round
 /// in which the system keeps a thread off its core is no steady stream, so it is run again.
-fn takes_few_calls(round: fn(&mut Stream) -> Result<()>) -> Result<()> {
+fn takes_few_calls(pending: usize, round: fn(&mut Stream) -> Result<()>) -> Result<()> {
     for place in ["cuda:0", "hip:0"] {
         for pattern in PATTERNS {
             let (mut stream, mut rounds) =
-                (Stream::warmed_up(place, pattern, 2 * ROUND)?, Vec::new());
+                (Stream::warmed_up(place, pattern, pending)?, Vec::new());
             while rounds.last().is_none_or(|&calls| calls > 2.5) {
                 assert!(rounds.len() < 40, "{place}, {pattern:?}: {rounds:?}");
                 let before = ["total", "launch"].map(double::count);
@@ -165,7 +165,7 @@ fn takes_few_calls(round: fn(&mut Stream) -> Result<()>) -> Result<()> {
 #[test]
 fn a_launch_of_a_backlog_takes_at_most_two_and_a_half_driver_calls() {
     with_double(0, || {
-        takes_few_calls(|stream| {
+        takes_few_calls(2 * ROUND, |stream| {
             stream.place.hold()?;
             stream.launch(ROUND);
             stream.place.release();
@@ -178,7 +178,7 @@ fn a_launch_of_a_backlog_takes_at_most_two_and_a_half_driver_calls() {
 #[ignore = "on a busy machine, an unoptimised submitter is too slow to make a steady stream"]
 fn a_launch_sent_as_it_comes_takes_at_most_two_and_a_half_driver_calls() {
     with_double(0, || {
-        takes_few_calls(|stream| {
+        takes_few_calls(512, |stream| {
             stream.launch(ROUND);
             Ok(())
         })
