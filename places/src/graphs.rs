@@ -1,12 +1,13 @@
 //! Keeps a driver's graphs of a command list: one for each set of arguments that is under way.
 
 use std::any::Any;
-use std::sync::{Arc, PoisonError};
+use std::sync::Arc;
 
 use crate::command::{BoundList, Program};
 use crate::error::{FaultKind, Result};
 use crate::launch::Launch;
 use crate::list::{GraphLaunch, GraphLease, Graphs, Kept};
+use crate::locking::lock;
 use crate::scalar::Scalar;
 
 /// A list keeps at most so many graphs, for calls that are under way with different arguments.
@@ -67,7 +68,7 @@ impl BoundList<'_> {
     /// As for `Encoder::encode_graph`.
     pub(crate) unsafe fn launch_graph(self, driver: &mut impl GraphDriver) -> Result<GraphLaunch> {
         // No driver's graph is thread-safe.
-        let mut graphs = (self.list.graphs.lock()).unwrap_or_else(PoisonError::into_inner);
+        let mut graphs = lock(&self.list.graphs);
         if graphs.is_given_up {
             return Ok(GraphLaunch::Absent);
         }

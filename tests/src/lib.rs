@@ -1,6 +1,5 @@
 //! Tests across Taskweft's crates.
 
-mod compilers;
 pub mod double;
 mod executor;
 mod gate;
@@ -12,7 +11,6 @@ pub mod planned;
 pub mod stall;
 mod watchdog;
 
-pub use compilers::has_c_compiler;
 pub use executor::{block_on, poll_once};
 pub use gate::{Gate, Latch};
 pub use watchdog::{alone, eventually, linger, watchdog};

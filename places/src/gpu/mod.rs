@@ -26,13 +26,14 @@ mod timeline;
 mod timing;
 
 use std::path::Path;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 use self::device::GpuDevice;
 use self::driver::{Driver, Vendor};
 use self::probe::Probe;
 use crate::device::{Device, DeviceInfo, Kind};
 use crate::error::{Fault, FaultKind, Result};
+use crate::locking::lock;
 
 /// Opens a `cuda` or `hip` device.
 pub fn open(kind: Kind, index: usize) -> Result<Arc<dyn Device>> {
@@ -88,9 +89,4 @@ fn twice<T>(mut call: impl FnMut() -> Result<T>) -> Result<T> {
         FaultKind::Lost => Err(fault),
         _ => call(),
     })
-}
-
-/// No lock here is held across code that can leave its contents half changed.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -1,11 +1,12 @@
 //! The OpenCL 1.2 calls and constants that the back end uses, from a loader opened at run time.
 
 use std::ffi::{c_char, c_void};
-use std::sync::{Mutex, OnceLock, PoisonError};
+use std::sync::{Mutex, OnceLock};
 
 use libloading::Library;
 
 use crate::error::{Fault, FaultKind, Result};
+use crate::locking::lock;
 
 /// Any OpenCL object.
 pub(super) type Raw = *mut c_void;
@@ -87,7 +88,7 @@ macro_rules! in_turn {
     ($name:ident($(($argument:ident: $type:ty))*) [] -> $result:ty) => {{
         unsafe extern "system" fn call($($argument: $type),*) -> $result {
             let api = Api::get().expect("only a loader that is open has its calls serialised");
-            let _turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
+            let _turn = lock(&TURN);
             // SAFETY: the same contract.
             unsafe { (api.$name)($($argument),*) }
         }

@@ -1,11 +1,12 @@
 //! Which devices have `cl_khr_command_buffer`, and the command buffers that are alive.
 
 use std::ptr;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Mutex, Weak};
 
 use super::api::{Api, Raw};
 use super::extension::*;
 use super::object::{Object, property, text};
+use crate::locking::lock;
 
 const NAME: &str = "cl_khr_command_buffer";
 
@@ -120,8 +121,4 @@ impl Recorded {
             lock(&own.objects).clear();
         }
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

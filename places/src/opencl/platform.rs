@@ -2,7 +2,7 @@
 
 use std::ptr;
 use std::sync::atomic::AtomicU64;
-use std::sync::{Arc, Mutex, OnceLock, PoisonError, Weak};
+use std::sync::{Arc, Mutex, OnceLock, Weak};
 
 use super::api::*;
 use super::command_buffer::{CommandBuffers, Recorded};
@@ -10,6 +10,7 @@ use super::object::{Object, property, text};
 use super::status::check;
 use crate::device::{DeviceInfo, DriverInfo, Kind};
 use crate::error::{Fault, FaultKind, Result};
+use crate::locking::lock;
 
 /// A platform or a device. These are not counted, and live as long as the loader.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -140,7 +141,7 @@ impl Platform {
 
     /// The context of the devices that are open, or a new one if there is none or it is lost.
     pub fn context(&self) -> Result<Arc<Context>> {
-        let mut shared = self.context.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut shared = lock(&self.context);
         if let Some(context) = shared.upgrade().filter(|context| context.check().is_ok()) {
             return Ok(context);
         }

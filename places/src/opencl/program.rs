@@ -1,6 +1,6 @@
 //! The kernels of a built program, and their launches.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use super::api::Raw;
 use super::arguments::Arguments;
@@ -14,6 +14,7 @@ use super::signature::Signature;
 use crate::command::Program;
 use crate::error::{Fault, FaultKind, Result};
 use crate::launch::Launch;
+use crate::locking::lock;
 
 /// One kernel, built for one device.
 pub(super) struct Kernel {
@@ -95,10 +96,7 @@ impl Kernel {
                 ));
             }
             self.signature.check(launch)?;
-            let mut arguments = self
-                .arguments
-                .lock()
-                .unwrap_or_else(PoisonError::into_inner);
+            let mut arguments = lock(&self.arguments);
             // SAFETY: the kernel is locked, the launch has passed the check, and D3 holds.
             let sub_buffers =
                 unsafe { arguments.set(&self.context, &self.object, &self.signature, launch) }?;

@@ -7,7 +7,7 @@
 use std::ptr;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicPtr, AtomicU64};
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 use std::task::Waker;
 use std::time::Instant;
 
@@ -21,6 +21,7 @@ use super::ring::{Entry, Ring, Role};
 use super::status::{check, fault};
 use crate::device::Report;
 use crate::error::{Fault, Result};
+use crate::locking::lock;
 use crate::polling::pause;
 
 /// How many commands `completed` takes from the ring at a time.
@@ -289,6 +290,6 @@ impl Queue {
     }
 
     fn ring(&self) -> MutexGuard<'_, Ring> {
-        self.ring.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.ring)
     }
 }

@@ -4,7 +4,6 @@ use std::sync::LazyLock;
 
 use wgpu::{Adapter, AdapterInfo, DeviceType, Features, Limits};
 
-use super::context::at_once;
 use super::kernel::OPTIONAL;
 use crate::device::{DeviceInfo, DriverInfo, Kind};
 use crate::error::{Fault, FaultKind, Result};
@@ -21,7 +20,7 @@ static ADAPTERS: LazyLock<Vec<Adapter>> = LazyLock::new(|| {
         ..wgpu::InstanceDescriptor::new_without_display_handle()
     };
     let instance = wgpu::Instance::new(settings.with_env());
-    let mut all = at_once(instance.enumerate_adapters(wgpu::Backends::PRIMARY)).unwrap_or_default();
+    let mut all = pollster::block_on(instance.enumerate_adapters(wgpu::Backends::PRIMARY));
     all.sort_by_cached_key(|adapter| match adapter.get_info().device_type {
         DeviceType::DiscreteGpu => 0,
         DeviceType::IntegratedGpu => 1,
@@ -83,11 +82,6 @@ pub(super) fn request_device(index: usize) -> Result<(wgpu::Device, wgpu::Queue)
         required_limits: adapter.limits(),
         ..Default::default()
     });
-    let why = match at_once(request) {
-        Some(Ok(both)) => return Ok(both),
-        Some(Err(error)) => error.to_string(),
-        None => "it gave no answer".into(),
-    };
-    let message = format!("wgpu refuses the device: {why}");
-    Err(Fault::new(FaultKind::Failed, message))
+    pollster::block_on(request)
+        .map_err(|why| Fault::new(FaultKind::Failed, format!("wgpu refuses the device: {why}")))
 }

@@ -2,10 +2,8 @@
 
 use std::error::Error;
 use std::iter::successors;
-use std::pin::pin;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
-use std::task::{self, Poll, Waker};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use wgpu::wgt::PollType;
@@ -13,6 +11,7 @@ use wgpu::{BufferUsages, ErrorFilter};
 
 use super::groups::Groups;
 use crate::error::{Fault, FaultKind, Result};
+use crate::locking::lock;
 use crate::panics::contain;
 
 /// A wait holds a lock that freeing a buffer needs, so it is made in short turns.
@@ -31,18 +30,6 @@ pub(super) struct Context {
 
 pub(super) fn invalid(message: impl Into<String>) -> Fault {
     Fault::new(FaultKind::Invalid, message)
-}
-
-pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-/// Outside a browser, wgpu's futures are ready from the start.
-pub(super) fn at_once<T>(future: impl Future<Output = T>) -> Option<T> {
-    match pin!(future).poll(&mut task::Context::from_waker(Waker::noop())) {
-        Poll::Ready(value) => Some(value),
-        Poll::Pending => None,
-    }
 }
 
 impl Context {
@@ -92,7 +79,7 @@ impl Context {
         .map(|filter| self.device.push_error_scope(filter));
         let value = calls();
         let [validation, memory, internal] =
-            [validation, memory, internal].map(|scope| at_once(scope.pop()).flatten());
+            [validation, memory, internal].map(|scope| pollster::block_on(scope.pop()));
         self.check()?;
         // What could not be made is invalid to the calls after it, so that comes last.
         let (kind, error) = match (memory, internal, validation) {

@@ -7,10 +7,11 @@ use wgpu::naga::valid::{Capabilities, ValidationFlags, Validator};
 use wgpu::naga::{AddressSpace, Module};
 use wgpu::{BufferBindingType, Features};
 
-use super::context::{Context, invalid, lock};
+use super::context::{Context, invalid};
 use super::memory::USAGE;
 use crate::command::Program;
 use crate::error::{Fault, FaultKind, Result};
+use crate::locking::lock;
 
 /// What a kernel may use and a device may lack.
 pub(super) const OPTIONAL: [(Features, Capabilities, &str); 5] = [

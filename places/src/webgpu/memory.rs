@@ -4,9 +4,10 @@ use std::sync::Arc;
 
 use wgpu::BufferUsages;
 
-use super::context::{Context, invalid, lock};
+use super::context::{Context, invalid};
 use crate::error::{Fault, FaultKind, Result};
 use crate::handle::{Buffer, RawBuffer};
+use crate::locking::lock;
 
 pub(super) const USAGE: BufferUsages = BufferUsages::STORAGE
     .union(BufferUsages::COPY_SRC)

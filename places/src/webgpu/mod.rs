@@ -20,7 +20,7 @@ use std::fmt;
 use std::sync::{Arc, Mutex};
 
 pub(crate) use adapters::list;
-use context::{Context, invalid, lock};
+use context::{Context, invalid};
 use kernel::Kernel;
 use sender::Sender;
 use timeline::Timeline;
@@ -30,6 +30,7 @@ use crate::device::{Device, DeviceInfo, Progress, Report};
 use crate::error::Result;
 use crate::handle::{Buffer, Event, Stream};
 use crate::launch::Code;
+use crate::locking::lock;
 
 pub(crate) fn open(index: usize) -> Result<Arc<dyn Device>> {
     let (device, queue) = adapters::request_device(index)?;

@@ -5,12 +5,13 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 use wgpu::BufferUsages;
 
-use super::context::{Context, invalid, lock};
+use super::context::{Context, invalid};
 use super::groups::Bound;
 use super::kernel::Kernel;
 use super::memory::Memory;
 use crate::error::{FaultKind, Result};
 use crate::launch::Launch;
+use crate::locking::lock;
 use crate::scalar::Scalar;
 
 const FIRST_UNIFORM_BYTES: usize = 64 << 10;

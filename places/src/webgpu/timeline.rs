@@ -6,10 +6,11 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 use std::thread;
 
-use super::context::{Context, lock};
+use super::context::Context;
 use super::copy::Download;
 use crate::device::Report;
 use crate::error::{Fault, Result};
+use crate::locking::lock;
 
 /// The two timestamps of an operation.
 pub(super) const STAMP_BYTES: usize = size_of::<[u64; 2]>();

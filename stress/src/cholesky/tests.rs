@@ -77,12 +77,8 @@ fn a_cpu_place_factors_correctly() {
 #[test]
 fn opencl_factors_correctly() {
     let context = Context::new().unwrap();
-    match context.place("opencl:0") {
-        Ok(place) => factors_correctly(&context, Some(&place)),
-        Err(why) if std::env::var_os("TASKWEFT_NO_SKIP").is_some_and(|set| set == "1") => {
-            panic!("{why}")
-        }
-        Err(why) => eprintln!("skipped: {why}"),
+    if let Some(place) = taskweft_places::testing::or_skip(context.place("opencl:0")) {
+        factors_correctly(&context, Some(&place));
     }
 }
 

@@ -25,8 +25,6 @@ const WGSL: &str = "
 struct Scalars { seed: u64, count: u32, grain: u32, resume: u32 }
 @group(0) @binding(0) var<storage, read_write> out: u64;
 
-fn scramble(x: u64) -> u64 { return (x ^ (x >> 32)) * 0x9E3779B97F4A7C15lu; }
-
 @compute @workgroup_size(1)
 fn NAME() {
     var x = select(scalars.seed, out, scalars.resume != 0);
@@ -35,6 +33,10 @@ fn NAME() {
     out = x;
 }
 ";
+
+/// [`mix`] in WGSL.
+pub(super) const WGSL_MIX: &str =
+    "fn scramble(x: u64) -> u64 { return (x ^ (x >> 32)) * 0x9E3779B97F4A7C15lu; }";
 
 /// The workload's step, which no two inputs share a result of.
 #[inline]
@@ -72,7 +74,7 @@ impl Computer {
         let is_wgpu = place.info().driver() == Driver::Wgpu;
         let widths = [1, 2, 3, if is_wgpu { WGSL_SLOTS } else { 16 }, MOST_SLOTS];
         let variants = Variants::new(&place, "weft_bench", &widths, TEXT, in_rust)
-            .with_wgsl(|width| slots::declare(vec![false; width]) + WGSL);
+            .with_wgsl(|width| slots::declare(vec![false; width]) + WGSL_MIX + WGSL);
         Self { place, variants }
     }
 

@@ -1,7 +1,7 @@
 //! Small integer kernels that run on every place.
 //!
 //! Each has an implementation in Rust, so that `cpu` places need no C compiler, and one in WGSL. One C text
-//! serves OpenCL, CUDA and HIP, where only `replay` prefers WGSL, for tasks with few enough buffers.
+//! serves OpenCL, CUDA and HIP, where a task has more buffers than WGSL binds or a peer launches the same text.
 
 pub mod bench;
 mod dialect;

@@ -2,58 +2,21 @@
 
 use std::hint::black_box;
 
-use taskweft::device::Driver;
 use taskweft::{Bindings, Call, DeviceAccess, DeviceTaskBuilder, Kernel, Parameter};
 
-use super::bench::mix;
-use super::{portable, slots};
+use super::bench::{WGSL_MIX, mix};
+use super::slots;
 
 /// The words of a block. A datum is a block, or some of its words.
 pub const WORDS: usize = 8;
 /// The most data that one task names.
 pub const OPERANDS: usize = 3;
 
-/// WGSL has no `volatile`, without which a compiler may drop the passes. So this is for every place that takes C.
-const TEXT: &str = "
-FUNCTION u64 scramble(u64 x) { return (x ^ (x >> 32)) * 0x9E3779B97F4A7C15UL; }
-
-#define EACH_WORD(wanted) \\
-    for (u32 slot = 0; slot < 3; ++slot) \\
-        for (u32 word = 0, next = 0, mode = operands[slot] >> 8 & 7; word < 8; ++word) \\
-            if ((operands[slot] >> word & 1) && (++next, wanted))
-#define CONTENTS data[slot][next - 1]
-#define SEEN receipt[2 + slot * 8 + word]
-
-KERNEL void weft_race(GLOBAL u64* receipt, GLOBAL u64* a, GLOBAL u64* b, GLOBAL u64* c, u64 input,
-                      u64 seed, u32 first, u32 second, u32 third, u32 passes, u32 mishap,
-                      u32 has_journal) {
-    if (ITEM_X != 0) return;
-    if (has_journal) {
-        u64 entry = receipt[0]++;
-        receipt += 3 + (entry < receipt[1] ? entry : 0) * 26;
-    }
-    GLOBAL volatile u64* data[] = {a, b, c};
-    u32 operands[] = {first, second, third};
-    u64 state = scramble(seed ^ input), torn = 0;
-    EACH_WORD(mode <= 1) state = scramble(state + (SEEN = CONTENTS));
-    for (u32 pass = 0; pass < passes; ++pass) EACH_WORD(mode <= 1) torn |= SEEN ^ CONTENTS;
-    EACH_WORD(mode != 0) {
-        u64 made = scramble(state + slot * 8 + word);
-        if (mode <= 2) CONTENTS = made;
-        else if (word == (operands[slot] >> 11 & 7)) CONTENTS = CONTENTS + made;
-    }
-    receipt[0] = input;
-    receipt[1] = torn;
-}
-";
-
 const WGSL: &str = "
 struct Scalars {
     input: u64, seed: u64, first: u32, second: u32, third: u32, passes: u32, mishap: u32, has_journal: u32
 }
 @group(0) @binding(0) var<storage, read_write> receipt: array<u64>;
-
-fn scramble(x: u64) -> u64 { return (x ^ (x >> 32)) * 0x9E3779B97F4A7C15lu; }
 
 // A word of an operand, by eight times its slot plus its number. `at` is its index in the buffer.
 struct Word { is_there: bool, mode: u32, is_aimed_at: bool, at: u32 }
@@ -73,8 +36,7 @@ fn weft_race() {
     }
     var state = scramble(scalars.seed ^ scalars.input);
     var torn = 0lu;
-    // Lavapipe ends an item's loops after 65,535 passes in all.
-    for (var n = 0u; n < 24 * (1 + min(scalars.passes, 256)); n++) {
+    for (var n = 0u; n < 24 * (1 + scalars.passes); n++) {
         let own = word(n % 24);
         if !own.is_there || own.mode > 1 { continue; }
         let seen = load(n % 24 / 8, own.at);
@@ -412,30 +374,25 @@ impl Parameters {
 
 /// The kernel. Its parameters are the buffer that it logs to, three more buffers, the input, and what
 /// [`Program::pass_to`] adds.
-pub struct Kernels(Vec<Kernel>);
+pub struct Kernels([Kernel; 1 << OPERANDS]);
 
 impl Kernels {
-    /// For a place of this driver, and for `cpu` places, which run `perform`.
+    /// `cpu` places run `perform`, and all others the WGSL.
     pub fn new(
-        driver: Driver,
         perform: impl Fn(&Program, u64, &mut [Loan<'_>]) -> Receipt + Send + Sync + 'static,
     ) -> Self {
         let kernel = kernel(perform);
         // WGSL fixes which buffers are written, so there is one for each set of them.
-        let writing = |set: usize| {
+        Self(std::array::from_fn(|set| {
             let written = (0..OPERANDS).map(|slot| set >> slot & 1 != 0);
-            kernel.clone().wgsl(slots::declare(written) + WGSL)
-        };
-        Self(match driver {
-            Driver::Wgpu => (0..1 << OPERANDS).map(writing).collect(),
-            _ => vec![kernel],
-        })
+            (kernel.clone()).wgsl(slots::declare(written) + WGSL_MIX + WGSL)
+        }))
     }
 
     /// The one for a program.
     pub fn of(&self, program: &Program) -> &Kernel {
         let bit = |slot: usize| usize::from(program.operands[slot].mode != Mode::Read) << slot;
-        &self.0[(0..OPERANDS).map(bit).sum::<usize>() % self.0.len()]
+        &self.0[(0..OPERANDS).map(bit).sum::<usize>()]
     }
 
     /// All that a place may have to load.
@@ -447,7 +404,7 @@ impl Kernels {
 fn kernel(
     perform: impl Fn(&Program, u64, &mut [Loan<'_>]) -> Receipt + Send + Sync + 'static,
 ) -> Kernel {
-    portable("weft_race", TEXT).rust(move |call| {
+    Kernel::new("weft_race").rust(move |call| {
         let lend = |buffer: usize| {
             Ok(match call.is_writable(buffer) {
                 true => Loan::Exclusive(call.write(buffer)?.iter_mut().collect()),

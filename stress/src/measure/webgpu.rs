@@ -1,8 +1,5 @@
 //! The raw side on wgpu: a device of its own, one bind group for each buffer, and many launches a submission.
 
-use std::pin::pin;
-use std::task::{Context, Poll, Waker};
-
 use taskweft::Place;
 use wgpu::BufferUsages as Usage;
 
@@ -29,14 +26,6 @@ pub(super) struct RawWgpu {
     download: Option<wgpu::Buffer>,
 }
 
-/// Outside a browser, wgpu's futures are ready from the start.
-fn at_once<T>(future: impl Future<Output = T>) -> Outcome<T> {
-    match pin!(future).poll(&mut Context::from_waker(Waker::noop())) {
-        Poll::Ready(value) => Ok(value),
-        Poll::Pending => Err(Failure::wrong("wgpu gave no answer")),
-    }
-}
-
 fn buffer(device: &wgpu::Device, words: usize, usage: Usage) -> wgpu::Buffer {
     device.create_buffer(&wgpu::BufferDescriptor {
         label: None,
@@ -58,11 +47,11 @@ impl RawWgpu {
             own.name == info.description()
                 && (info.driver_version()).starts_with(&format!("{:?}", own.backend))
         };
-        let all = at_once(instance.enumerate_adapters(wgpu::Backends::PRIMARY))?;
+        let all = pollster::block_on(instance.enumerate_adapters(wgpu::Backends::PRIMARY));
         let adapter = all.into_iter().find(is_it);
         let adapter = adapter.ok_or_else(|| Failure::wrong("wgpu does not list the adapter"))?;
-        let (device, queue) =
-            at_once(adapter.request_device(&Default::default()))?.map_err(Failure::wrong)?;
+        let (device, queue) = pollster::block_on(adapter.request_device(&Default::default()))
+            .map_err(Failure::wrong)?;
         let module = device.create_shader_module(wgpu::ShaderModuleDescriptor {
             label: None,
             source: wgpu::ShaderSource::Wgsl(WGSL.into()),

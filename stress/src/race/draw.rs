@@ -165,12 +165,13 @@ impl<'a> Artist<'a, '_> {
         }
     }
 
-    /// A C kernel cannot yield or sleep, so it looks at its data for longer.
+    /// WGSL cannot yield or sleep, so it looks at its data for longer. Lavapipe ends an item's loops
+    /// after 65,535 iterations in all, and a pass takes 24.
     fn passes(&mut self, mishap: Mishap) -> u32 {
         match (self.runs_rust(), mishap) {
             (true, _) => 1,
             (false, Mishap::None) => self.rng.u32(1..64),
-            (false, _) => self.rng.u32(1..4096),
+            (false, _) => self.rng.u32(1..1024),
         }
     }
 

@@ -224,9 +224,7 @@ impl Recorder<'_> {
             let launch = world.ctx.task((journal, plain, world.spare_slots(op)));
             let launch = launch.on(&world.place).arg(0u64);
             let launch = self.sketch.parameters[task].pass_to(launch, &op.program);
-            // SAFETY: these are the kernel's parameters, and the operands describe their accesses. The
-            // kernel keeps within the room that its journal says it has.
-            return unsafe { launch.record_unchecked(graph, world.kernels.of(&op.program)) };
+            return launch.record(graph, world.kernels.of(&op.program));
         }
         let (stage, program) = (world.stage.clone(), self.cast.programs[task].read());
         let task = world.ctx.task((journal, plain, program));

@@ -161,9 +161,7 @@ impl Order<'_> {
             self.op.program.pass_to(task),
             world.kernels.of(&self.op.program),
         );
-        // SAFETY: these are the kernel's parameters. Each operand's mask has a bit for each element of
-        // its buffer, and its mode is that of its access.
-        let (time, launch) = world.timed(|| unsafe { task.launch_unchecked(kernel) });
+        let (time, launch) = world.timed(|| task.launch(kernel));
         let handle = Handle::Logged(launch, receipt.into_vec_async());
         Ok(Pending::new(self.op, (time, handle)))
     }

@@ -62,7 +62,7 @@ impl World {
 
         let findings = Arc::<Findings>::default();
         let stage = Arc::new(Stage::new(findings.clone()));
-        let kernels = Kernels::new(place.info().driver(), {
+        let kernels = Kernels::new({
             let stage = stage.clone();
             move |program, input, loans| stage.perform(Side::Kernel, program, input, loans)
         });

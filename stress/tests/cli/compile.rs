@@ -1,7 +1,8 @@
-use std::{env, fs};
+use std::fs;
 
 use taskweft::compile::{Compiler, Language};
 use taskweft::{ErrorKind, Source};
+use taskweft_places::testing::{has_c_compiler, skip};
 
 use crate::{assert_refused, report, weft};
 
@@ -12,11 +13,7 @@ fn a_source_compiles_from_anywhere_with_its_includes_and_options() {
         .compile(Language::Cuda, &probe, "sm_80")
         .unwrap_err();
     if error.kind() == ErrorKind::Unavailable {
-        assert!(
-            env::var_os("TASKWEFT_NO_SKIP").is_none_or(|value| value != "1"),
-            "{error}"
-        );
-        return eprintln!("skipped: {error}");
+        return skip(error);
     }
     let root = tempfile::tempdir().unwrap();
     let source = b"// \xe9t\xe9\n#include \"own.h\"\n#include <far.h>\n\
@@ -72,10 +69,8 @@ fn wgsl_compiles_for_the_host_with_its_overrides() {
         compile("-D n=8").env("TASKWEFT_CC", "/no/cc"),
         "C compiler is not at /no/cc",
     );
-    let folders = env::var_os("PATH").unwrap_or_default();
-    if !env::split_paths(&folders).any(|folder| folder.join("cc").is_file()) {
-        assert!(env::var_os("TASKWEFT_NO_SKIP").is_none_or(|value| value != "1"));
-        return eprintln!("skipped: WGSL for `cpu` needs a C compiler");
+    if !has_c_compiler() {
+        return;
     }
     for was_cached in [false, true] {
         let report = report(&mut compile("-D n=8"));

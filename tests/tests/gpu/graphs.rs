@@ -43,6 +43,22 @@ fn additions(ctx: &Context, place: &Place, data: &[Data<[u32]>], launches: usize
     graph.build()
 }
 
+/// So many launches that add a parameter.
+fn additions_of(
+    ctx: &Context,
+    place: &Place,
+    x: &Data<[u32]>,
+    amount: &Parameter<u32>,
+    launches: usize,
+) -> Result<Graph> {
+    let (add, mut graph) = (kernel("double_add_1"), ctx.graph_builder());
+    for _ in 0..launches {
+        let task = ctx.task(x.write()).on(place).parameter(amount);
+        unsafe { task.record_unchecked(&mut graph, &add) };
+    }
+    graph.build()
+}
+
 fn tangle(ctx: &Context, place: &Place, launches: usize) -> Result<Tangle> {
     unsafe { Tangle::new(ctx, place, &kernel("double_axpy"), launches) }
 }
@@ -186,12 +202,7 @@ on_both! {
     bound_graphs_share_a_plan_and_run_at_once ["STILL_CLOCK=1"] |kind| {
         with_place(kind, |ctx, place| {
             let (x, amount) = (ctx.data(vec![0u32]), Parameter::new(1u32));
-            let (add, mut graph) = (kernel("double_add_1"), ctx.graph_builder());
-            for _ in 0..10 {
-                let task = ctx.task(x.write()).on(place).parameter(&amount);
-                unsafe { task.record_unchecked(&mut graph, &add) };
-            }
-            let graph = graph.build()?;
+            let graph = additions_of(ctx, place, &x, &amount, 10)?;
             replay_until_planned(ctx, &graph, 10);
             // More than there are graphs, of which none may be changed while it waits.
             place.hold()?;
@@ -221,12 +232,7 @@ on_both! {
     threads_replay_one_plan_while_its_buffers_move ["STILL_CLOCK=1"] |kind| {
         with_place(kind, |ctx, place| {
             let (x, amount) = (ctx.data(vec![0u32]), Parameter::new(1u32));
-            let (add, mut graph) = (kernel("double_add_1"), ctx.graph_builder());
-            for _ in 0..5 {
-                let task = ctx.task(x.write()).on(place).parameter(&amount);
-                unsafe { task.record_unchecked(&mut graph, &add) };
-            }
-            let graph = graph.build()?;
+            let graph = additions_of(ctx, place, &x, &amount, 5)?;
             let replays = replay_until_planned(ctx, &graph, 5);
             let serve = |thread: u32| -> Result<()> {
                 for number in 10 * thread..10 * (thread + 1) {

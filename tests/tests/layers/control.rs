@@ -10,7 +10,8 @@ use taskweft::{
     Bindings, Context, Data, Error, ErrorKind, Graph, GraphBuilder, Kernel, Place, Reduction,
     Result, Spread,
 };
-use taskweft_tests::{Gate, eventually, has_c_compiler, linger, watchdog};
+use taskweft_places::testing::has_c_compiler;
+use taskweft_tests::{Gate, eventually, linger, watchdog};
 
 use crate::graphs::context;
 

@@ -2,7 +2,8 @@
 
 use taskweft::compile::{Compiler, Language};
 use taskweft::{Context, ErrorKind, Kernel, Source};
-use taskweft_tests::{alone, has_c_compiler, watchdog};
+use taskweft_places::testing::has_c_compiler;
+use taskweft_tests::{alone, watchdog};
 
 use crate::support::assert_says;
 

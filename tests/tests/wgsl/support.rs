@@ -2,8 +2,7 @@
 
 use taskweft::compile::Compiler;
 use taskweft::{Context, Error, Place, Result};
-use taskweft_places::testing::or_skip;
-use taskweft_tests::has_c_compiler;
+use taskweft_places::testing::{has_c_compiler, or_skip};
 
 pub fn compiler() -> Compiler {
     Compiler::new().cache_folder(concat!(env!("CARGO_TARGET_TMPDIR"), "/wgsl"))

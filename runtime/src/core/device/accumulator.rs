@@ -156,13 +156,12 @@ impl StepLaunch {
     ) -> Poll<Result<()>> {
         let (engine, dispatcher) = (&*site.state.shared().engine, &*site.place.dispatcher);
         let combines = step == Step::Combine;
-        let (scalars, kind) = (scalars(reducer, combines), site.place.info.device.kind);
-        let first = usize::from(kind == Kind::Wgpu);
+        let scalars = scalars(reducer, combines);
         let request = Request {
             intent: Intent::Launch(Launch {
                 task: &self.running,
-                scalars: scalars.as_ref().map_or(&[], |scalars| &scalars[first..]),
-                dimensions: dimensions(reducer.total.len(), kind),
+                scalars: scalars.as_ref().map_or(&[], |scalars| &scalars[..]),
+                dimensions: dimensions(reducer.total.len()),
                 cost: Some(&self.cost),
                 hint: None,
                 eager: combines && site.state.is_throttled(),

@@ -2,15 +2,14 @@
 
 use std::sync::LazyLock;
 
-use taskweft_places::{Dimensions, Element, Kind, Scalar};
+use taskweft_places::{Dimensions, Element, Scalar};
 
 use crate::core::access::Reducer;
 use crate::core::kernel::Kernel;
 
-/// A longer accumulator has several elements for each work item, since every driver limits a grid.
-const MOST_ITEMS: usize = 1 << 30;
-/// Every wgpu device takes so many, in groups of `ITEM_GRAIN`.
-const MOST_WGPU_ITEMS: usize = 1 << 21;
+/// A longer accumulator has several elements for each work item. Every driver takes so many, and they fill
+/// any device.
+const MOST_ITEMS: usize = 1 << 21;
 /// An OpenCL driver chooses a group that divides the items.
 const ITEM_GRAIN: usize = 64;
 
@@ -47,9 +46,9 @@ const FLOAT: &str = "
         else if ((a.bits & ~sign) > INFINITE || (b.bits & ~sign) > INFINITE) a.bits = QUIET_NAN;
         else if ((operation == 2) == (rank_b < rank_a)) a.bits = b.bits;";
 
-/// For `wgpu`, which may lack 64-bit integers, so it takes no length. WGSL's integers wrap.
+/// For `wgpu`, which may lack 64-bit integers, so it leaves `len` unread. WGSL's integers wrap.
 const WGSL: &str = "
-struct Scalars { operation: u32, identity: Value }
+struct Scalars { len: u64, operation: u32, identity: Value }
 @group(0) @binding(0) var<storage, read_write> total: array<Value>;
 @group(0) @binding(1) var<storage> part: array<Value>;
 @group(0) @binding(2) var<uniform> scalars: Scalars;
@@ -173,20 +172,15 @@ pub(super) fn kernel_of(reducer: &Reducer) -> Option<(&'static Kernel, u16)> {
     Some((&KERNELS[index], 1 << index))
 }
 
-pub(super) fn dimensions(len: usize, kind: Kind) -> Dimensions {
-    let most = if kind == Kind::Wgpu {
-        MOST_WGPU_ITEMS
-    } else {
-        MOST_ITEMS
-    };
+pub(super) fn dimensions(len: usize) -> Dimensions {
     Dimensions {
-        items: [len.min(most).next_multiple_of(ITEM_GRAIN), 1, 1],
+        items: [len.min(MOST_ITEMS).next_multiple_of(ITEM_GRAIN), 1, 1],
         group: None,
         shared_bytes: 0,
     }
 }
 
-/// Those of a launch of the reducer's kernel, if it has one. On `wgpu` the first is left out.
+/// Those of a launch of the reducer's kernel, if it has one.
 pub(super) fn scalars(reducer: &Reducer, combines: bool) -> Option<[Scalar; 3]> {
     let (operation, mut identity) = (reducer.built_in?, 0u64);
     // SAFETY: A1, since a built-in reduction's element is a number of at most 8 bytes.

@@ -37,7 +37,11 @@ impl Graph {
     #[track_caller]
     pub fn repeat(&self, passes: u64) -> Result<Self> {
         let body = self.definition.clone();
-        self.controlled("repeat", Control::Repeat { passes, body })
+        self.controlled(
+            "repeat",
+            body.top_priority(),
+            Control::Repeat { passes, body },
+        )
     }
 
     /// A graph that runs this one for as long as the condition holds, as a `while` loop does. It ends
@@ -67,8 +71,9 @@ impl Graph {
         F: for<'r> Fn(A::Ref<'r>) -> bool + Send + Sync + 'static,
     {
         let body = self.definition.clone();
-        let test = self.test(accesses, condition, body.top_priority())?;
-        self.controlled("repeat while", Control::While { test, body })
+        let priority = body.top_priority();
+        let test = self.test(accesses, condition, priority)?;
+        self.controlled("repeat while", priority, Control::While { test, body })
     }
 
     /// A graph that runs `then` if the condition holds, and `otherwise` if it does not. It is ordered as
@@ -112,7 +117,7 @@ impl Graph {
             then: then.definition.clone(),
             otherwise: otherwise.map(|other| other.definition.clone()),
         };
-        then.controlled("branch", control)
+        then.controlled("branch", priority, control)
     }
 
     /// An urgent task would gain nothing if what starts it had to queue, so that takes its `priority`.
@@ -144,9 +149,8 @@ impl Graph {
     }
 
     #[track_caller]
-    fn controlled(&self, name: &'static str, control: Control) -> Result<Self> {
+    fn controlled(&self, name: &'static str, priority: i32, control: Control) -> Result<Self> {
         let mut graph = GraphBuilder::new(&self.shared);
-        let priority = (control.graphs().map(|graph| graph.top_priority())).fold(0, i32::max);
         graph.add_control(&self.state_named(name, priority), control);
         graph.build()
     }

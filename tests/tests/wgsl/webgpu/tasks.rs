@@ -211,15 +211,7 @@ fn loops_and_reductions_need_no_wide_integers() {
         crate::launches::check(ctx, &[place.clone(), second.open()?])?;
 
         let x = ctx.value(0u32);
-        let launch = |body: &str| {
-            let task = ctx
-                .task(x.write())
-                .on(place)
-                .arg(1u32)
-                .arg(WIDE)
-                .arg(WIDE + 1);
-            task.launch(&with_wide_scalars(body)).wait()
-        };
+        let launch = |body| launch_with_wide_scalars(ctx, place, &x, body);
         launch("let all = s; x = s.a + u32(all.b) + u32(i32(s.c));")?;
         assert_eq!(x.get()?, 12);
         for (body, _) in WIDE_USES {
@@ -238,14 +230,16 @@ const WIDE_USES: [(&str, u32); 4] = [
     ("x = high(s);", 3),
 ];
 
-fn with_wide_scalars(body: &str) -> Kernel {
-    Kernel::new("main").wgsl(format!(
+fn launch_with_wide_scalars(ctx: &Context, place: &Place, x: &Data<u32>, body: &str) -> Result<()> {
+    let kernel = Kernel::new("main").wgsl(format!(
         "struct Scalars {{ a: u32, b: u64, c: u64 }}
          @group(0) @binding(0) var<storage, read_write> x: u32;
          @group(0) @binding(1) var<uniform> s: Scalars;
          fn high(all: Scalars) -> u32 {{ return u32(all.b >> 32); }}
          @compute @workgroup_size(1) fn main() {{ {body} }}"
-    ))
+    ));
+    let task = ctx.task(x.write()).on(place).arg(1u32);
+    task.arg(WIDE).arg(WIDE + 1).launch(&kernel).wait()
 }
 
 #[test]
@@ -253,13 +247,7 @@ fn scalars_keep_the_high_halves_that_are_used() {
     on_first(|ctx, place| {
         let x = ctx.value(0u32);
         for (body, expected) in WIDE_USES {
-            let task = ctx
-                .task(x.write())
-                .on(place)
-                .arg(1u32)
-                .arg(WIDE)
-                .arg(WIDE + 1);
-            task.launch(&with_wide_scalars(body));
+            launch_with_wide_scalars(ctx, place, &x, body)?;
             assert_eq!(x.get()?, expected, "{body}");
         }
         Ok(())

@@ -1,9 +1,9 @@
 //! Atomic operations.
 
 use naga::{AddressSpace, AtomicFunction, Scalar, ScalarKind};
-use taskweft_places::Kind;
 
 use super::body::Body;
+use super::dialect::Dialect;
 use super::place::Place;
 use super::types::{Value, name_of};
 use crate::wgsl::refusal::Result;
@@ -34,10 +34,10 @@ impl Body<'_, '_> {
             value,
             compare,
         };
-        self.line(match self.scope.kind {
-            Kind::Cpu => operation.on_host(),
-            Kind::Cuda | Kind::Hip | Kind::Wgpu => operation.on_cuda_and_hip(),
-            Kind::OpenCl => operation.on_opencl(place.space),
+        self.line(match self.scope.dialect {
+            Dialect::Host => operation.on_host(),
+            Dialect::CudaAndHip => operation.on_cuda_and_hip(),
+            Dialect::OpenCl => operation.on_opencl(place.space),
         });
         self.line("}");
         Ok(old)

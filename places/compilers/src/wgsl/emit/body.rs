@@ -9,8 +9,8 @@ use std::rc::Rc;
 
 use naga::valid::FunctionInfo;
 use naga::{Expression, Function, Handle, Scalar, Span};
-use taskweft_places::Kind;
 
+use super::dialect::Dialect;
 use super::place::Place;
 use super::runs::Runs;
 use super::types::{Type, Types, Value};
@@ -57,7 +57,7 @@ impl Callee {
 
 /// What the functions of one entry point share.
 pub(super) struct Scope<'a> {
-    pub kind: Kind,
+    pub dialect: Dialect,
     pub shader: &'a Shader,
     pub divergent: &'a DivergentLoops,
     pub types: &'a mut Types,
@@ -181,7 +181,7 @@ impl Body<'_, '_> {
 
     /// An OpenCL driver for CPUs cuts a kernel at barriers and loops, and runs each piece for all items.
     pub fn cut(&mut self) {
-        if self.scope.kind == Kind::OpenCl {
+        if self.scope.dialect == Dialect::OpenCl {
             self.own.has_cuts = true;
             self.before_cut = self.operands.iter().rposition(Option::is_some);
         }

@@ -2,6 +2,24 @@
 
 use taskweft_places::Kind;
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Dialect {
+    Host,
+    CudaAndHip,
+    OpenCl,
+}
+
+impl Dialect {
+    /// wgpu runs no C, but accepts the kernels that the other GPUs do.
+    pub fn of(kind: Kind) -> Self {
+        match kind {
+            Kind::Cpu => Self::Host,
+            Kind::Cuda | Kind::Hip | Kind::Wgpu => Self::CudaAndHip,
+            Kind::OpenCl => Self::OpenCl,
+        }
+    }
+}
+
 const HOST: &str = "\
 typedef long long i64;
 typedef unsigned long long u64;
@@ -65,7 +83,7 @@ pub(super) struct Needs {
     pub wide_atomics: bool,
 }
 
-pub(super) fn prelude(kind: Kind, needs: &Needs) -> String {
+pub(super) fn prelude(dialect: Dialect, needs: &Needs) -> String {
     let mut text = String::new();
     for (is_needed, what, extension) in [
         (needs.f64, "f64", "fp64"),
@@ -76,7 +94,7 @@ pub(super) fn prelude(kind: Kind, needs: &Needs) -> String {
             "int64_extended_atomics",
         ),
     ] {
-        if is_needed && kind == Kind::OpenCl {
+        if is_needed && dialect == Dialect::OpenCl {
             text += &format!(
                 "#ifndef cl_khr_{extension}\n\
                  #error the kernel needs {what} (cl_khr_{extension}), which this place lacks\n\
@@ -86,10 +104,10 @@ pub(super) fn prelude(kind: Kind, needs: &Needs) -> String {
         }
     }
     text += if needs.f64 { "#define USES_F64\n" } else { "" };
-    text += match kind {
-        Kind::Cpu => HOST,
-        Kind::Cuda | Kind::Hip | Kind::Wgpu => CUDA_AND_HIP,
-        Kind::OpenCl => OPENCL,
+    text += match dialect {
+        Dialect::Host => HOST,
+        Dialect::CudaAndHip => CUDA_AND_HIP,
+        Dialect::OpenCl => OPENCL,
     };
     text + include_str!("prelude.h")
 }

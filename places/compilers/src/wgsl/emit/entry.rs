@@ -1,9 +1,9 @@
 //! The function that a place launches, which has the parameters of W2 and calls the entry point.
 
 use naga::{Binding, BuiltIn, TypeInner};
-use taskweft_places::Kind;
 
 use super::body::{Callee, Scope};
+use super::dialect::Dialect;
 use super::types::Value;
 use crate::wgsl::refusal::{Result, refuse};
 use crate::wgsl::signature::{Buffer, Signature};
@@ -43,8 +43,8 @@ fn on_axes(pattern: &str, size: [usize; 3]) -> [String; 3] {
 
 impl Entry<'_, '_> {
     pub fn write(&self) -> Result<String> {
-        match self.scope.kind {
-            Kind::Cpu => self.on_host(),
+        match self.scope.dialect {
+            Dialect::Host => self.on_host(),
             _ => self.on_device(),
         }
     }
@@ -76,7 +76,7 @@ impl Entry<'_, '_> {
     fn buffer_parameters(&self, restrict: &str) -> Vec<String> {
         // A device's compiler takes it that no barrier changes what a restricted pointer points to.
         let has_neighbours =
-            self.scope.kind != Kind::Cpu && self.scope.shader.has_storage_barrier();
+            self.scope.dialect != Dialect::Host && self.scope.shader.has_storage_barrier();
         let parameter = |own: &Buffer| match own.writes && has_neighbours {
             true => format!("GLOBAL char* b{}", own.number),
             false => format!("GLOBAL char* {restrict} b{}", own.number),
@@ -93,9 +93,9 @@ impl Entry<'_, '_> {
         if let Some(name) = &self.uniform {
             let words = Vec::from_iter((buffers.len()..self.words()).map(word));
             let (count, first, words) = (words.len(), &words[0], words.join(", "));
-            text += &match self.scope.kind {
+            text += &match self.scope.dialect {
                 // GCC does not vectorise a loop that takes a number out of a union.
-                Kind::Cpu => format!(
+                Dialect::Host => format!(
                     "  {name} v; __builtin_memcpy(&v, &{first}, sizeof(v));\n  const {name}* scalars = &v;\n"
                 ),
                 _ => format!(
@@ -169,8 +169,8 @@ impl Entry<'_, '_> {
 
     fn on_device(&self) -> Result<String> {
         let ([width, height, depth], items) = (self.signature.group, self.items());
-        let (head, restrict, shared, barrier, ids) = match self.scope.kind {
-            Kind::OpenCl => (
+        let (head, restrict, shared, barrier, ids) = match self.scope.dialect {
+            Dialect::OpenCl => (
                 format!(
                     "__kernel __attribute__((reqd_work_group_size({width}, {height}, {depth}))) void"
                 ),

@@ -5,9 +5,9 @@ use naga::{
     AtomicFunction, Barrier, Block, Expression, Function, Handle, Statement, SwitchCase,
     SwitchValue,
 };
-use taskweft_places::Kind;
 
 use super::body::{Body, Operand, Scope};
+use super::dialect::Dialect;
 use super::place::Place;
 use super::types::{Form, Value};
 use crate::wgsl::refusal::Result;
@@ -35,7 +35,7 @@ impl Scope<'_> {
             _ => false,
         };
         let blocks: Vec<&Block> = match statement {
-            _ if self.kind != Kind::Cpu => return false,
+            _ if self.dialect != Dialect::Host => return false,
             Statement::Block(block) => vec![block],
             Statement::If { accept, reject, .. } => vec![accept, reject],
             Statement::Switch { cases, .. } => cases.iter().map(|case| &case.body).collect(),
@@ -184,7 +184,8 @@ impl Body<'_, '_> {
         let label = self.fresh();
         let left = self.declare("u64", &format!("left{label}"));
         // PoCL 7 runs a loop in step for all items if its first exit is uniform, whatever the others are.
-        let is_divergent = self.scope.kind == Kind::OpenCl && self.scope.divergent.contains(body);
+        let is_divergent =
+            self.scope.dialect == Dialect::OpenCl && self.scope.divergent.contains(body);
         let end = if is_divergent { "get_local_id(0)" } else { "0" };
         self.line(format!(
             "for ({left} = ~(u64)0; {left} != {end}; {left}--) {{"
@@ -246,13 +247,13 @@ impl Body<'_, '_> {
             _ => return self.unsupported(),
         };
         self.cut();
-        match self.scope.kind {
-            Kind::Cpu => {
+        match self.scope.dialect {
+            Dialect::Host => {
                 let (label, pause) = self.pause();
                 self.line(format!("{pause} {label}"));
             }
-            Kind::Cuda | Kind::Hip | Kind::Wgpu => self.line("__syncthreads();"),
-            Kind::OpenCl => self.line(format!("barrier(CLK_{fence}_MEM_FENCE);")),
+            Dialect::CudaAndHip => self.line("__syncthreads();"),
+            Dialect::OpenCl => self.line(format!("barrier(CLK_{fence}_MEM_FENCE);")),
         }
         Ok(())
     }

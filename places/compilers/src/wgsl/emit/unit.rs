@@ -5,7 +5,7 @@ use taskweft_places::Kind;
 
 use super::body::{MOST_ITEM_BYTES, Scope};
 use super::constant::{initialiser, zero};
-use super::dialect::prelude;
+use super::dialect::{Dialect, prelude};
 use super::entry::Entry;
 use super::place::{Place, at_address};
 use super::runs::Runs;
@@ -20,7 +20,7 @@ const MOST_WORKGROUP_BYTES: u32 = 64 << 10;
 const MOST_OPENCL_GROUP_BYTES: usize = 4 << 20;
 
 pub(in crate::wgsl) struct Unit {
-    kind: Kind,
+    dialect: Dialect,
     types: Types,
     text: String,
     entries: usize,
@@ -46,7 +46,7 @@ struct Memories {
 impl Unit {
     pub fn new(kind: Kind) -> Self {
         Self {
-            kind,
+            dialect: Dialect::of(kind),
             types: Types::default(),
             text: String::new(),
             entries: 0,
@@ -62,7 +62,7 @@ impl Unit {
         let (module, prefix) = (&shader.module, format!("k{}_", self.entries));
         self.types.begin(module);
         let mut scope = Scope {
-            kind: self.kind,
+            dialect: self.dialect,
             shader,
             divergent,
             types: &mut self.types,
@@ -94,7 +94,7 @@ impl Unit {
         }
         let own = (&shader.entry().function, shader.info.get_entry_point(0));
         let has_groups = memories.workgroup.bytes > 0;
-        let runs = match matches!(self.kind, Kind::Cpu | Kind::OpenCl)
+        let runs = match matches!(self.dialect, Dialect::Host | Dialect::OpenCl)
             && !has_groups
             && !shader.has_barrier()
         {
@@ -111,7 +111,7 @@ impl Unit {
         let (main, text) = scope.body(prefix.clone() + "main", own, &runs).write()?;
         check_stack(&scope, signature, main.bytes + memories.private.bytes)?;
 
-        if self.kind == Kind::Cpu {
+        if self.dialect == Dialect::Host {
             let own = memories.private.bytes > 0;
             let own = own.then(|| format!("  {prefix}Private own;\n"));
             let members = own.unwrap_or_default() + &scope.item;
@@ -134,14 +134,14 @@ impl Unit {
     }
 
     pub fn finish(self) -> String {
-        prelude(self.kind, &self.types.needs) + &self.types.text + &self.text
+        prelude(self.dialect, &self.types.needs) + &self.types.text + &self.text
     }
 }
 
 fn check_stack(scope: &Scope<'_>, signature: &Signature, bytes: u32) -> Result<()> {
     let items: usize = signature.group.iter().product();
-    let most = match scope.kind {
-        Kind::OpenCl => (MOST_OPENCL_GROUP_BYTES / items).min(MOST_ITEM_BYTES as usize),
+    let most = match scope.dialect {
+        Dialect::OpenCl => (MOST_OPENCL_GROUP_BYTES / items).min(MOST_ITEM_BYTES as usize),
         _ => MOST_ITEM_BYTES as usize,
     };
     if bytes as usize > most {
