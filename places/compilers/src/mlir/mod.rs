@@ -10,6 +10,7 @@ mod cpu;
 mod entry_point;
 mod gpu;
 mod guard;
+mod ir;
 #[cfg(feature = "iree-runtime")]
 mod iree_runtime;
 mod numbers;
