@@ -119,6 +119,12 @@ pub mod device {
     pub use crate::core::place::{Driver, PlaceInfo};
 }
 
+pub mod mlir {
+    //! What [MLIR functions](crate::Kernel::mlir) have beside other kernels.
+
+    pub use crate::core::compile::ParameterArchive;
+}
+
 pub mod observe {
     //! Shows what ran: counters, the inferred graph, a timeline, the critical path, and what is pending.
     //!

@@ -17,6 +17,7 @@ pages! {
     devices: "docs/devices.md",
     graphs_and_loops: "docs/graphs-and-loops.md",
     guide: "docs/guide.md",
+    mlir: "docs/mlir.md",
     observing: "docs/observing.md",
     placement: "docs/placement.md",
     wgsl: "docs/wgsl.md",

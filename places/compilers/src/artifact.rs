@@ -4,20 +4,22 @@ use std::collections::BTreeMap;
 
 use taskweft_places::Kind;
 
+use crate::blob::Blob;
+
 /// Stands for all that goes into an artifact.
 pub type Key = [u8; 32];
 
-/// A compiled source.
+/// A compiled source. A clone shares its bytes.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Artifact {
     /// A cubin or PTX, a code object, an OpenCL device's image, or IREE's bytecode module.
-    pub bytes: Vec<u8>,
+    pub bytes: Blob,
     /// Whether it came from the cache.
     pub cached: bool,
     /// The compiler's warnings, and ours about settings that had no effect.
     pub warnings: Vec<String>,
     /// What else it takes to run or to check it, by the names in [`part`].
-    pub(crate) parts: BTreeMap<String, Vec<u8>>,
+    pub(crate) parts: BTreeMap<String, Blob>,
 }
 
 /// The names of an artifact's parts.

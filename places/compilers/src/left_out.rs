@@ -28,13 +28,14 @@ pub mod mlir {
     use taskweft_places::{Argument, Device, Program, Result, Scalar};
 
     use crate::artifact::Artifact;
+    use crate::parameters::Parameters;
 
     /// Nothing loads, so there is none.
     #[derive(Debug)]
     pub enum MlirProgram {}
 
     /// Fails, naming the feature.
-    pub fn load(_: &Arc<dyn Device>, _: &Artifact, _: &str) -> Result<MlirProgram> {
+    pub fn load(_: &Arc<dyn Device>, _: &Artifact, _: &str, _: &Parameters) -> Result<MlirProgram> {
         Err(super::missing())
     }
 

@@ -5,12 +5,15 @@
 #![cfg_attr(not(feature = "drivers"), allow(dead_code))]
 
 mod artifact;
+mod blob;
 pub mod compile;
 #[cfg(not(feature = "drivers"))]
 mod left_out;
 #[cfg(feature = "drivers")]
 pub mod mlir;
+pub mod parameters;
 pub mod wgsl;
 
+pub use blob::Blob;
 #[cfg(not(feature = "drivers"))]
 pub use left_out::mlir;

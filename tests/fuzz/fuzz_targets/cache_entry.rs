@@ -18,7 +18,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         return;
     };
     let mut artifact = Artifact::default();
-    artifact.bytes = contents.to_vec();
+    artifact.bytes = contents.into();
     let warning = String::from_utf8_lossy(contents).into_owned();
     artifact.warnings.push(warning);
     let mut entry = encode(&KEY, &artifact);

@@ -21,7 +21,7 @@ const WARNING: &str = "warning";
 /// The entry for an artifact. Its checksum covers the key, so it is valid under that key alone.
 pub fn encode(key: &Key, artifact: &Artifact) -> Vec<u8> {
     let warnings = artifact.warnings.iter().map(|w| (WARNING, w.as_bytes()));
-    let parts = (artifact.parts.iter()).map(|(name, bytes)| (name.as_str(), bytes.as_slice()));
+    let parts = (artifact.parts.iter()).map(|(name, bytes)| (name.as_str(), &bytes[..]));
     let mut body = Vec::new();
     for (name, value) in warnings.chain(parts).chain([(BYTES, &artifact.bytes[..])]) {
         for field in [name.as_bytes(), value] {
@@ -41,9 +41,9 @@ pub fn decode(key: &Key, entry: &[u8]) -> Option<Artifact> {
         let name = str::from_utf8(take_field(&mut rest)?).ok()?;
         let value = take_field(&mut rest)?.to_vec();
         match name {
-            BYTES => artifact.bytes = value,
+            BYTES => artifact.bytes = value.into(),
             WARNING => artifact.warnings.push(String::from_utf8(value).ok()?),
-            _ => drop(artifact.parts.insert(name.into(), value)),
+            _ => drop(artifact.parts.insert(name.into(), value.into())),
         }
     }
     (*checksum == digest([key, body])).then_some(artifact)
@@ -64,9 +64,9 @@ mod tests {
     #[test]
     fn only_the_exact_bytes_decode_and_only_under_their_key() {
         let artifact = Artifact {
-            bytes: vec![1, 2, 3],
+            bytes: vec![1, 2, 3].into(),
             warnings: vec!["one".into(), "two".into()],
-            parts: [("plan".into(), vec![4])].into(),
+            parts: [("plan".into(), vec![4].into())].into(),
             cached: false,
         };
         let key = [7; 32];

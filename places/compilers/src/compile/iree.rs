@@ -98,7 +98,7 @@ pub(super) fn compile(
     let version = banner.split_once("compiler version ");
     let version = version.and_then(|(_, rest)| rest.split_whitespace().next());
     let mut artifact = Artifact {
-        bytes,
+        bytes: bytes.into(),
         warnings: vec![early_log, log],
         ..Artifact::default()
     };
@@ -120,11 +120,11 @@ fn collect_plan(sandbox: &Sandbox, artifact: &mut Artifact) -> Result<(), Compil
     };
     if let Some(name) = names("phases").find(|name| name.ends_with(".executable-targets.mlir")) {
         let plan = sandbox.read(&format!("phases/{name}"))?;
-        artifact.parts.insert(part::PLAN.into(), plan);
+        artifact.parts.insert(part::PLAN.into(), plan.into());
     }
     for name in names("binaries") {
         let binary = sandbox.read(&format!("binaries/{name}"))?;
-        (artifact.parts).insert(format!("{}{name}", part::BINARY), binary);
+        (artifact.parts).insert(format!("{}{name}", part::BINARY), binary.into());
     }
     Ok(())
 }

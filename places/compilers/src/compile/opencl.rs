@@ -31,7 +31,7 @@ pub(super) fn compile(
 ) -> Result<Artifact, CompileError> {
     match with_options(request, inputs, |all| device.compile(request.text(), all)) {
         Ok(bytes) => Ok(Artifact {
-            bytes,
+            bytes: bytes.into(),
             ..Artifact::default()
         }),
         Err(Fault { kind, message }) => Err(CompileError {

@@ -13,7 +13,12 @@ const MOST_ARTIFACTS: usize = 1024;
 pub(super) struct Recent(Mutex<VecDeque<(Key, Artifact)>>);
 
 fn size(artifact: &Artifact) -> usize {
-    artifact.bytes.len() + artifact.parts.values().map(Vec::len).sum::<usize>()
+    artifact.bytes.len()
+        + artifact
+            .parts
+            .values()
+            .map(|part| part.len())
+            .sum::<usize>()
 }
 
 impl Recent {
@@ -58,7 +63,7 @@ mod tests {
             (3, MOST_BYTES + 1),
         ] {
             let artifact = Artifact {
-                bytes: vec![0; bytes],
+                bytes: vec![0; bytes].into(),
                 ..Artifact::default()
             };
             recent.store(&[number; 32], &artifact);

@@ -4,6 +4,8 @@ use std::env;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use crate::blob::Blob;
+
 /// The language of a kernel's source.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Language {
@@ -54,7 +56,7 @@ pub struct Request {
     /// The language of `source`.
     pub language: Language,
     /// What to compile, in any encoding that the compiler reads.
-    pub source: Vec<u8>,
+    pub source: Blob,
     /// The folder of the source's file, which `#include "…"` searches first.
     pub folder: Option<PathBuf>,
     /// More folders for `#include`, in order.
@@ -69,11 +71,13 @@ pub struct Request {
     pub options: Vec<String>,
     /// The contents of an IREE tuning spec.
     pub tuning_spec: Option<String>,
+    /// Refuses MLIR that has an operation which cannot be guarded, where a warning would name it.
+    pub strict: bool,
 }
 
 impl Request {
     /// A request with no options and no folders.
-    pub fn new(language: Language, source: impl Into<Vec<u8>>, name: &str, target: &str) -> Self {
+    pub fn new(language: Language, source: impl Into<Blob>, name: &str, target: &str) -> Self {
         Self {
             language,
             source: source.into(),
@@ -84,6 +88,7 @@ impl Request {
             entry: None,
             options: Vec::new(),
             tuning_spec: None,
+            strict: false,
         }
     }
 

@@ -85,13 +85,13 @@ pub(super) fn compile(
         error
     })?;
     let mut artifact = Artifact {
-        bytes,
+        bytes: bytes.into(),
         warnings: vec![aliases.restore(&log)],
         ..Artifact::default()
     };
     if unpacked.iter().any(|folder| folder.exists()) {
         let record = inputs.watch(request, headers, &unpacked);
-        artifact.parts.insert(part::WATCHED.into(), record);
+        artifact.parts.insert(part::WATCHED.into(), record.into());
     }
     Ok(artifact)
 }

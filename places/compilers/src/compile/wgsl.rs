@@ -79,7 +79,7 @@ pub(super) fn compile_for_host(
     let source = sandbox.write(request.language.source_file(), request.text())?;
     let (bytes, log) = sandbox.compile(&source, &[target, &request.options].concat())?;
     Ok(Artifact {
-        bytes,
+        bytes: bytes.into(),
         warnings: vec![log],
         ..Artifact::default()
     })

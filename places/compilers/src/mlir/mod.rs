@@ -32,6 +32,7 @@ use taskweft_places::{
 pub(crate) use entry_point::add_entry_points;
 
 use crate::artifact::{Artifact, family, part};
+use crate::parameters::Parameters;
 use gpu::PlanProgram;
 use signature::{Signature, function_name};
 
@@ -45,6 +46,7 @@ fn invalid(message: impl Into<String>) -> Fault {
 /// One function of an MLIR artifact, loaded on one device.
 pub struct MlirProgram {
     signature: Signature,
+    parameters: Parameters,
     scratch_bytes: usize,
     program: Arc<dyn Program>,
 }
@@ -75,7 +77,12 @@ fn find_function(
 }
 
 /// Loads a public function of an artifact that was compiled for this device's target.
-pub fn load(device: &Arc<dyn Device>, artifact: &Artifact, function: &str) -> Result<MlirProgram> {
+pub fn load(
+    device: &Arc<dyn Device>,
+    artifact: &Artifact,
+    function: &str,
+    parameters: &Parameters,
+) -> Result<MlirProgram> {
     let info = device.info();
     let refuse = |reason: String| {
         let place = format!("{}:{}", info.kind.prefix(), info.index);
@@ -83,6 +90,7 @@ pub fn load(device: &Arc<dyn Device>, artifact: &Artifact, function: &str) -> Re
         Fault::new(FaultKind::Compile, message)
     };
     let (entry, signature) = find_function(artifact, function).map_err(refuse)?;
+    parameters.check_unchanged().map_err(refuse)?;
     let target = artifact.text(part::TARGET);
     if family(target) != Some(info.kind) {
         return Err(refuse(format!("it was compiled for {target}")));
@@ -98,6 +106,7 @@ pub fn load(device: &Arc<dyn Device>, artifact: &Artifact, function: &str) -> Re
     };
     Ok(MlirProgram {
         signature,
+        parameters: parameters.clone(),
         scratch_bytes,
         program,
     })
@@ -109,6 +118,7 @@ impl MlirProgram {
     pub fn check(&self, buffers: &[Argument], scalars: &[Scalar]) -> Result<()> {
         self.signature
             .check(buffers, scalars)
+            .and_then(|()| self.parameters.check_unchanged())
             .map_err(|problem| invalid(format!("cannot call {}: {problem}", self.signature.symbol)))
     }
 

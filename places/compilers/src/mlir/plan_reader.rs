@@ -291,7 +291,7 @@ pub(super) fn binary<'a>(artifact: &'a Artifact, kernel: &Kernel) -> Option<&'a 
         artifact.parts.iter().filter_map(|(name, bytes)| {
             let (stem, extension) = name.strip_prefix(part::BINARY)?.rsplit_once('.')?;
             let is_code = ["ptx", "hsaco", "so"].contains(&extension);
-            is_code.then_some((stem, bytes.as_slice()))
+            is_code.then_some((stem, &bytes[..]))
         })
     };
     let own = binaries().find(|(stem, _)| stem.ends_with(&kernel.binary));

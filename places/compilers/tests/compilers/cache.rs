@@ -85,7 +85,7 @@ fn the_key_covers_all_but_the_name() {
     let compiler = Compiler::new(copier(folder.path()));
     let changes: [fn(&mut Request); 8] = [
         |_| {},
-        |r| r.source.push(b'x'),
+        |r| r.source = [&r.source, &b"x"[..]].concat().into(),
         |r| r.target = "gfx942".into(),
         |r| r.options = vec!["-a".into(), "-b".into()],
         |r| r.options = vec!["-a-b".into()],

@@ -252,9 +252,9 @@ fn a_file_as_people_save_it_compiles_or_is_explained() {
     let wide: Vec<u8> = [0xff, 0xfe].into_iter().chain(wide).collect();
     for mut request in [cuda(""), hip("")] {
         if let Some(compiler) = installed(request.language) {
-            request.source = saved.clone();
+            request.source = saved.clone().into();
             assert!(contains(&compiler.compile(&request).unwrap().bytes, "fill"));
-            request.source = wide.clone();
+            request.source = wide.clone().into();
             fails(&compiler, &request, Rejected, "UTF-16");
         }
     }

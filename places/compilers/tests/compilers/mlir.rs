@@ -27,7 +27,7 @@ struct Function {
 fn function(artifact: &LazyLock<Artifact>, name: &str) -> Option<Function> {
     support::installed(Language::Mlir)?;
     let device = open(Kind::Cpu, 0, None).unwrap();
-    let program = load(&device, artifact, name).unwrap();
+    let program = load(&device, artifact, name, &Default::default()).unwrap();
     Some(Function { device, program })
 }
 
@@ -366,7 +366,11 @@ fn loading_says_why_not() {
     let Some(Function { device, .. }) = function(&DYNAMIC, "odd name") else {
         return;
     };
-    let reason = |artifact, name| load(&device, artifact, name).unwrap_err().message;
+    let reason = |artifact, name| {
+        load(&device, artifact, name, &Default::default())
+            .unwrap_err()
+            .message
+    };
     assert!(reason(&STATIC, "product").contains(r#"public functions are ["chain", "gemm""#));
     assert!(reason(&DYNAMIC, "untyped").contains("cannot pass the type !hal.buffer"));
     let compiler = support::installed(Language::Mlir).unwrap();

@@ -133,6 +133,7 @@ fn running_mlir_on_the_cpu_names_its_feature() {
     };
     let artifact = compiler.compile(&mlir(MATMUL, "cpu")).unwrap();
     let device = taskweft_places::open(taskweft_places::Kind::Cpu, 0, None).unwrap();
-    let fault = taskweft_compilers::mlir::load(&device, &artifact, "matmul").unwrap_err();
+    let fault = taskweft_compilers::mlir::load(&device, &artifact, "matmul", &Default::default())
+        .unwrap_err();
     assert!(fault.message.contains("`iree` feature"), "{fault}");
 }

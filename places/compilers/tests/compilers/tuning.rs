@@ -16,7 +16,7 @@ fn tuned(request: Request) -> Request {
 
 /// The compiled bytes, without the random part of the temporary folder that they mention.
 fn output(compiler: &Compiler, request: &Request) -> Vec<u8> {
-    let mut bytes = compiler.compile(request).unwrap().bytes;
+    let mut bytes = compiler.compile(request).unwrap().bytes.to_vec();
     for end in 0..bytes.len() {
         if bytes[..end].ends_with(b"taskweft-compile-") {
             bytes[end..][..6].fill(0);

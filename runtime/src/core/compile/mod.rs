@@ -1,10 +1,12 @@
 //! Turns a source into code for a place.
 
+mod archive;
 mod choice;
 mod compiler;
 mod running;
 mod source;
 
+pub use archive::ParameterArchive;
 pub use choice::CompilerInfo;
 pub(crate) use compiler::compile_error;
 pub use compiler::{CompileError, Compiled, Compiler, Language};

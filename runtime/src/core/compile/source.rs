@@ -6,8 +6,11 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::{self, Path, PathBuf};
 
+use taskweft_compilers::Blob;
 use taskweft_compilers::compile::{Language, Request};
+use taskweft_compilers::parameters::Parameters;
 
+use super::archive::ParameterArchive;
 use crate::base::error::{Error, Result};
 
 const MOST_BYTES: u64 = 256 << 20;
@@ -21,13 +24,15 @@ const MOST_BYTES: u64 = 256 << 20;
 #[derive(Clone)]
 #[must_use]
 pub struct Source {
-    text: Cow<'static, [u8]>,
+    text: Blob,
     folder: Option<PathBuf>,
     include_folders: Vec<PathBuf>,
     pub(crate) entry: Option<String>,
     name: Option<String>,
     options: Vec<String>,
     tuning_spec: Option<String>,
+    strict: bool,
+    pub(crate) parameters: Parameters,
 }
 
 impl Source {
@@ -43,13 +48,15 @@ impl Source {
     /// order mark.
     pub fn from_bytes(bytes: impl Into<Cow<'static, [u8]>>) -> Self {
         Self {
-            text: bytes.into(),
+            text: Blob::new(bytes.into()),
             folder: None,
             include_folders: Vec::new(),
             entry: None,
             name: None,
             options: Vec::new(),
             tuning_spec: None,
+            strict: false,
+            parameters: Parameters::default(),
         }
     }
 
@@ -97,6 +104,20 @@ impl Source {
         self
     }
 
+    /// Refuses an MLIR module that has an operation which cannot be kept inside its buffers, such as an
+    /// external call. Without this it runs, and a warning names the operation.
+    pub fn strict(mut self) -> Self {
+        self.strict = true;
+        self
+    }
+
+    /// Adds an archive for the parameters of an MLIR module, which is searched after those added before.
+    /// It is no part of the compile, so other weights need no new one.
+    pub fn parameters(mut self, archive: &ParameterArchive) -> Self {
+        (self.parameters).add(archive.scope.clone(), archive.file.clone());
+        self
+    }
+
     /// `name` is for a source that has none of its own.
     pub(crate) fn request(&self, language: Language, name: &str, target: &str) -> Request {
         let name = self.name.as_deref().unwrap_or(name);
@@ -106,7 +127,8 @@ impl Source {
             entry: self.entry.clone(),
             options: self.options.clone(),
             tuning_spec: self.tuning_spec.clone(),
-            ..Request::new(language, &*self.text, name, target)
+            strict: self.strict,
+            ..Request::new(language, self.text.clone(), name, target)
         }
     }
 }

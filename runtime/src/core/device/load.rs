@@ -218,9 +218,12 @@ impl Loader {
         for _ in 0..2 {
             let artifact = self.compile(&job).await?;
             let (was_cached, job, entry) = (artifact.cached, job.clone(), entry.clone());
+            let parameters = source.parameters.clone();
             let load = self.on_device(move |device| {
                 let loaded = match language {
-                    Language::Mlir => mlir::load(device, &artifact, &entry).map(Loaded::Mlir),
+                    Language::Mlir => {
+                        mlir::load(device, &artifact, &entry, &parameters).map(Loaded::Mlir)
+                    }
                     Language::Wgsl => job.load_wgsl(&**device, Some(&artifact)).map(Loaded::Wgsl),
                     _ => load_binary(device, &artifact.bytes, &entry),
                 };

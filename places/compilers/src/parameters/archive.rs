@@ -1,0 +1,181 @@
+//! One mapped file of parameters.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::SystemTime;
+use std::{fmt, ptr};
+
+use super::table::Contents;
+use crate::blob::Blob;
+
+/// An open `.irpa` or `.safetensors` file.
+pub struct Archive {
+    path: PathBuf,
+    file: File,
+    stamp: Stamp,
+    mapping: Blob,
+    positions: HashMap<String, usize>,
+    entries: Vec<Entry>,
+}
+
+/// A file's size, and when it was last written.
+type Stamp = (u64, SystemTime);
+
+struct Entry {
+    contents: Contents,
+    /// Made once, if the mapping does not serve.
+    copy: Mutex<Option<Blob>>,
+}
+
+fn stamp(file: &File) -> io::Result<Stamp> {
+    let metadata = file.metadata()?;
+    Ok((metadata.len(), metadata.modified()?))
+}
+
+impl Archive {
+    /// Maps a file and reads its header, whose first bytes tell the format. The error names the file.
+    pub fn open(path: &Path) -> Result<Arc<Self>, String> {
+        let opened = Self::read(path).map(Arc::new);
+        opened.map_err(|why| format!("{}: cannot read its parameters: {why}", path.display()))
+    }
+
+    #[cfg(not(feature = "drivers"))]
+    fn read(_: &Path) -> io::Result<Self> {
+        Err(io::Error::other(crate::left_out::missing()))
+    }
+
+    #[cfg(feature = "drivers")]
+    fn read(path: &Path) -> io::Result<Self> {
+        use super::{irpa, safetensors};
+
+        // Opening a pipe would block.
+        if !path.metadata()?.is_file() {
+            return Err(io::Error::other("it is not an ordinary file"));
+        }
+        let file = File::open(path)?;
+        let stamp = stamp(&file)?;
+        // SAFETY: the manual forbids writing to an open archive, and each call checks that nobody has.
+        let mapping = unsafe { Blob::map(&file)? };
+        let table = if irpa::is_one(&mapping) {
+            irpa::read(&mapping)
+        } else if safetensors::is_one(&mapping) {
+            safetensors::read(&mapping)
+        } else if mapping.starts_with(b"version https://git-lfs") {
+            Err("it is only a pointer of Git LFS: fetch the file itself".into())
+        } else {
+            Err("it is neither an .irpa nor a .safetensors file".into())
+        };
+        let (mut positions, mut entries) = (HashMap::new(), Vec::new());
+        for (name, contents) in table.map_err(io::Error::other)? {
+            if positions.contains_key(&name) {
+                return Err(io::Error::other(format!("it holds {name:?} twice")));
+            }
+            positions.insert(name, entries.len());
+            let copy = Mutex::default();
+            entries.push(Entry { contents, copy });
+        }
+        Ok(Self {
+            path: path.into(),
+            file,
+            stamp,
+            mapping,
+            positions,
+            entries,
+        })
+    }
+
+    /// The path that it was opened by.
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub(super) fn find(self: &Arc<Self>, name: &str) -> Option<Parameter> {
+        Some(Parameter {
+            position: *self.positions.get(name)?,
+            archive: self.clone(),
+        })
+    }
+
+    pub(super) fn check_unchanged(&self) -> Result<(), String> {
+        if stamp(&self.file).is_ok_and(|now| now == self.stamp) {
+            return Ok(());
+        }
+        Err(format!(
+            "{} has been written to since it was opened: open it again, for a new kernel",
+            self.path.display()
+        ))
+    }
+}
+
+impl fmt::Debug for Archive {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Archive").field(&self.path).finish()
+    }
+}
+
+/// One parameter of an archive, which it keeps open.
+#[derive(Clone, Debug)]
+pub struct Parameter {
+    archive: Arc<Archive>,
+    position: usize,
+}
+
+impl Parameter {
+    fn entry(&self) -> &Entry {
+        &self.archive.entries[self.position]
+    }
+
+    /// Equal for the same parameter of the same opening of a file, and for no other while this is alive.
+    pub fn identity(&self) -> usize {
+        ptr::from_ref(self.entry()).addr()
+    }
+
+    /// Its size in bytes.
+    pub fn size(&self) -> usize {
+        match &self.entry().contents {
+            Contents::Stored(range) => range.len(),
+            Contents::Repeated { length, .. } => *length,
+        }
+    }
+
+    fn mapped(&self) -> Option<Blob> {
+        match &self.entry().contents {
+            Contents::Stored(range) => self.archive.mapping.slice(range.start, range.len()),
+            Contents::Repeated { .. } => None,
+        }
+    }
+
+    /// Its bytes at any alignment: those of the mapping, unless the file holds only a pattern.
+    pub fn bytes(&self) -> Result<Blob, String> {
+        self.mapped().map_or_else(|| self.copy(), Ok)
+    }
+
+    /// Its bytes at [`Blob::ALIGNMENT`]: those of the mapping if they lie so, as in every `.irpa` that
+    /// IREE writes, or else one copy that all callers share.
+    pub fn aligned(&self) -> Result<Blob, String> {
+        (self.mapped().filter(Blob::is_aligned)).map_or_else(|| self.copy(), Ok)
+    }
+
+    fn copy(&self) -> Result<Blob, String> {
+        let (Archive { file, path, .. }, entry) = (&*self.archive, self.entry());
+        let mut copy = entry.copy.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(copy) = &*copy {
+            return Ok(copy.clone());
+        }
+        let made = Blob::filled(self.size(), |bytes| match &entry.contents {
+            // Past the mapping, whose pages would be resident beside the copy.
+            Contents::Stored(range) => file.read_exact_at(bytes, range.start as u64),
+            Contents::Repeated { pattern, .. } => {
+                (bytes.chunks_exact_mut(pattern.len())).for_each(|to| to.copy_from_slice(pattern));
+                Ok(())
+            }
+        });
+        let made =
+            made.map_err(|why| format!("cannot read a parameter of {}: {why}", path.display()))?;
+        Ok(copy.insert(made).clone())
+    }
+}
