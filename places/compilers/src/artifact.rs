@@ -14,6 +14,8 @@ pub type Key = [u8; 32];
 pub struct Artifact {
     /// A cubin or PTX, a code object, an OpenCL device's image, or IREE's bytecode module.
     pub bytes: Blob,
+    /// Equal for artifacts that are the same code.
+    pub key: Key,
     /// Whether it came from the cache.
     pub cached: bool,
     /// The compiler's warnings, and ours about settings that had no effect.
@@ -22,8 +24,12 @@ pub struct Artifact {
     pub(crate) parts: BTreeMap<String, Blob>,
 }
 
-/// The names of an artifact's parts.
+/// The names of an artifact's parts. A compiled file stores them, so neither a name nor a meaning changes.
 pub(crate) mod part {
+    /// The source's language, by the name that the manual gives it.
+    pub const LANGUAGE: &str = "language";
+    /// For `cpu`, the architecture and then the extensions that the code needs, with spaces between.
+    pub const PROCESSOR: &str = "processor";
     /// The request's target.
     pub const TARGET: &str = "target";
     /// The compiler's version.
@@ -34,11 +40,24 @@ pub(crate) mod part {
     pub const PLAN: &str = "plan";
     /// Precedes the file name of each device binary.
     pub const BINARY: &str = "binary/";
+    /// The WGSL, from which the signatures are read again.
+    pub const WGSL_SOURCE: &str = "wgsl/source";
+    /// Its options, each with a NUL behind it.
+    pub const WGSL_OPTIONS: &str = "wgsl/options";
+    /// Its one entry point, unless all were compiled.
+    pub const WGSL_ENTRY: &str = "wgsl/entry";
+    /// The digest of its translation.
+    pub const WGSL_TRANSLATION: &str = "wgsl/translation";
     /// For CUDA C, the state of the paths that only NVRTC's own headers led to.
     pub const WATCHED: &str = "watched";
 }
 
 impl Artifact {
+    /// What it was compiled for.
+    pub fn target(&self) -> &str {
+        self.text(part::TARGET)
+    }
+
     /// A part that is text, or nothing.
     pub(crate) fn text(&self, part: &str) -> &str {
         let bytes = self.parts.get(part);

@@ -21,6 +21,17 @@ impl Reproducer {
     }
 }
 
+/// No source is ever read.
+#[derive(Debug)]
+pub struct LargeFile;
+
+impl LargeFile {
+    /// Ignores the file.
+    pub fn new(_: std::fs::File) -> io::Result<Self> {
+        Ok(Self)
+    }
+}
+
 /// Refuses MLIR.
 pub mod mlir {
     use std::sync::Arc;

@@ -4,6 +4,7 @@ pub(crate) mod admission_queue;
 pub(crate) mod claim;
 pub(crate) mod element;
 pub(crate) mod error;
+pub(crate) mod file;
 pub(crate) mod holders;
 pub(crate) mod label;
 pub(crate) mod log;

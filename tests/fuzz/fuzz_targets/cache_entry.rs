@@ -9,7 +9,7 @@ use taskweft_compilers::compile::entry::{Key, decode, encode};
 const KEY: Key = [7; 32];
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    if let Some(artifact) = decode(&KEY, bytes) {
+    if let Some(artifact) = decode(&KEY, &bytes.into()) {
         assert_eq!(encode(&KEY, &artifact), bytes);
     }
 
@@ -22,9 +22,9 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let warning = String::from_utf8_lossy(contents).into_owned();
     artifact.warnings.push(warning);
     let mut entry = encode(&KEY, &artifact);
-    assert_eq!(decode(&KEY, &entry), Some(artifact));
+    assert_eq!(decode(&KEY, &entry[..].into()), Some(artifact));
     let position = usize::from(*position) * entry.len() / 256;
-    assert_eq!(decode(&KEY, &entry[..position]), None);
+    assert_eq!(decode(&KEY, &entry[..position].into()), None);
     entry[position] ^= (*flip).max(1);
-    assert_eq!(decode(&KEY, &entry), None);
+    assert_eq!(decode(&KEY, &entry.into()), None);
 });

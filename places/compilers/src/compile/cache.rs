@@ -12,9 +12,13 @@ use std::time::{Duration, SystemTime};
 
 use super::entry::{self, Key};
 use super::{Artifact, Settings};
+use crate::blob::Blob;
 
 const ENTRY_SUFFIX: &str = ".kernel";
 const PARTIAL_PREFIX: &str = "partial-";
+
+/// Processes share the pages of an entry this large, and the system may take them back.
+const WORTH_MAPPING: u64 = 4 << 20;
 
 /// A partial entry this old lost its writer. Removing a live one only costs that writer its entry.
 const ABANDONED_AFTER: Duration = Duration::from_secs(60);
@@ -63,9 +67,13 @@ impl Cache {
 
     pub fn load(&self, key: &Key) -> Option<Artifact> {
         let file = File::open(self.path(key)).ok()?;
-        let mut bytes = Vec::new();
-        (&file).take(self.limit).read_to_end(&mut bytes).ok()?;
-        let artifact = entry::decode(key, &bytes)?;
+        let length = Some(file.metadata().ok()?.len()).filter(|&own| own <= self.limit)?;
+        let bytes = match length {
+            // SAFETY: an entry is never written once it has its name, only replaced or removed.
+            WORTH_MAPPING.. => unsafe { Blob::map(&file) },
+            _ => Blob::filled(length as usize, |bytes| (&file).read_exact(bytes)),
+        };
+        let artifact = entry::decode(key, &bytes.ok()?)?;
         // A read-only cache still serves.
         let _ = file.set_modified(SystemTime::now());
         Some(artifact)

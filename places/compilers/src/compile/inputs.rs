@@ -17,8 +17,9 @@ use sha2::{Digest, Sha256};
 use super::directives::{Directive, Operand, directives};
 use super::entry::{self, Key};
 use super::headers::Headers;
+use super::large_file::BYTE_ORDER_MARK;
 use super::options::Options;
-use super::request::{BYTE_ORDER_MARK, is_utf16};
+use super::request::is_utf16;
 use super::{Language, Request};
 
 /// No header is larger.

@@ -14,27 +14,29 @@ use super::sandbox::Sandbox;
 use super::target::Target;
 use super::tool::Tool;
 use super::version::Version;
-use super::{Artifact, CompileError, CompileErrorKind, Language, Request, Settings};
-use super::{find, iree, opencl, rtc, wgsl};
+use super::{Artifact, CompileError, CompileErrorKind, Language, Request, Settings, StandIn};
+use super::{compiled_file, find, iree, opencl, rtc, wgsl};
 use crate::artifact::part;
 use crate::wgsl::WgslProgram;
-use crate::wgsl::signature::{Signature, symbol};
+use crate::wgsl::signature::symbol;
 
 /// Part of every cache key. Raise the number when the same request would give another artifact, as
 /// after a change to the entry format, our flags or the MLIR entry points.
-const FORMAT: &str = concat!("taskweft ", env!("CARGO_PKG_VERSION"), " format 4");
+const FORMAT: &str = concat!("taskweft ", env!("CARGO_PKG_VERSION"), " format 5");
 
 /// What compiles a request.
 enum Maker {
     Tool(Tool),
     Driver(Arc<dyn Device>),
+    /// Nothing: this stands for its source.
+    Ready(Artifact),
 }
 
 /// A request whose compiler has been found, and whose files have been read.
 pub struct Job {
     request: Request,
-    /// If the request is a translation of WGSL, its first entry point.
-    signature: Option<Arc<Signature>>,
+    /// If the request is a translation of WGSL.
+    origin: Option<wgsl::Origin>,
     settings: Settings,
     recent: Option<Arc<Recent>>,
     target: Target,
@@ -51,23 +53,18 @@ impl Job {
         settings: &Settings,
         recent: Option<Arc<Recent>>,
     ) -> Result<Self, CompileError> {
-        let (request, signature) = match request.language {
-            Language::Wgsl => {
-                wgsl::translate(&request).map_err(|error| explain(&request, error))?
-            }
-            _ => (request, None),
-        };
+        let (request, origin) = lower(&request).map_err(|error| explain(&request, error))?;
         let (target, maker) =
             choose(&request, device, settings).map_err(|error| explain(&request, error))?;
         let headers = match &maker {
             Maker::Tool(tool) => Headers::of(tool),
-            Maker::Driver(_) => Headers::of_opencl(),
+            Maker::Driver(_) | Maker::Ready(_) => Headers::of_opencl(),
         };
         let inputs = Inputs::of(&request, &headers);
         Ok(Self {
             key: key(&request, &target, &maker, &inputs, settings),
             request,
-            signature: signature.map(Arc::new),
+            origin,
             settings: settings.clone(),
             recent,
             target,
@@ -89,6 +86,9 @@ impl Job {
 
     /// The artifact, if the cache has it. This loads no compiler and starts no process.
     pub fn cached(&self) -> Option<Artifact> {
+        if let Maker::Ready(artifact) = &self.maker {
+            return Some(artifact.clone());
+        }
         let is_current = |artifact: &Artifact| {
             (artifact.parts.get(part::WATCHED)).is_none_or(|record| inputs::unchanged(record))
         };
@@ -138,12 +138,14 @@ impl Job {
         artifact: Option<&Artifact>,
     ) -> Result<WgslProgram, Fault> {
         let not_wgsl = || Fault::new(FaultKind::Invalid, "the source is not WGSL");
-        let (signature, entry) = (self.signature.clone().ok_or_else(not_wgsl)?, &symbol(0));
+        let entry = self.origin.as_ref().and_then(|own| own.entry.clone());
+        let (nth, signature) = entry.ok_or_else(not_wgsl)?;
+        let entry = &symbol(nth);
         let program = match artifact.map(|artifact| &artifact.bytes[..]) {
             Some(library) if self.request.language == Language::C => {
                 // SAFETY: the artifact is this job's, and its program is only the one below.
                 device.load(Code::Host(unsafe {
-                    wgsl::host_kernel(library, &self.settings)
+                    wgsl::host_kernel(library, nth, &self.settings)
                 }?))
             }
             Some(image) => device.load(Code::Binary { image, entry }),
@@ -157,14 +159,10 @@ impl Job {
     }
 
     pub(super) fn run(&self, keep_plan: bool) -> Result<Artifact, CompileError> {
-        let Self {
-            request,
-            target,
-            inputs,
-            ..
-        } = self;
+        let (request, target, inputs) = (&self.request.in_memory()?, &self.target, &self.inputs);
         check(request)?;
         let mut artifact = match &self.maker {
+            Maker::Ready(artifact) => return Ok(artifact.clone()),
             Maker::Driver(device) => opencl::compile(&**device, request, inputs)?,
             Maker::Tool(tool) => {
                 let sandbox = &mut Sandbox::open(tool, &self.settings)?;
@@ -195,11 +193,29 @@ impl Job {
     }
 
     fn hand_over(&self, mut artifact: Artifact, cached: bool) -> Artifact {
-        artifact.cached = cached;
+        (artifact.key, artifact.cached) = (self.key, cached);
+        let language = (self.origin.as_ref()).map_or(self.request.language, |_| Language::Wgsl);
+        compiled_file::label(&mut artifact, language, &self.request.target);
+        if let Some(origin) = &self.origin {
+            origin.label(&mut artifact, &self.request);
+        }
         for warning in &mut artifact.warnings {
             *warning = self.request.rename_source(warning);
         }
         artifact
+    }
+}
+
+/// The request as its compiler takes it. Only MLIR has a key with no look at its text.
+fn lower(request: &Request) -> Result<(Request, Option<wgsl::Origin>), CompileError> {
+    if let Some(StandIn::Compiled(artifact)) = &request.stand_in {
+        compiled_file::check(artifact, request)
+            .map_err(|why| CompileError::new(CompileErrorKind::Unsupported, why))?;
+    }
+    match request.language {
+        Language::Mlir => Ok((request.clone(), None)),
+        Language::Wgsl => wgsl::lower(&request.in_memory()?).map(|(own, from)| (own, Some(from))),
+        _ => Ok((request.in_memory()?, None)),
     }
 }
 
@@ -209,6 +225,9 @@ fn choose(
     settings: &Settings,
 ) -> Result<(Target, Maker), CompileError> {
     let (language, mut target) = (request.language, Target::of(request)?);
+    if let Some(StandIn::Compiled(artifact)) = &request.stand_in {
+        return Ok((target, Maker::Ready(artifact.clone())));
+    }
     if let (Language::OpenCl, Some(device)) = (language, &device) {
         return Ok((target, Maker::Driver(device.clone())));
     }
@@ -234,6 +253,8 @@ fn check(request: &Request) -> Result<(), CompileError> {
         "an option contains a NUL byte"
     } else if is_utf16(&request.source) {
         "the source is in UTF-16, which no compiler reads: save it as UTF-8"
+    } else if request.source.starts_with(compiled_file::MAGIC) {
+        "it is compiled already: read it with `Compiled::load`"
     } else {
         return Ok(());
     };
@@ -242,7 +263,11 @@ fn check(request: &Request) -> Result<(), CompileError> {
 
 pub(super) fn explain(request: &Request, mut error: CompileError) -> CompileError {
     let Request { name, target, .. } = request;
-    error.message = format!("cannot compile {name} for {target}: {}", error.message);
+    let verb = match request.stand_in {
+        Some(StandIn::Compiled(_)) => "use",
+        _ => "compile",
+    };
+    error.message = format!("cannot {verb} {name} for {target}: {}", error.message);
     error.diagnostics = request.rename_source(&error.diagnostics);
     error
 }
@@ -255,6 +280,7 @@ fn key(
     settings: &Settings,
 ) -> Key {
     let identity = match maker {
+        Maker::Ready(artifact) => return artifact.key,
         Maker::Tool(tool) => tool.identity(),
         Maker::Driver(device) => opencl::identity(device.info()),
     };
@@ -267,7 +293,7 @@ fn key(
         request.language.compiler(),
         &identity,
         &request.target,
-        target.host(),
+        &target.host(),
         &target.warnings.concat(),
         if in_process { "in process" } else { "" },
         spec.map_or("untuned", |_| "tuned"),
@@ -275,5 +301,9 @@ fn key(
     ];
     let options = request.options.iter().map(String::as_str);
     let texts = fields.into_iter().chain(options).map(str::as_bytes);
-    entry::digest([request.text(), &inputs.digest].into_iter().chain(texts))
+    entry::digest(
+        [&request.text_digest()[..], &inputs.digest]
+            .into_iter()
+            .chain(texts),
+    )
 }

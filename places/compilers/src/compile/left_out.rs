@@ -82,3 +82,26 @@ impl Job {
         match *self {}
     }
 }
+
+/// Nothing is compiled, so nothing is written, and every file is refused.
+#[allow(missing_docs)]
+pub mod compiled_file {
+    use std::io;
+    use std::path::Path;
+
+    use crate::artifact::Artifact;
+    use crate::blob::Blob;
+    use crate::left_out::missing;
+
+    pub fn encode(_: &Artifact) -> Vec<u8> {
+        Vec::new()
+    }
+
+    pub fn decode(_: &Blob) -> io::Result<Artifact> {
+        Err(io::Error::other(missing()))
+    }
+
+    pub fn read(_: &Path) -> io::Result<Artifact> {
+        Err(io::Error::other(missing()))
+    }
+}

@@ -8,6 +8,8 @@ mod cache;
 #[cfg(feature = "drivers")]
 mod child;
 #[cfg(feature = "drivers")]
+pub mod compiled_file;
+#[cfg(feature = "drivers")]
 mod compiler;
 #[cfg(feature = "drivers")]
 mod directives;
@@ -26,12 +28,16 @@ mod inputs;
 mod iree;
 #[cfg(feature = "drivers")]
 mod job;
+#[cfg(feature = "drivers")]
+mod large_file;
 #[cfg(not(feature = "drivers"))]
 mod left_out;
 #[cfg(feature = "drivers")]
 mod opencl;
 #[cfg(feature = "drivers")]
 mod options;
+#[cfg(feature = "drivers")]
+mod processor;
 #[cfg(feature = "drivers")]
 mod recent;
 #[cfg(feature = "drivers")]
@@ -54,13 +60,13 @@ mod wgsl;
 
 pub use crate::artifact::{Artifact, Key};
 pub use error::{CompileError, CompileErrorKind};
-pub use request::{Choice, Language, Request, Settings};
+pub use request::{Choice, Language, Request, Settings, StandIn};
 #[cfg(feature = "wgpu")]
 pub use shader::load_shader;
 #[cfg(not(feature = "drivers"))]
 pub use {
-    crate::left_out::Reproducer,
-    left_out::{Compiler, Job},
+    crate::left_out::{LargeFile, Reproducer},
+    left_out::{Compiler, Job, compiled_file},
 };
 #[cfg(feature = "drivers")]
-pub use {compiler::Compiler, job::Job, reproducer::Reproducer};
+pub use {compiler::Compiler, job::Job, large_file::LargeFile, reproducer::Reproducer};

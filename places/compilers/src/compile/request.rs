@@ -2,8 +2,11 @@
 
 use std::env;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
+use super::LargeFile;
+use crate::artifact::Artifact;
 use crate::blob::Blob;
 
 /// The language of a kernel's source.
@@ -50,6 +53,15 @@ impl Language {
     }
 }
 
+/// What a request may have in place of its source's bytes.
+#[derive(Clone, Debug)]
+pub enum StandIn {
+    /// It is read only if it has to be compiled.
+    File(Arc<LargeFile>),
+    /// What it was compiled to, earlier or elsewhere.
+    Compiled(Artifact),
+}
+
 /// One compile.
 #[derive(Clone, Debug)]
 pub struct Request {
@@ -57,6 +69,8 @@ pub struct Request {
     pub language: Language,
     /// What to compile, in any encoding that the compiler reads.
     pub source: Blob,
+    /// What stands for `source`, which is then empty.
+    pub stand_in: Option<StandIn>,
     /// The folder of the source's file, which `#include "…"` searches first.
     pub folder: Option<PathBuf>,
     /// More folders for `#include`, in order.
@@ -81,6 +95,7 @@ impl Request {
         Self {
             language,
             source: source.into(),
+            stand_in: None,
             folder: None,
             include_folders: Vec::new(),
             name: name.into(),
@@ -93,8 +108,30 @@ impl Request {
     }
 
     /// The source as the compiler gets it. NVRTC and IREE would take a byte order mark for code.
+    #[cfg(feature = "drivers")]
     pub(super) fn text(&self) -> &[u8] {
-        (self.source.strip_prefix(BYTE_ORDER_MARK)).unwrap_or(&self.source)
+        super::large_file::unmarked(&self.source)
+    }
+
+    /// Stands for its [text](Self::text), whether that is in memory or not.
+    #[cfg(feature = "drivers")]
+    pub(super) fn text_digest(&self) -> super::Key {
+        match &self.stand_in {
+            Some(StandIn::File(file)) => file.digest,
+            _ => super::large_file::text_digest(&self.source),
+        }
+    }
+
+    /// The same, with a large file's bytes in `source`.
+    #[cfg(feature = "drivers")]
+    pub(super) fn in_memory(&self) -> Result<Self, super::CompileError> {
+        let mut request = self.clone();
+        if let Some(StandIn::File(file)) = &self.stand_in {
+            let read = file.read();
+            request.source = read.map_err(|why| super::CompileError::system("read it", why))?;
+            request.stand_in = None;
+        }
+        Ok(request)
     }
 
     /// Replaces each path to the compiler's copy of the source with the user's name for it.
@@ -113,9 +150,6 @@ impl Request {
         renamed.chain([last]).collect()
     }
 }
-
-/// That of UTF-8.
-pub(super) const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
 
 /// Whether a file starts with the mark of UTF-16.
 pub(super) fn is_utf16(text: &[u8]) -> bool {

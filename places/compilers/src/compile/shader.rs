@@ -3,8 +3,8 @@
 use taskweft_places::{Device, Fault, Kind};
 
 use super::job::explain;
-use super::wgsl::{order, verdict};
-use super::{CompileError, Request};
+use super::wgsl::{order, source_of, verdict};
+use super::{CompileError, Request, StandIn};
 use crate::wgsl::WgslProgram;
 
 /// Checks the request's entry point and loads it. The inner error is the device's.
@@ -12,5 +12,11 @@ pub fn load_shader(
     request: &Request,
     device: &dyn Device,
 ) -> Result<Result<WgslProgram, Fault>, CompileError> {
-    verdict(order(request, Kind::Wgpu).load(device)).map_err(|error| explain(request, error))
+    let source = match &request.stand_in {
+        // wgpu compiles for itself, so it takes the source that the artifact holds.
+        Some(StandIn::Compiled(artifact)) => Ok(source_of(artifact, request)),
+        _ => request.in_memory(),
+    };
+    let loaded = source.and_then(|source| verdict(order(&source, Kind::Wgpu).load(device)));
+    loaded.map_err(|error| explain(request, error))
 }

@@ -1,12 +1,8 @@
 //! Turns a request's target into compiler flags.
 
-use std::fs::File;
-use std::io::{BufRead, BufReader};
-use std::sync::LazyLock;
-
 use taskweft_places::Kind;
 
-use super::{CompileError, CompileErrorKind, Language, Request};
+use super::{CompileError, CompileErrorKind, Language, Request, processor};
 use crate::artifact::family;
 
 /// The flags that select a target, and what the user should know about them.
@@ -60,27 +56,10 @@ impl Target {
     }
 
     /// What else the code depends on: for `cpu`, the features of this processor.
-    pub fn host(&self) -> &'static str {
-        static PROCESSOR: LazyLock<String> = LazyLock::new(|| {
-            let labels = [
-                "model",
-                "cpu family",
-                "flags",
-                "Features",
-                "CPU part",
-                "isa",
-            ];
-            let file = File::open("/proc/cpuinfo").into_iter();
-            file.flat_map(|file| BufReader::new(file).lines().map_while(Result::ok))
-                .take_while(|line| !line.is_empty())
-                .filter(|line| labels.iter().any(|label| line.starts_with(label)))
-                .chain([std::env::consts::ARCH.into()])
-                .collect()
-        });
-        if self.family == Kind::Cpu {
-            &PROCESSOR
-        } else {
-            ""
+    pub fn host(&self) -> String {
+        match self.family {
+            Kind::Cpu => processor::description().concat(),
+            _ => String::new(),
         }
     }
 }

@@ -15,11 +15,11 @@ use super::signature::symbol;
 /// Takes the buffers and the words of W2, and the items on each axis. Gives zero unless it lacks memory.
 type Entry = unsafe extern "C" fn(*const *mut u8, *const u64, *const u32) -> c_int;
 
-/// The first entry point of a library, which passes through a private folder in `parent`.
+/// The `nth` entry point of a library, which passes through a private folder in `parent`.
 ///
 /// # Safety
 /// The library was compiled from our C text, and only a `WgslProgram` with its signature calls the result.
-pub(crate) unsafe fn kernel(library: &[u8], parent: &Path) -> io::Result<HostKernel> {
+pub(crate) unsafe fn kernel(library: &[u8], nth: usize, parent: &Path) -> io::Result<HostKernel> {
     let mut builder = tempfile::Builder::new();
     builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700));
     let folder = builder.prefix("taskweft-load-").tempdir_in(parent)?;
@@ -31,7 +31,7 @@ pub(crate) unsafe fn kernel(library: &[u8], parent: &Path) -> io::Result<HostKer
     // SAFETY: our C text has no initialisers, and its entry point has this type.
     let (entry, library) = unsafe {
         let library = Library::new(&path).map_err(io::Error::other)?;
-        let entry = library.get::<Entry>(symbol(0).as_bytes());
+        let entry = library.get::<Entry>(symbol(nth).as_bytes());
         (*entry.map_err(io::Error::other)?, library)
     };
     Ok(Arc::new(move |buffers, scalars, dimensions| {

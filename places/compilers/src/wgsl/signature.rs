@@ -16,7 +16,7 @@ pub(crate) fn symbol(nth: usize) -> String {
 /// An entry point, as a launch sees it. It holds nothing of the C text.
 #[derive(Debug)]
 pub(crate) struct Signature {
-    pub(super) entry: String,
+    pub(crate) entry: String,
     pub(super) group: [usize; 3],
     /// The buffers that it uses, by their numbers.
     pub(super) buffers: Vec<Buffer>,

@@ -5,10 +5,11 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use taskweft_compilers::compile as inner;
-use taskweft_compilers::compile::{Artifact, CompileErrorKind, Settings};
+use taskweft_compilers::compile::{CompileErrorKind, Settings};
 use taskweft_places::{DeviceInfo, Kind};
 
 use super::choice::CompilerInfo;
+use super::compiled::Compiled;
 use super::source::Source;
 use crate::base::error::{Error, ErrorKind, Result};
 
@@ -113,7 +114,7 @@ impl Compiler {
         };
         let request = source.request(language, "the source", target);
         (self.inner().compile(&request))
-            .map(Compiled)
+            .map(Compiled::new)
             .map_err(compile_error)
     }
 
@@ -140,27 +141,6 @@ pub(crate) fn compile_error(error: inner::CompileError) -> Error {
         _ => ErrorKind::Compile,
     };
     Error::wrapping(kind, Box::new(CompileError(error)))
-}
-
-/// A compiled source.
-#[derive(Clone, Debug)]
-pub struct Compiled(Artifact);
-
-impl Compiled {
-    /// A cubin or PTX, a code object, IREE's bytecode module, or for WGSL on `cpu` a shared library.
-    pub fn bytes(&self) -> &[u8] {
-        &self.0.bytes
-    }
-
-    /// Whether it came from the disk cache.
-    pub fn was_cached(&self) -> bool {
-        self.0.cached
-    }
-
-    /// The compiler's warnings, and those about settings that had no effect.
-    pub fn warnings(&self) -> &[String] {
-        &self.0.warnings
-    }
 }
 
 /// The details of a failed compile. Get it with [`Error::downcast_ref`].

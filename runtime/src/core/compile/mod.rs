@@ -2,13 +2,15 @@
 
 mod archive;
 mod choice;
+mod compiled;
 mod compiler;
 mod running;
 mod source;
 
 pub use archive::ParameterArchive;
 pub use choice::CompilerInfo;
+pub use compiled::Compiled;
 pub(crate) use compiler::compile_error;
-pub use compiler::{CompileError, Compiled, Compiler, Language};
+pub use compiler::{CompileError, Compiler, Language};
 pub(crate) use running::{Built, Compiles};
 pub use source::Source;

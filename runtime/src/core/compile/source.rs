@@ -5,15 +5,18 @@ use std::fmt;
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::{self, Path, PathBuf};
+use std::sync::Arc;
 
 use taskweft_compilers::Blob;
-use taskweft_compilers::compile::{Language, Request};
+use taskweft_compilers::compile::{Language, LargeFile, Request, StandIn};
 use taskweft_compilers::parameters::Parameters;
 
 use super::archive::ParameterArchive;
 use crate::base::error::{Error, Result};
 
 const MOST_BYTES: u64 = 256 << 20;
+/// A larger file is not kept in memory.
+const MOST_KEPT_BYTES: u64 = 16 << 20;
 
 /// Text for a compiler, with its settings. A string converts to one.
 ///
@@ -25,6 +28,7 @@ const MOST_BYTES: u64 = 256 << 20;
 #[must_use]
 pub struct Source {
     text: Blob,
+    stand_in: Option<StandIn>,
     folder: Option<PathBuf>,
     include_folders: Vec<PathBuf>,
     pub(crate) entry: Option<String>,
@@ -49,6 +53,7 @@ impl Source {
     pub fn from_bytes(bytes: impl Into<Cow<'static, [u8]>>) -> Self {
         Self {
             text: Blob::new(bytes.into()),
+            stand_in: None,
             folder: None,
             include_folders: Vec::new(),
             entry: None,
@@ -62,15 +67,41 @@ impl Source {
 
     /// Reads a file of up to 256 MiB. Diagnostics call it by its path, and `#include "…"` finds the
     /// files beside it.
+    ///
+    /// One of over 16 MiB is only hashed now, and read again if the cache lacks its code. That compile fails
+    /// if the file has been written to meanwhile.
     pub fn from_file(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
-        let bytes = read(path).map_err(|error| {
+        let source = Self::read(path).map_err(|error| {
             Error::invalid(format!("{}: cannot read it: {error}", path.display()))
         })?;
         Ok(Self {
             folder: path.parent().map(absolute),
-            ..Self::from_bytes(bytes).name(path.to_string_lossy())
+            ..source.name(path.to_string_lossy())
         })
+    }
+
+    fn read(path: &Path) -> io::Result<Self> {
+        let (file, mut bytes) = (File::open(path)?, Vec::new());
+        let too_large = || io::Error::other(format!("it is larger than {} MiB", MOST_BYTES >> 20));
+        // A pipe has no length.
+        match file.metadata()?.len() {
+            ..=MOST_KEPT_BYTES => match file.take(MOST_BYTES + 1).read_to_end(&mut bytes)? as u64 {
+                ..=MOST_BYTES => Ok(Self::from_bytes(bytes)),
+                _ => Err(too_large()),
+            },
+            length if length > MOST_BYTES => Err(too_large()),
+            _ => Ok(Self::standing_in(StandIn::File(Arc::new(LargeFile::new(
+                file,
+            )?)))),
+        }
+    }
+
+    pub(super) fn standing_in(stand_in: StandIn) -> Self {
+        Self {
+            stand_in: Some(stand_in),
+            ..Self::new("")
+        }
     }
 
     /// Adds a folder for `#include`, which is searched after those added before and ahead of the
@@ -122,6 +153,7 @@ impl Source {
     pub(crate) fn request(&self, language: Language, name: &str, target: &str) -> Request {
         let name = self.name.as_deref().unwrap_or(name);
         Request {
+            stand_in: self.stand_in.clone(),
             folder: self.folder.clone(),
             include_folders: self.include_folders.clone(),
             entry: self.entry.clone(),
@@ -131,18 +163,6 @@ impl Source {
             ..Request::new(language, self.text.clone(), name, target)
         }
     }
-}
-
-fn read(path: &Path) -> io::Result<Vec<u8>> {
-    let (file, mut bytes) = (File::open(path)?, Vec::new());
-    // A pipe has no length.
-    if file.metadata()?.len() > MOST_BYTES
-        || file.take(MOST_BYTES + 1).read_to_end(&mut bytes)? as u64 > MOST_BYTES
-    {
-        let limit = MOST_BYTES >> 20;
-        return Err(io::Error::other(format!("it is larger than {limit} MiB")));
-    }
-    Ok(bytes)
 }
 
 /// An empty path is the working folder.

@@ -1,7 +1,7 @@
 //! A cost model as a JSON file. The manual describes the format.
 
-use std::fs::{self, File};
-use std::io::{self, Read, Write};
+use std::fs::File;
+use std::io::{self, Read};
 use std::path::Path;
 
 use taskweft_scheduler::device::KernelCost;
@@ -9,6 +9,7 @@ use taskweft_scheduler::device::KernelCost;
 use super::json::{Node, Value, quoted};
 use super::model::{CostModel, KernelModel, LARGEST, LINKS, PlaceKey, PlaceModel, figure};
 use crate::base::error::{Error, ErrorKind, Result};
+use crate::base::file::replace;
 
 const FORMAT: &str = "taskweft-cost-model";
 /// A reader passes over members that it does not know, so only a change of meaning needs a new version.
@@ -51,26 +52,6 @@ fn check_length(bytes: &[u8]) -> Result<(), String> {
         ..=MOST_BYTES => Ok(()),
         _ => Err(format!("it is larger than {} MiB", MOST_BYTES >> 20)),
     }
-}
-
-fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
-    let existing = fs::metadata(path).ok();
-    if existing.as_ref().is_some_and(|found| !found.is_file()) {
-        return Err(io::Error::other("it is not a regular file"));
-    }
-    // A link goes on pointing at the file.
-    let path = fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;
-    let mut builder = tempfile::Builder::new();
-    // As for any new file, the umask decides who may read it.
-    #[cfg(unix)]
-    builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o666));
-    let mut file = builder.tempfile_in(path.parent().unwrap_or(&path))?;
-    if let Some(existing) = existing {
-        file.as_file().set_permissions(existing.permissions())?;
-    }
-    file.write_all(bytes)?;
-    file.as_file().sync_all()?;
-    file.persist(&path).map(drop).map_err(|failed| failed.error)
 }
 
 /// An array with a line for each item, whose brackets stand so deep.
