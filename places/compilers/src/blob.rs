@@ -83,6 +83,12 @@ impl Deref for Blob {
     }
 }
 
+impl AsRef<[u8]> for Blob {
+    fn as_ref(&self) -> &[u8] {
+        self
+    }
+}
+
 impl Default for Blob {
     fn default() -> Self {
         Self::new(&[0u8; 0])

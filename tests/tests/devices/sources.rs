@@ -100,8 +100,8 @@ fn a_cached_kernel_is_still_checked_and_a_bad_entry_is_rebuilt() {
         let name = path.file_name().unwrap().to_str().unwrap();
         let key: Key =
             std::array::from_fn(|at| u8::from_str_radix(&name[2 * at..][..2], 16).unwrap());
-        let mut foreign = entry::decode(&key, &fs::read(&path).unwrap()).unwrap();
-        foreign.bytes = [&b"\0\0\0"[..], &[b'?'; 256]].concat();
+        let mut foreign = entry::decode(&key, &fs::read(&path).unwrap().into()).unwrap();
+        foreign.bytes = [&b"\0\0\0"[..], &[b'?'; 256]].concat().into();
         for damaged in [b"cut".to_vec(), entry::encode(&key, &foreign)] {
             fs::write(&path, damaged).unwrap();
             assert_eq!(start_anew()?.0, 1);

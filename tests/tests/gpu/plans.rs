@@ -127,9 +127,18 @@ fn a_plan_runs_on_our_stream() {
             let artifact = compiler(in_process)
                 .compile(&request(&rig.device.info().target))
                 .unwrap();
-            two_dispatches(&rig, &load(&rig.device, &artifact, "two").unwrap());
-            a_fill_and_a_copy(&rig, &load(&rig.device, &artifact, "pad").unwrap());
-            a_fill_with_a_scalar(&rig, &load(&rig.device, &artifact, "fill").unwrap());
+            two_dispatches(
+                &rig,
+                &load(&rig.device, &artifact, "two", &Default::default()).unwrap(),
+            );
+            a_fill_and_a_copy(
+                &rig,
+                &load(&rig.device, &artifact, "pad", &Default::default()).unwrap(),
+            );
+            a_fill_with_a_scalar(
+                &rig,
+                &load(&rig.device, &artifact, "fill", &Default::default()).unwrap(),
+            );
         }
         return;
     }

@@ -15,7 +15,7 @@ use super::target::Target;
 use super::tool::Tool;
 use super::version::Version;
 use super::{Artifact, CompileError, CompileErrorKind, Language, Request, Settings, StandIn};
-use super::{compiled_file, find, iree, opencl, rtc, wgsl};
+use super::{compiled_file, find, iree, opencl, processor, rtc, wgsl};
 use crate::artifact::part;
 use crate::wgsl::WgslProgram;
 use crate::wgsl::signature::symbol;
@@ -166,11 +166,16 @@ impl Job {
             Maker::Driver(device) => opencl::compile(&**device, request, inputs)?,
             Maker::Tool(tool) => {
                 let sandbox = &mut Sandbox::open(tool, &self.settings)?;
-                match request.language {
+                let mut artifact = match request.language {
                     Language::Mlir => iree::compile(sandbox, request, &target.flags, keep_plan),
                     Language::C => wgsl::compile_for_host(sandbox, request, &target.flags),
                     _ => rtc::compile(sandbox, request, &target.flags, &self.headers, inputs),
-                }?
+                }?;
+                if (request.language, target.family) == (Language::Mlir, Kind::Cpu) {
+                    let chosen = processor::chosen_by(&request.options, sandbox)?;
+                    (artifact.parts).extend(chosen.map(|own| (part::PROCESSOR.into(), own.into())));
+                }
+                artifact
             }
         };
         artifact.warnings.retain(|warning| !warning.is_empty());

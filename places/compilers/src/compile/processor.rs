@@ -6,6 +6,9 @@ use std::fs::File;
 use std::io::{BufRead, BufReader};
 use std::sync::LazyLock;
 
+use super::CompileError;
+use super::sandbox::Sandbox;
+
 /// Linux's and LLVM's names for the same, where they differ by more than punctuation.
 const ALIASES: [(&str, &str); 6] = [
     ("pni", "sse3"),
@@ -65,8 +68,34 @@ pub(super) fn here() -> String {
     list(ARCH, lines.flat_map(|line| line.split_whitespace()))
 }
 
+/// The processor that some options for IREE choose, if they choose one. Only IREE knows what it has.
+pub(super) fn chosen_by(
+    options: &[String],
+    sandbox: &mut Sandbox,
+) -> Result<Option<String>, CompileError> {
+    let choosing = options.iter().filter(|own| own.contains("llvmcpu-target-"));
+    let mut flags: Vec<String> = choosing.cloned().collect();
+    if flags.is_empty() {
+        return Ok(None);
+    }
+    if !flags.iter().any(|own| own.contains("target-cpu=")) {
+        flags.push("--iree-llvmcpu-target-cpu=host".into());
+    }
+    flags.extend(
+        [
+            "--iree-hal-target-device=local",
+            "--iree-hal-local-target-device-backends=llvm-cpu",
+            "--compile-to=preprocessing",
+        ]
+        .map(String::from),
+    );
+    let empty = sandbox.write("empty.mlir", b"module {}")?;
+    let (text, _) = sandbox.compile(&empty, &flags)?;
+    Ok(of_iree_target(&String::from_utf8_lossy(&text)))
+}
+
 /// What a `#hal.executable.target` in some text of IREE's asks for.
-pub(super) fn of_iree_target(text: &str) -> Option<String> {
+fn of_iree_target(text: &str) -> Option<String> {
     let quoted = |key: &str| text.split_once(key)?.1.split('"').nth(1);
     let architecture = quoted("target_triple =")?.split('-').next()?;
     let features = quoted("cpu_features =").unwrap_or_default().split(',');

@@ -52,7 +52,7 @@ impl<'a> Span<'a> {
     }
 
     /// Reads an offset and a length, and gives that part of a segment.
-    fn reference(&mut self, segment: &Self) -> Result<Self, &'static str> {
+    fn reference<'s>(&mut self, segment: &Span<'s>) -> Result<Span<'s>, &'static str> {
         segment.part(self.number(8)?, self.number(8)?)
     }
 }
