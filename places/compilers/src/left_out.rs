@@ -36,9 +36,10 @@ impl LargeFile {
 pub mod mlir {
     use std::sync::Arc;
 
-    use taskweft_places::{Argument, Device, Program, Result, Scalar};
+    use taskweft_places::{Argument, Device, Encoder, Launch, Program, Result, Scalar};
 
     use crate::artifact::Artifact;
+    use crate::caller::{Caller, Resident};
     use crate::parameters::Parameters;
 
     /// Nothing loads, so there is none.
@@ -58,6 +59,22 @@ pub mod mlir {
 
         /// Cannot be called.
         pub fn scratch_bytes(&self) -> usize {
+            match *self {}
+        }
+
+        /// Cannot be called.
+        pub fn resident(&self) -> Vec<Resident> {
+            match *self {}
+        }
+
+        /// # Safety
+        /// Cannot be called.
+        pub unsafe fn expand_for(
+            &self,
+            _: &dyn Caller,
+            _: Launch<'_>,
+            _: &mut dyn Encoder,
+        ) -> Result<()> {
             match *self {}
         }
     }

@@ -6,6 +6,7 @@
 
 mod artifact;
 mod blob;
+pub mod caller;
 pub mod compile;
 #[cfg(not(feature = "drivers"))]
 mod left_out;

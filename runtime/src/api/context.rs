@@ -187,6 +187,7 @@ impl ContextBuilder {
             places: Places::default(),
             costs: CostTable::new(self.cost_model),
             host_load: Arc::new(Workers::new(workers)),
+            host_calls: Default::default(),
             reports,
             compiles: Compiles::new(self.compiler.unwrap_or_default(), workers),
             threads: Threads::new(self.stack_size),

@@ -1,5 +1,6 @@
 //! What a context, its data, its places and its tasks have in common.
 
+use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, Weak};
 
 use taskweft_scheduler::device::Workers;
@@ -47,6 +48,8 @@ pub(crate) struct Shared {
     pub costs: CostTable,
     /// What placement has given to the workers.
     pub host_load: Arc<Workers>,
+    /// The MLIR functions that are running on `cpu` places, which share the workers. No order rests on it.
+    pub host_calls: AtomicUsize,
     pub compiles: Compiles,
     pub threads: Threads,
     pub timer: Arc<Timer>,

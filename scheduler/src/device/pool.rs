@@ -66,7 +66,7 @@ pub(crate) enum Shortage {
 pub(crate) struct Pool {
     splits: bool,
     streams: usize,
-    /// The bytes of all segments, idle ones included.
+    /// The bytes of all segments, idle ones included, and those that are reserved outside them.
     pub held: usize,
     pub peak: usize,
     /// The bytes that the blocks' owners asked for, now and at most since the pool was last trimmed.
@@ -271,6 +271,44 @@ impl Pool {
         Err(shortage)
     }
 
+    /// Frees idle segments until so many more bytes are within the limit.
+    fn fit<E: Clone>(
+        &mut self,
+        bytes: usize,
+        limit: usize,
+        directory: &Directory<E>,
+    ) -> Result<(), Shortage> {
+        let over = |pool: &Self| pool.held.saturating_add(bytes).saturating_sub(limit);
+        let (coming, blockers) = self.free_idle(directory, over(self));
+        match over(self) {
+            0 => Ok(()),
+            excess => Err(Shortage::Over {
+                excess,
+                coming,
+                blockers: blockers.into(),
+            }),
+        }
+    }
+
+    /// Counts memory that is in no segment.
+    pub fn reserve_outside<E: Clone>(
+        &mut self,
+        bytes: usize,
+        limit: usize,
+        directory: &Directory<E>,
+    ) -> Result<(), Shortage> {
+        self.fit(bytes, limit, directory)?;
+        self.held += bytes;
+        self.alive += bytes;
+        self.peak = self.peak.max(self.held);
+        Ok(())
+    }
+
+    pub fn unreserve_outside(&mut self, bytes: usize) {
+        self.held -= bytes;
+        self.alive -= bytes;
+    }
+
     fn shortage<E: Clone>(
         &mut self,
         missing: &[Size],
@@ -291,13 +329,8 @@ impl Pool {
         let mut sizes = Vec::from_iter(missing.iter().map(|size| class(self, size)));
         if needed > 0 {
             let over = |pool: &Self, limit| pool.held.saturating_add(needed).saturating_sub(limit);
-            let (coming, blockers) = self.free_idle(terms.directory, over(self, terms.limit));
-            if let excess @ 1.. = over(self, terms.limit) {
-                return Some(Shortage::Over {
-                    excess,
-                    coming,
-                    blockers: blockers.into(),
-                });
+            if let Err(shortage) = self.fit(needed, terms.limit, terms.directory) {
+                return Some(shortage);
             }
             let usual =
                 (self.most_alive.max(self.alive + needed) / 2).saturating_mul(GROWTH_HALVES);

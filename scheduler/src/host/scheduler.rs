@@ -129,6 +129,12 @@ impl Scheduler {
         current::with_wait_group(|group| ptr::addr_eq(group.scheduler.as_ptr(), self)) == Some(true)
     }
 
+    /// Runs `code` so that idle workers may take halves of its [joins](crate::join). It is for a thread that
+    /// is no worker, and that has [entered](crate::Parent::enter) one of this scheduler's jobs.
+    pub fn as_guest(&self, code: impl FnOnce()) {
+        self.pool.as_guest(code);
+    }
+
     /// `start` is called when a job begins an [`OpenWait`], unless searches are under way. It sees to it
     /// that [`Scheduler::break_deadlocks`] is called until that finds no wait, or returns false. Only the
     /// first call has an effect.

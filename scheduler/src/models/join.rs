@@ -6,7 +6,7 @@ use std::task::Poll;
 
 use super::rig::{Counter, Rig, UNLIMITED, Value, model, wait};
 use crate::host::pool::halves::{Half, Halves, Position};
-use crate::sync::explore::explore;
+use crate::sync::explore::{explore, race};
 use crate::sync::{Condvar, Mutex, thread};
 
 fn join<A: Send, B: Send>(a: impl FnOnce() -> A + Send, b: impl FnOnce() -> B + Send) -> (A, B) {
@@ -97,5 +97,26 @@ fn a_waiter_steals_from_its_thief() {
                 join(|| (), || a.bump())
             });
         });
+    });
+}
+
+/// There is room for one guest. The job's own thread plays a second, and the other worker may steal.
+#[test]
+fn guests_never_share_a_list_of_halves() {
+    model(2, UNLIMITED, 2, |rig| {
+        let scheduler = rig.scheduler.clone();
+        wait(rig.job(&[], move |job| {
+            let (scheduler, parent) = (scheduler.clone(), job.parent());
+            let visit = move || {
+                let value = Value::default();
+                value.bump();
+                let fork = || _ = join(|| (), || value.bump());
+                // SAFETY: the job joins the other thread before it ends.
+                unsafe { parent.enter(|| scheduler.as_guest(fork)) };
+                assert_eq!(value.get(), 2);
+            };
+            race(visit.clone(), visit);
+            Poll::Ready(())
+        }));
     });
 }

@@ -2,6 +2,7 @@
 
 mod arguments;
 mod compiling;
+mod cpu;
 mod gpu;
 
 use std::env;

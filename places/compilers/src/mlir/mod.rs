@@ -3,16 +3,12 @@
 //! The buffers of a call are the function's tensor arguments, and then one for each result that is not
 //! tied to an argument by `iree.abi.output`. Its scalars are the other arguments.
 
-#[cfg(feature = "iree-runtime")]
-mod aligned;
-#[cfg(feature = "iree-runtime")]
+#[cfg_attr(not(feature = "iree-runtime"), path = "cpu/left_out.rs")]
 mod cpu;
 mod entry_point;
 mod gpu;
 mod guard;
 mod ir;
-#[cfg(feature = "iree-runtime")]
-mod iree_runtime;
 mod numbers;
 mod plan;
 mod plan_reader;
@@ -25,13 +21,14 @@ use std::fmt;
 use std::sync::Arc;
 
 use taskweft_places::{
-    Argument, Code, Command, Device, Dimensions, Encoder, Fault, FaultKind, Kind, Launch, Program,
+    Argument, Command, Device, Dimensions, Encoder, Fault, FaultKind, Kind, Launch, Program,
     Result, Scalar,
 };
 
 pub(crate) use entry_point::add_entry_points;
 
 use crate::artifact::{Artifact, family, part};
+use crate::caller::{Alone, Caller, Resident};
 use crate::parameters::Parameters;
 use gpu::PlanProgram;
 use signature::{Signature, function_name};
@@ -48,7 +45,12 @@ pub struct MlirProgram {
     signature: Signature,
     parameters: Parameters,
     scratch_bytes: usize,
-    program: Arc<dyn Program>,
+    code: Code,
+}
+
+enum Code {
+    Cpu(Box<cpu::Function>),
+    Gpu(Arc<dyn Program>),
 }
 
 impl fmt::Debug for MlirProgram {
@@ -95,20 +97,20 @@ pub fn load(
     if family(target) != Some(info.kind) {
         return Err(refuse(format!("it was compiled for {target}")));
     }
-    let (program, scratch_bytes): (Arc<dyn Program>, usize) = if info.kind == Kind::Cpu {
-        let kernel = cpu::kernel(artifact, &entry, &signature).map_err(refuse)?;
-        (device.load(Code::Host(kernel))?, 0)
+    let (code, scratch_bytes) = if info.kind == Kind::Cpu {
+        let function = cpu::Function::load(artifact, &entry, &signature, parameters);
+        (Code::Cpu(Box::new(function.map_err(refuse)?)), 0)
     } else {
         let plan = plan_reader::read(artifact, &entry, &signature).map_err(refuse)?;
         let scratch_bytes = plan.scratch_bytes;
         let program = PlanProgram::load(&**device, artifact, plan)?;
-        (Arc::new(program), scratch_bytes)
+        (Code::Gpu(Arc::new(program)), scratch_bytes)
     };
     Ok(MlirProgram {
         signature,
         parameters: parameters.clone(),
         scratch_bytes,
-        program,
+        code,
     })
 }
 
@@ -127,11 +129,25 @@ impl MlirProgram {
     pub fn scratch_bytes(&self) -> usize {
         self.scratch_bytes
     }
-}
 
-impl Program for MlirProgram {
-    /// The function decides its own dimensions, so those of `launch` are ignored.
-    unsafe fn expand(&self, launch: Launch<'_>, encoder: &mut dyn Encoder) -> Result<()> {
+    /// What it keeps on a `cpu` place. On any other it keeps no host memory.
+    pub fn resident(&self) -> Vec<Resident> {
+        match &self.code {
+            Code::Cpu(function) => function.resident(),
+            Code::Gpu(_) => Vec::new(),
+        }
+    }
+
+    /// [`Program::expand`], for a caller that can stop a call on a `cpu` place, and lend it threads.
+    ///
+    /// # Safety
+    /// As for `expand`.
+    pub unsafe fn expand_for(
+        &self,
+        caller: &dyn Caller,
+        launch: Launch<'_>,
+        encoder: &mut dyn Encoder,
+    ) -> Result<()> {
         let needed = self.scratch_bytes;
         let buffers = match launch.buffers {
             all if needed == 0 => all,
@@ -149,17 +165,19 @@ impl Program for MlirProgram {
             ..launch
         };
         // SAFETY: `check` showed that the arguments suit the function. The caller promises the rest.
-        unsafe { encoder.encode(Command::Launch(&*self.program, launch)) }
+        unsafe {
+            match &self.code {
+                Code::Cpu(function) => function.call(launch, caller),
+                Code::Gpu(program) => encoder.encode(Command::Launch(&**program, launch)),
+            }
+        }
     }
 }
 
-#[cfg(not(feature = "iree-runtime"))]
-mod cpu {
-    use taskweft_places::HostKernel;
-
-    use super::{Artifact, Signature};
-
-    pub fn kernel(_: &Artifact, _: &str, _: &Signature) -> Result<HostKernel, String> {
-        Err("this build lacks IREE's runtime: enable the `iree` feature of taskweft".into())
+impl Program for MlirProgram {
+    /// The function decides its own dimensions, so those of `launch` are ignored.
+    unsafe fn expand(&self, launch: Launch<'_>, encoder: &mut dyn Encoder) -> Result<()> {
+        // SAFETY: the same contract.
+        unsafe { self.expand_for(&Alone, launch, encoder) }
     }
 }

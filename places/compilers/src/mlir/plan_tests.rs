@@ -4,9 +4,8 @@ use std::ffi::c_void;
 use std::{fs, ptr, slice};
 
 use taskweft_places::testing::or_skip;
-use taskweft_places::{Element, HostBuffer, RawBuffer};
+use taskweft_places::{Element, Launch, RawBuffer};
 
-use super::aligned::{Line, aligned_copy};
 use super::plan::{Plan, PlanStep, Range};
 use super::*;
 use crate::compile::{CompileErrorKind, Compiler, Language, Request, Settings};
@@ -139,10 +138,15 @@ unsafe fn carry_out(artifact: &Artifact, plan: &Plan, buffers: &[*mut u8], scala
 fn outcome(sizes: &[usize], run: impl FnOnce(&[*mut u8])) -> Vec<Vec<u8>> {
     let fill = |(seed, &bytes): (usize, &usize)| {
         let numbers = (0..bytes / 4).map(|i| ((i * i / 3 + seed) % 7) as f32);
-        aligned_copy(&numbers.flat_map(f32::to_ne_bytes).collect::<Vec<u8>>())
+        Vec::from_iter(numbers.chain([0.0; ALIGNMENT / 4]))
     };
-    let mut memory: Vec<Vec<Line>> = sizes.iter().enumerate().map(fill).collect();
-    let addresses: Vec<*mut u8> = memory.iter_mut().map(|m| m.as_mut_ptr().cast()).collect();
+    let mut memory: Vec<Vec<f32>> = sizes.iter().enumerate().map(fill).collect();
+    let align = |numbers: &mut Vec<f32>| {
+        let padding = numbers.as_ptr().align_offset(ALIGNMENT);
+        numbers.rotate_right(padding);
+        numbers[padding..].as_mut_ptr().cast()
+    };
+    let addresses: Vec<*mut u8> = memory.iter_mut().map(align).collect();
     run(&addresses);
     let read = |(&address, &bytes): (&*mut u8, _)| {
         // SAFETY: each buffer is alive, and has at least its size.
@@ -178,9 +182,9 @@ fn a_plan_gives_what_the_runtime_gives() {
             .map(|s| s.tensor.bytes().unwrap())
             .collect();
         let expected = outcome(&sizes, |addresses| {
-            let describe = |&bytes: &usize| Argument {
+            let describe = |(&bytes, address): (&usize, &*mut u8)| Argument {
                 offset: 0,
-                buffer: RawBuffer::NULL,
+                buffer: RawBuffer(address.cast()),
                 bytes,
                 element: Element::F32,
                 rust_type: None,
@@ -188,18 +192,20 @@ fn a_plan_gives_what_the_runtime_gives() {
                 reads: true,
                 writes: true,
             };
-            let arguments: Vec<Argument> = sizes.iter().map(describe).collect();
-            let buffers = addresses.iter().zip(&arguments);
-            let buffers: Vec<HostBuffer> = buffers
-                .map(|(&address, argument)| HostBuffer { address, argument })
-                .collect();
+            let buffers: Vec<Argument> = sizes.iter().zip(addresses).map(describe).collect();
             let dimensions = Dimensions {
                 items: [1; 3],
                 group: None,
                 shared_bytes: 0,
             };
-            cpu::kernel(&artifact, &entry, &signature).unwrap()(&buffers, &scalars, dimensions)
-                .unwrap();
+            let launch = Launch {
+                buffers: &buffers,
+                scalars: &scalars,
+                dimensions,
+            };
+            let function = cpu::Function::load(&artifact, &entry, &signature, &Default::default());
+            // SAFETY: the buffers have the sizes of the signature.
+            unsafe { function.unwrap().call(launch, &super::Alone) }.unwrap();
         });
         assert!(expected != outcome(&sizes, |_| {}), "{name} does nothing");
         sizes.push(plan.scratch_bytes);

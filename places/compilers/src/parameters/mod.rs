@@ -26,6 +26,13 @@ impl Parameters {
         self.0.is_empty()
     }
 
+    /// Equal for the same openings of files under the same scopes, and for no others while this is alive.
+    pub fn identity(&self) -> Vec<(Option<String>, usize)> {
+        let own = self.0.iter();
+        own.map(|(scope, archive)| (scope.clone(), Arc::as_ptr(archive).addr()))
+            .collect()
+    }
+
     /// The parameter `#flow.parameter.named<"scope"::"name">`, or a message for the user. The scope is
     /// empty if the module gives none.
     pub fn find(&self, scope: &str, name: &str) -> Result<Parameter, String> {

@@ -40,7 +40,7 @@ impl Place {
         self.open.settings.budget
     }
 
-    /// The bytes of device memory that it holds, in replicas and in its pool.
+    /// The bytes of device memory that it holds, in replicas and in its pool, and on `cpu` in its kernels' weights.
     pub fn memory_in_use(&self) -> usize {
         self.open.dispatcher.memory().0
     }
@@ -52,8 +52,9 @@ impl Place {
 
     /// Gives the driver the memory that the place only keeps for reuse, such as before another library
     /// needs it. Memory that unfinished tasks use stays, so wait for those first. An idle place does this
-    /// by itself, a quarter of a second later.
+    /// by itself, a quarter of a second later. This call also unloads the kernels that have been dropped.
     pub fn trim_memory(&self) {
+        self.open.unload_dropped();
         self.shared.engine.trim(&self.open.dispatcher);
     }
 

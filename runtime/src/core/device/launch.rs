@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll, Waker, ready};
 
 use smallvec::SmallVec;
-use taskweft_places::{Argument, Dimensions, Event};
+use taskweft_places::{Argument, Dimensions, Event, Kind};
 use taskweft_scheduler::device::{
     Access, HostTurn, Intent, Launch, Planned, Point, Reducing, Request, Unplaced,
 };
@@ -16,6 +16,7 @@ use taskweft_scheduler::{JobContext, RawAccess, Recycled, contain};
 
 use super::accumulator::{Accumulator, PendingLoad, Site};
 use super::choice::Choice;
+use super::host_call::HostCall;
 use super::load::Loading;
 use super::running::{Follower, RawBody, Running, Work};
 use crate::base::claim::Claim;
@@ -430,6 +431,12 @@ impl DeviceTask {
         // SAFETY: the task ends only after its launch has retired.
         let context = unsafe { state.context().for_any_thread(job) };
         self.running = Some(Running::new(work, state.label(), context));
+        if matches!(self.loaded(), Some(Loaded::Mlir(..)))
+            && self.spec.places[0].info.device.kind == Kind::Cpu
+            && let Some(running) = &mut self.running
+        {
+            running.host_call = Some(HostCall::new(state, job));
+        }
         Poll::Ready(Ok(()))
     }
 
@@ -489,7 +496,7 @@ impl DeviceTask {
         };
         let scalars = &self.spec.scalars.0;
         let (checked, bytes) = match self.loaded() {
-            Some(Loaded::Mlir(own)) => (own.check(&arguments(), scalars), own.scratch_bytes()),
+            Some(Loaded::Mlir(own, _)) => (own.check(&arguments(), scalars), own.scratch_bytes()),
             Some(Loaded::Wgsl(own)) => (own.check(&arguments(), scalars), 0),
             Some(Loaded::Unchecked(_)) | None => return Ok(()),
         };
@@ -509,7 +516,7 @@ impl DeviceTask {
         }
         // A halo shifts a loop's blocks within their replicas, which MLIR's code cannot take.
         let has_halo = |access: &DeviceUse<'_>| access.datum.room().is_some_and(|own| own.has_halo);
-        if accesses.iter().any(has_halo) && !matches!(self.loaded(), Some(Loaded::Mlir(_))) {
+        if accesses.iter().any(has_halo) && !matches!(self.loaded(), Some(Loaded::Mlir(..))) {
             (accesses.iter_mut()).for_each(|access| access.is_unaligned = has_halo(access));
         }
         let intent = match (&self.running, &self.action) {

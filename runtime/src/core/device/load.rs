@@ -7,6 +7,7 @@ use taskweft_compilers::compile::{Artifact, CompileErrorKind, Job, Language};
 use taskweft_compilers::mlir::{self};
 use taskweft_places::{Code, Device, Fault, FaultKind, Kind};
 
+use super::resident;
 use crate::base::claim::Claim;
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::log::Event;
@@ -128,7 +129,7 @@ impl Kernel {
         if Arc::ptr_eq(&current, &own) {
             let count = place.programs.len();
             if count >= place.sweep_at.load(Ordering::Relaxed).max(FIRST_SWEEP) {
-                place.unload(|kernel| kernel.strong_count() == 0);
+                place.unload_dropped();
                 place
                     .sweep_at
                     .store(2 * place.programs.len(), Ordering::Relaxed);
@@ -190,7 +191,20 @@ impl Loader {
                 self.load_source(language, &source).await
             }
         };
-        loaded?.map_err(|fault| self.blame(fault))
+        let loaded = loaded?.map_err(|fault| self.blame(fault))?;
+        if let Loaded::Mlir(program, reserved) = &*loaded
+            && let residents @ [_, ..] = &program.resident()[..]
+        {
+            let counted = resident::count(&self.shared.engine, &self.place, residents).await;
+            let counted = counted.map_err(|why| {
+                Error::new(
+                    why.kind(),
+                    format!("loading the weights of kernel {:?}: {why}", self.name),
+                )
+            })?;
+            reserved.get_or_init(|| counted);
+        }
+        Ok(loaded)
     }
 
     #[cfg(feature = "wgpu")]
@@ -221,9 +235,8 @@ impl Loader {
             let parameters = source.parameters.clone();
             let load = self.on_device(move |device| {
                 let loaded = match language {
-                    Language::Mlir => {
-                        mlir::load(device, &artifact, &entry, &parameters).map(Loaded::Mlir)
-                    }
+                    Language::Mlir => mlir::load(device, &artifact, &entry, &parameters)
+                        .map(|program| Loaded::Mlir(program, Default::default())),
                     Language::Wgsl => job.load_wgsl(&**device, Some(&artifact)).map(Loaded::Wgsl),
                     _ => load_binary(device, &artifact.bytes, &entry),
                 };

@@ -3,11 +3,13 @@
 mod accumulator;
 mod block;
 mod choice;
+mod host_call;
 mod launch;
 mod load;
 mod or_host;
 mod reduction_kernel;
 mod repeat;
+mod resident;
 mod running;
 mod stretch;
 mod stretch_run;

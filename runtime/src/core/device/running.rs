@@ -9,6 +9,7 @@ use taskweft_scheduler::device::Task;
 use taskweft_scheduler::discard;
 use taskweft_scheduler::sync::Mutex;
 
+use super::host_call::HostCall;
 use crate::base::error::{Error, ErrorKind, Result, catch};
 use crate::base::label::Label;
 use crate::base::promise::PromiseGuard;
@@ -56,6 +57,8 @@ pub(super) enum Work {
 
 pub(super) struct Running {
     pub work: Work,
+    /// For an MLIR function on a `cpu` place.
+    pub host_call: Option<HostCall>,
     /// Its name is the one that the task was given.
     label: Label,
     /// So that what the user's code submits counts with this task.
@@ -72,6 +75,7 @@ impl Running {
     pub fn new(work: Work, label: Label, context: TaskContext) -> Self {
         Self {
             work,
+            host_call: None,
             label,
             context,
             raised: OnceLock::new(),
@@ -115,6 +119,7 @@ impl Task<Error> for Running {
     #[inline]
     fn program(&self) -> Option<&dyn Program> {
         match &self.work {
+            _ if self.host_call.is_some() => Some(self),
             Work::Kernel {
                 loaded: Some(loaded),
                 ..
@@ -156,7 +161,7 @@ impl Task<Error> for Running {
     }
 }
 
-/// Runs a Rust kernel, a caller's closure or a reduction's operation.
+/// Runs a Rust kernel, an MLIR function on a `cpu` place, a caller's closure or a reduction's operation.
 impl Program for Running {
     unsafe fn expand(
         &self,
@@ -164,6 +169,21 @@ impl Program for Running {
         encoder: &mut dyn Encoder,
     ) -> taskweft_places::Result<()> {
         let outcome = match &self.work {
+            Work::Kernel {
+                loaded: Some(loaded),
+                ..
+            } => {
+                let (Loaded::Mlir(program, _), Some(terms)) = (&**loaded, &self.host_call) else {
+                    unreachable!("other loaded code is its own program");
+                };
+                // SAFETY: the caller's promise.
+                let call =
+                    || terms.make(|caller| unsafe { program.expand_for(caller, launch, encoder) });
+                match self.context.enter(call) {
+                    (_, Some(cancellation)) => Err(cancellation),
+                    (outcome, None) => return outcome,
+                }
+            }
             Work::Kernel {
                 resolved, no_items, ..
             } => match &resolved.code {

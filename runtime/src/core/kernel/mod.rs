@@ -8,4 +8,4 @@ pub use call::Call;
 pub(crate) use call::PlacedKernel;
 pub use definition::Kernel;
 pub(crate) use definition::{Definition, Implementation};
-pub(crate) use resolved::{Code, Loaded, LoadedList, Resolved};
+pub(crate) use resolved::{Code, Loaded, LoadedList, Reservation, Resolved};

@@ -1,6 +1,6 @@
 //! A kernel as one place runs it.
 
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 
 use taskweft_compilers::mlir::MlirProgram;
 use taskweft_compilers::wgsl::WgslProgram;
@@ -8,10 +8,26 @@ use taskweft_places::{CommandList, Program};
 use taskweft_scheduler::device::KernelCost;
 
 use super::call::PlacedKernel;
+use crate::core::engine::Dispatcher;
+
+/// Bytes that a place's budget counts for as long as this lasts.
+pub(crate) struct Reservation {
+    pub dispatcher: Arc<Dispatcher>,
+    pub bytes: usize,
+}
+
+impl Drop for Reservation {
+    fn drop(&mut self) {
+        self.dispatcher.unreserve(self.bytes);
+    }
+}
+
+/// What a function's weights count for on a `cpu` place. It is set as the last step of its load.
+type Reserved = OnceLock<Vec<Arc<Reservation>>>;
 
 /// Code that a driver has loaded. Only its place and running tasks own it, so closing unloads it.
 pub(crate) enum Loaded {
-    Mlir(MlirProgram),
+    Mlir(MlirProgram, Reserved),
     Wgsl(WgslProgram),
     Unchecked(Arc<dyn Program>),
 }
@@ -20,7 +36,7 @@ impl Loaded {
     #[inline]
     pub fn program(&self) -> &dyn Program {
         match self {
-            Self::Mlir(program) => program,
+            Self::Mlir(program, _) => program,
             Self::Wgsl(program) => program,
             Self::Unchecked(program) => &**program,
         }

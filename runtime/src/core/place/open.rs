@@ -1,12 +1,15 @@
 //! An open place: its side of the engine, its driver and the kernels that it has loaded.
 
+use std::collections::HashMap;
 use std::sync::atomic::{AtomicU16, AtomicUsize};
 use std::sync::{Arc, Weak};
 
 use arc_swap::ArcSwapOption;
 use dashmap::DashMap;
+use taskweft_compilers::caller::Resident;
 use taskweft_places::{Device, Fault};
 use taskweft_scheduler::device::{KernelCost, Settings};
+use taskweft_scheduler::sync::Mutex;
 
 use super::info::PlaceInfo;
 use crate::base::error::{Error, Result};
@@ -14,7 +17,7 @@ use crate::base::promise::Promise;
 use crate::base::semaphore::Semaphore;
 use crate::core::costs::{CostTable, PlaceCosts};
 use crate::core::engine::Dispatcher;
-use crate::core::kernel::{Definition, Kernel, Loaded, LoadedList};
+use crate::core::kernel::{Definition, Kernel, Loaded, LoadedList, Reservation};
 
 /// A kernel's load, under way or over.
 pub(crate) type Load = Arc<Promise<Result<Arc<Loaded>>>>;
@@ -44,6 +47,10 @@ pub(crate) struct OpenPlace {
     pub sweep_at: AtomicUsize,
     /// The command lists of recorded graphs, by their addresses.
     pub lists: DashMap<usize, Arc<LoadedList>>,
+    /// The host memory of loaded functions that its budget counts.
+    pub reservations: Mutex<HashMap<Resident, Weak<Reservation>>>,
+    /// Loads add to those in turn, or two would reserve what they share.
+    pub reserving: Arc<Semaphore>,
     /// A bit for each kernel of the built-in reductions that it could not load, and so does not try again.
     pub missing_reductions: AtomicU16,
     /// What clearing and combining an accumulator take, if it does those in Rust.
@@ -73,6 +80,8 @@ impl OpenPlace {
             programs: DashMap::new(),
             sweep_at: AtomicUsize::new(0),
             lists: DashMap::new(),
+            reservations: Mutex::default(),
+            reserving: Semaphore::new(1),
             missing_reductions: AtomicU16::new(0),
             reduction_cost: Arc::default(),
             host_accumulators: Semaphore::new(2 * settings.kernel_streams),
@@ -123,7 +132,7 @@ impl OpenPlace {
     }
 
     /// Unloads the programs of the kernels that `unused` picks.
-    pub fn unload(&self, unused: impl Fn(&Weak<Definition>) -> bool) {
+    fn unload(&self, unused: impl Fn(&Weak<Definition>) -> bool) {
         // Unloading is a driver call, so it waits until the table's locks are free.
         let mut loads = Vec::new();
         self.programs.retain(|_, own| {
@@ -131,6 +140,11 @@ impl OpenPlace {
             loads.extend(goes.then(|| own.load.clone()));
             !goes
         });
+    }
+
+    /// Unloads those of the kernels that have been dropped.
+    pub fn unload_dropped(&self) {
+        self.unload(|kernel| kernel.strong_count() == 0);
     }
 
     pub(super) fn close(&self) {

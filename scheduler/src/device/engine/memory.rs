@@ -66,6 +66,25 @@ impl<C: Client> State<C> {
         self.pool.reserve(wanted, &terms, &mut attempt.fresh)
     }
 
+    /// Makes room in the budget for memory that is not the pool's, and counts it.
+    #[cold]
+    pub(super) fn reserve_outside(&mut self, bytes: usize, attempt: &mut Attempt<C>) -> Step<C> {
+        let budget = self.settings.budget;
+        if bytes > budget {
+            let name = &self.name;
+            let why = format!("it needs {bytes} bytes on {name}, whose budget is {budget} bytes");
+            return Err(Stall::Fail(C::out_of_memory(why)));
+        }
+        loop {
+            self.now += 1;
+            self.collect_blocks();
+            match self.pool.reserve_outside(bytes, budget, &self.directory) {
+                Ok(()) => return Ok(()),
+                Err(shortage) => self.relieve(shortage, attempt)?,
+            }
+        }
+    }
+
     /// Stalls a task that would go ahead of earlier ones with memory that they will need. It would only
     /// make them evict what it has produced.
     pub(super) fn defer_to_earlier(&mut self, rank: Rank, wanted: &[Want]) -> Step<C> {
@@ -185,6 +204,18 @@ impl<C: Client> State<C> {
             timers.mark = None;
         }
         again.or(self.pool.has_idle_segment().then_some(IDLE_FOR))
+    }
+}
+
+impl<C: Client> Dispatcher<C> {
+    /// Stops counting bytes that an [`Intent::Reserve`](super::Intent::Reserve) has counted.
+    pub fn unreserve(&self, bytes: usize) {
+        let mut state = self.lock();
+        state.pool.unreserve_outside(bytes);
+        if state.starved.take().is_some() {
+            drop(state);
+            self.ring();
+        }
     }
 }
 

@@ -29,6 +29,8 @@ pub enum Intent<'a, C: Client> {
     /// Also keeps it from eviction.
     Pin,
     Unpin,
+    /// Counts so many bytes that are outside the pool, until [`Dispatcher::unreserve`].
+    Reserve(usize),
 }
 
 /// One call of a program. Its buffers are the request's accesses and then its scratch memory.
@@ -303,7 +305,13 @@ impl<C: Client> State<C> {
         if (is_behind && !passes()) || !self.has_room() {
             return Err(Stall::Queue);
         }
-        attempt.exact |= matches!(request.intent, Intent::Pin);
+        match request.intent {
+            Intent::Pin => attempt.exact = true,
+            Intent::Reserve(bytes) => {
+                return self.reserve_outside(bytes, attempt).map(|()| Planned::Done);
+            }
+            _ => {}
+        }
         loop {
             self.now += 1;
             let mut data = Data::new();

@@ -4,6 +4,8 @@
 //! joins within one outermost join form a *tree*. An idle worker steals from any tree. One that waits for
 //! a stolen half steals only from its own, so it never runs another job's code.
 //!
+//! A thread that is no worker can join as a *guest*. For that time it has a list of halves as a worker does.
+//!
 //! An owner runs whatever nobody steals, so no result depends on the wake-up that follows a push.
 //!
 //! J2: a tree outlives its halves, and a worker's `tree` does not change while it has one or waits for one.
@@ -40,7 +42,7 @@ struct Tree<'a> {
 
 /// What the other workers see of one worker's joins.
 #[derive(Default)]
-pub(super) struct Joins {
+struct Joins {
     halves: Halves,
     /// Null outside a join.
     tree: AtomicPtr<Tree<'static>>,
@@ -49,7 +51,7 @@ pub(super) struct Joins {
 }
 
 impl Joins {
-    pub fn has_half(&self) -> bool {
+    fn has_half(&self) -> bool {
         !self.halves.is_empty()
     }
 
@@ -68,6 +70,48 @@ impl Joins {
             self.unparked.notify_one();
         }
         was_parked
+    }
+}
+
+/// The joins of each worker, and then those of the guests.
+pub(super) struct AllJoins {
+    joins: Box<[CachePadded<Joins>]>,
+    /// A guest holds one of these while it uses the joins that go with it.
+    guests: Box<[Mutex<()>]>,
+    /// How many joins were ever used, so that a search passes no others. No order rests on it.
+    used: std::sync::atomic::AtomicUsize,
+}
+
+impl AllJoins {
+    /// More guests than half the workers would have no worker each.
+    pub fn new(workers: usize) -> Self {
+        let guests = workers / 2;
+        Self {
+            joins: (0..workers + guests).map(|_| Default::default()).collect(),
+            guests: (0..guests).map(|_| Mutex::default()).collect(),
+            used: workers.into(),
+        }
+    }
+
+    #[inline]
+    fn in_use(&self) -> &[CachePadded<Joins>] {
+        &self.joins[..self.used.load(Ordering::Relaxed)]
+    }
+
+    pub fn has_half(&self) -> bool {
+        self.in_use().iter().any(|joins| joins.has_half())
+    }
+
+    /// Runs `code` as a guest. If there are too many, its joins run in turn.
+    pub fn as_guest(&self, sleep: &Sleep, code: impl FnOnce()) {
+        let mut guests = (self.joins.len() - self.guests.len()..).zip(&self.guests);
+        let Some((index, _held)) = guests.find_map(|(at, own)| Some((at, own.try_lock()?))) else {
+            return without_joins(code);
+        };
+        if self.in_use().len() <= index {
+            self.used.fetch_max(index + 1, Ordering::Relaxed);
+        }
+        Joiner::new(self, index, sleep).install(code);
     }
 }
 
@@ -115,14 +159,14 @@ impl<F: FnOnce() -> R, R> Second<F, R> {
 /// One worker's side of its joins.
 pub(super) struct Joiner<'a> {
     own: &'a Joins,
-    all: &'a [CachePadded<Joins>],
+    all: &'a AllJoins,
     index: usize,
     sleep: &'a Sleep,
     youngest: Cell<Position>,
 }
 
-/// Runs both, perhaps at once. Outside a worker's job they run in turn. If the first panics, the second
-/// may not run. A panic is resumed here once neither runs any more.
+/// Runs both, perhaps at once. Outside a job, or on a thread that is neither a worker nor a guest, they run
+/// in turn. If the first panics, the second may not run. A panic is resumed here once neither runs any more.
 #[inline]
 pub fn join<A: Send, B: Send>(
     lend: Lend,
@@ -190,9 +234,9 @@ impl Drop for Within<'_> {
 }
 
 impl<'a> Joiner<'a> {
-    pub fn new(all: &'a [CachePadded<Joins>], index: usize, sleep: &'a Sleep) -> Self {
+    pub fn new(all: &'a AllJoins, index: usize, sleep: &'a Sleep) -> Self {
         Self {
-            own: &all[index],
+            own: &all.joins[index],
             all,
             index,
             sleep,
@@ -269,7 +313,7 @@ impl<'a> Joiner<'a> {
     }
 
     fn peers(&self) -> impl Iterator<Item = &'a Joins> + use<'a> {
-        let (before, after) = self.all.split_at(self.index);
+        let (before, after) = self.all.in_use().split_at(self.index);
         after[1..].iter().chain(before).map(|peer| &**peer)
     }
 

@@ -6,7 +6,7 @@ use std::task::Waker;
 
 use crossbeam_utils::CachePadded;
 
-use super::join::Joins;
+use super::join::AllJoins;
 use super::priority::PriorityQueue;
 use super::queue::{Injector, Local, Stealer};
 use super::sleep::Sleep;
@@ -41,7 +41,7 @@ pub(crate) struct Pool {
     used_injectors: AtomicU64,
     pub(super) workers: Box<[Queues<Stealer<Node>>]>,
     pub(super) progress: Box<[CachePadded<Progress>]>,
-    pub(super) joins: Box<[CachePadded<Joins>]>,
+    pub(super) joins: AllJoins,
     pub(super) prioritised: PriorityQueue,
     pub(super) sleep: CachePadded<Sleep>,
 }
@@ -65,7 +65,7 @@ impl Pool {
                 })
                 .collect(),
             progress: (0..workers).map(|_| CachePadded::default()).collect(),
-            joins: (0..workers).map(|_| CachePadded::default()).collect(),
+            joins: AllJoins::new(workers),
             prioritised: PriorityQueue::default(),
             sleep: CachePadded::new(Sleep::new(workers)),
         };
@@ -83,6 +83,10 @@ impl Pool {
         let _leave = Leave;
         WORKER.with(|worker| worker.set(Some((self, queue))));
         code();
+    }
+
+    pub fn as_guest(&self, code: impl FnOnce()) {
+        self.joins.as_guest(&self.sleep, code);
     }
 
     /// Queues a node without a priority. [`Pool::notify`] must follow.
@@ -156,6 +160,6 @@ impl Pool {
                 .workers
                 .iter()
                 .any(|queues| !queues.fifo.is_empty() || !queues.lifo.is_empty())
-            || self.joins.iter().any(|joins| joins.has_half())
+            || self.joins.has_half()
     }
 }

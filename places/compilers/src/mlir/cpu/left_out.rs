@@ -1,0 +1,24 @@
+//! Stands in for the functions of `cpu` places in a build without IREE's runtime.
+
+use taskweft_places::{Fault, Launch};
+
+use super::signature::Signature;
+use crate::artifact::Artifact;
+use crate::caller::{Caller, Resident};
+use crate::parameters::Parameters;
+
+pub(super) enum Function {}
+
+impl Function {
+    pub fn load(_: &Artifact, _: &str, _: &Signature, _: &Parameters) -> Result<Self, String> {
+        Err("this build lacks IREE's runtime: enable the `iree` feature of taskweft".into())
+    }
+
+    pub fn resident(&self) -> Vec<Resident> {
+        match *self {}
+    }
+
+    pub unsafe fn call(&self, _: Launch<'_>, _: &dyn Caller) -> Result<(), Fault> {
+        match *self {}
+    }
+}

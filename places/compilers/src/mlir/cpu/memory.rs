@@ -1,0 +1,157 @@
+//! The memory that a module allocates. It is kept from call to call, since fresh pages cost a fault each.
+
+use std::alloc::{self, Layout};
+use std::ptr::NonNull;
+use std::sync::Mutex;
+
+use super::object::lock;
+use crate::mlir::ALIGNMENT;
+
+/// Sizes are rounded up to one of so many classes in each doubling, so that a longer input seldom needs more.
+const CLASSES: usize = 8;
+/// A request takes a block of at most so many times its size.
+const MOST_OVERSIZE: usize = 8;
+/// A block goes back to the system once so many calls have done without it.
+const UNUSED_FOR_CALLS: u64 = 256;
+
+/// The least memory with the alignment that IREE's code needs.
+#[derive(Clone, Copy)]
+#[repr(C, align(64))]
+pub(super) struct Line(pub [u8; ALIGNMENT]);
+
+/// Initialised memory with the alignment that IREE's code needs.
+pub(super) struct Block {
+    start: NonNull<u8>,
+    layout: Layout,
+}
+
+// SAFETY: it owns its memory.
+unsafe impl Send for Block {}
+
+impl Block {
+    fn new(bytes: usize) -> Option<Self> {
+        let bytes =
+            bytes.checked_next_multiple_of(((1 << bytes.ilog2()) / CLASSES).max(ALIGNMENT))?;
+        // Aligning by hand lets the allocator hand out fresh zero pages without touching them.
+        let layout = Layout::array::<u8>(bytes.checked_add(ALIGNMENT)?).ok()?;
+        // SAFETY: the layout is not empty.
+        let start = NonNull::new(unsafe { alloc::alloc_zeroed(layout) })?;
+        Some(Self { start, layout })
+    }
+
+    pub fn address(&self) -> *mut u8 {
+        (self.start.as_ptr()).map_addr(|start| start.next_multiple_of(ALIGNMENT))
+    }
+
+    fn capacity(&self) -> usize {
+        self.layout.size() - ALIGNMENT
+    }
+}
+
+impl Drop for Block {
+    fn drop(&mut self) {
+        // SAFETY: it was allocated with this layout.
+        unsafe { alloc::dealloc(self.start.as_ptr(), self.layout) }
+    }
+}
+
+/// The blocks that nothing uses now.
+#[derive(Default)]
+pub(super) struct Spares(Mutex<Idle>);
+
+#[derive(Default)]
+struct Idle {
+    /// Each with the number of calls so far when it came back.
+    blocks: Vec<(Block, u64)>,
+    calls: u64,
+}
+
+impl Spares {
+    /// A block of at least this size, with unspecified contents.
+    pub fn take(&self, bytes: usize) -> Result<Block, String> {
+        let wanted = bytes.max(ALIGNMENT);
+        let mut idle = lock(&self.0);
+        let capacities = idle.blocks.iter().map(|(block, _)| block.capacity());
+        let fits = wanted..=wanted.saturating_mul(MOST_OVERSIZE);
+        // Of equals the last, which is the likeliest to be in a cache.
+        let fitting = capacities
+            .enumerate()
+            .rev()
+            .filter(|(_, own)| fits.contains(own));
+        if let Some((index, _)) = fitting.min_by_key(|&(_, capacity)| capacity) {
+            return Ok(idle.blocks.remove(index).0);
+        }
+        // The new block will do for most of what one of these did.
+        let outgrown = wanted / MOST_OVERSIZE..wanted;
+        let outgrown =
+            (idle.blocks.iter()).rposition(|(own, _)| outgrown.contains(&own.capacity()));
+        let outgrown = outgrown.map(|index| idle.blocks.remove(index));
+        drop(idle);
+        drop(outgrown);
+        Block::new(wanted).ok_or_else(|| format!("cannot allocate {bytes} bytes"))
+    }
+
+    /// An aligned copy.
+    pub fn copy_of(&self, bytes: &[u8]) -> Result<Block, String> {
+        let block = self.take(bytes.len())?;
+        // SAFETY: the block is ours, and is large enough.
+        unsafe { (block.address()).copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
+        Ok(block)
+    }
+
+    pub fn give_back(&self, block: Block) {
+        let mut idle = lock(&self.0);
+        let now = idle.calls;
+        idle.blocks.push((block, now));
+    }
+
+    /// Counts a call.
+    pub fn age(&self) {
+        let mut idle = lock(&self.0);
+        idle.calls += 1;
+        let now = idle.calls;
+        (idle.blocks).retain(|(_, since)| now - since <= UNUSED_FOR_CALLS);
+    }
+
+    pub fn clear(&self) {
+        lock(&self.0).blocks.clear();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn held(spares: &Spares) -> Vec<usize> {
+        let idle = lock(&spares.0);
+        Vec::from_iter(idle.blocks.iter().map(|(block, _)| block.capacity()))
+    }
+
+    fn call(spares: &Spares, sizes: &[usize]) {
+        let blocks = Vec::from_iter(sizes.iter().map(|&bytes| spares.take(bytes).unwrap()));
+        for (block, &bytes) in blocks.into_iter().zip(sizes) {
+            assert!(block.capacity() >= bytes && block.address().addr() % ALIGNMENT == 0);
+            spares.give_back(block);
+        }
+        spares.age();
+    }
+
+    #[test]
+    fn growing_calls_keep_no_history_and_a_rare_size_goes() {
+        let spares = Spares::default();
+        (1..=200).for_each(|length| call(&spares, &[0, length << 10, length << 12]));
+        assert_eq!(held(&spares), [64, 208 << 10, 832 << 10]);
+        call(&spares, &[150 << 10, 700 << 10]);
+        assert_eq!(held(&spares), [64, 208 << 10, 832 << 10]);
+        (0..UNUSED_FOR_CALLS).for_each(|_| call(&spares, &[4096]));
+        assert_eq!(held(&spares), [4096]);
+    }
+
+    #[test]
+    fn an_impossible_size_is_an_error() {
+        for bytes in [usize::MAX, usize::MAX / 2] {
+            let refusal = Spares::default().take(bytes).err();
+            assert_eq!(refusal, Some(format!("cannot allocate {bytes} bytes")));
+        }
+    }
+}

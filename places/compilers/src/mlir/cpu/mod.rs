@@ -1,0 +1,131 @@
+//! Runs a function on a `cpu` stream's thread, through IREE's runtime.
+
+mod allocator;
+mod dispatch;
+mod memory;
+mod module;
+mod object;
+mod parameters;
+
+use std::{ptr, slice};
+
+use taskweft_places::{Argument, Fault, FaultKind, Launch, Scalar, ScalarValue};
+
+use super::ALIGNMENT;
+use super::signature::{Signature, bits};
+use crate::artifact::Artifact;
+use crate::caller::{Caller, Resident};
+use crate::parameters::Parameters;
+use memory::Block;
+use module::{Entry, Session, Value};
+
+pub(super) struct Function {
+    entry: Entry,
+    session: Session,
+    signature: Signature,
+}
+
+impl Function {
+    pub fn load(
+        artifact: &Artifact,
+        entry: &str,
+        signature: &Signature,
+        parameters: &Parameters,
+    ) -> Result<Self, String> {
+        let session = Session::open(artifact, parameters)?;
+        Ok(Self {
+            entry: session.entry(entry)?,
+            session,
+            signature: signature.clone(),
+        })
+    }
+
+    pub fn resident(&self) -> Vec<Resident> {
+        self.session.resident()
+    }
+
+    /// # Safety
+    /// The arguments suit the signature. The buffers are initialised host memory, which nothing that conflicts
+    /// uses during the call.
+    pub unsafe fn call(&self, launch: Launch<'_>, caller: &dyn Caller) -> Result<(), Fault> {
+        // SAFETY: the same contract.
+        unsafe { self.try_call(launch, caller) }.map_err(|reason| {
+            let symbol = &self.signature.symbol;
+            Fault::new(FaultKind::Failed, format!("{symbol} failed: {reason}"))
+        })
+    }
+
+    unsafe fn try_call(&self, launch: Launch<'_>, caller: &dyn Caller) -> Result<(), String> {
+        let slots = || self.signature.buffers.iter().zip(launch.buffers);
+        // SAFETY: the caller's promise.
+        let stand_in = |buffer| unsafe { self.stand_in(buffer) };
+        let stand_ins = launch
+            .buffers
+            .iter()
+            .map(stand_in)
+            .collect::<Result<Vec<_>, _>>()?;
+        let mut values: Vec<Value> = Vec::new();
+        for (buffer, stand_in) in launch.buffers.iter().zip(&stand_ins) {
+            let address = stand_in.as_ref().map_or(address(buffer), Block::address);
+            values.push(Value::Buffer(address, buffer.bytes));
+        }
+        for (slot, buffer) in slots() {
+            let extents = slot.tensor.dynamic_axes().map(|axis| buffer.shape[axis]);
+            values.extend(extents.map(|extent| Value::I64(extent as i64)));
+        }
+        let scalars = self
+            .signature
+            .scalars
+            .iter()
+            .zip(Scalar::values(launch.scalars));
+        values.extend(scalars.map(value));
+
+        // SAFETY: the buffers are aligned, initialised and ours for this call, with the checked sizes.
+        // The entry point writes only to those of results.
+        unsafe { self.session.invoke(self.entry, &values, &mut [], caller)? };
+
+        for ((slot, buffer), stand_in) in slots().zip(stand_ins) {
+            let Some(stand_in) = stand_in else { continue };
+            if slot.result.is_some() {
+                // SAFETY: the task may write a result's buffer, and the stand-in is at least as long.
+                unsafe { address(buffer).copy_from(stand_in.address(), buffer.bytes) };
+            }
+            self.session.spares().give_back(stand_in);
+        }
+        Ok(())
+    }
+
+    /// An aligned copy of a buffer that is not aligned itself.
+    ///
+    /// # Safety
+    /// It is initialised host memory, which nobody else writes now.
+    unsafe fn stand_in(&self, buffer: &Argument) -> Result<Option<Block>, String> {
+        // SAFETY: the caller's promise.
+        let bytes = || unsafe { slice::from_raw_parts(address(buffer), buffer.bytes) };
+        let is_aligned = address(buffer).addr().is_multiple_of(ALIGNMENT);
+        (!is_aligned)
+            .then(|| self.session.spares().copy_of(bytes()))
+            .transpose()
+    }
+}
+
+/// Empty data has no memory, but IREE takes no null.
+fn address(buffer: &Argument) -> *mut u8 {
+    match buffer.buffer.0.is_null() {
+        true => ptr::without_provenance_mut(ALIGNMENT),
+        false => buffer.buffer.0.cast(),
+    }
+}
+
+/// IREE's virtual machine has no integers under 32 bits.
+fn value((type_name, scalar): (&String, ScalarValue<'_>)) -> Value {
+    let bits = bits(scalar);
+    match type_name.as_str() {
+        "f32" => Value::F32(f32::from_bits(bits as u32)),
+        "f64" => Value::F64(f64::from_bits(bits)),
+        "i64" | "index" => Value::I64(bits as i64),
+        "i8" => Value::I32((bits as i8).into()),
+        "i16" => Value::I32((bits as i16).into()),
+        _ => Value::I32(bits as i32),
+    }
+}
