@@ -70,11 +70,12 @@ pub mod access {
     //! | `Data::reduce` | `&mut T`, an accumulator | others with the same [`Reduction`] |
     //! | [`Frozen::read`](crate::Frozen::read) | `&T` | anything |
     //! | [`Read::halo`] | `&T`. A block of a loop over places gets only its share | other readers |
+    //! | [`Untyped`] | `()`. It is for kernels | what the access that it was made from does |
     //! | a [`Task<R>`](crate::Task) | its result, `R` | |
     //! | a tuple, array or `Vec` of these | a tuple, array or [`List`] | |
 
     pub use crate::api::access::{
-        FrozenRead, Halo, IntoIter, List, Read, Reduce, Reduction, Write,
+        FrozenRead, Halo, IntoIter, List, Read, Reduce, Reduction, Untyped, Write,
     };
     pub use crate::core::access::{Access, DeviceAccess};
     #[cfg(feature = "ndarray")]
@@ -122,7 +123,8 @@ pub mod device {
 pub mod mlir {
     //! What [MLIR functions](crate::Kernel::mlir) have beside other kernels.
 
-    pub use crate::core::compile::ParameterArchive;
+    pub use crate::api::device::Tensor;
+    pub use crate::core::compile::{ParameterArchive, Signature, Value};
 }
 
 pub mod observe {

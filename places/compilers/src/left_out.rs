@@ -40,6 +40,7 @@ pub mod mlir {
 
     use crate::artifact::Artifact;
     use crate::caller::{Caller, Resident};
+    use crate::function::{Function, NewResult};
     use crate::parameters::Parameters;
 
     /// Nothing loads, so there is none.
@@ -51,7 +52,38 @@ pub mod mlir {
         Err(super::missing())
     }
 
+    /// There is no artifact, so there are none.
+    pub fn functions(_: &Artifact) -> Vec<String> {
+        Vec::new()
+    }
+
+    /// Fails, naming the feature.
+    pub fn describe(_: &Artifact, _: &str) -> std::result::Result<Function, String> {
+        Err(super::missing().message)
+    }
+
     impl MlirProgram {
+        /// Cannot be called.
+        pub fn check_arguments(&self, _: &[Argument], _: &[Scalar]) -> Result<()> {
+            match *self {}
+        }
+
+        /// Cannot be called.
+        pub fn has_dynamic_results(&self) -> bool {
+            match *self {}
+        }
+
+        /// # Safety
+        /// Cannot be called.
+        pub unsafe fn result_extents(&self, _: Launch<'_>) -> Result<Vec<i64>> {
+            match *self {}
+        }
+
+        /// Cannot be called.
+        pub fn new_results(&self, _: &[i64]) -> Result<Vec<NewResult>> {
+            match *self {}
+        }
+
         /// Cannot be called.
         pub fn check(&self, _: &[Argument], _: &[Scalar]) -> Result<()> {
             match *self {}

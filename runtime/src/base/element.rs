@@ -6,6 +6,12 @@ use taskweft_places::{Element, RustType};
 #[derive(Clone, Copy)]
 pub(crate) struct ElementType(&'static RustType);
 
+impl From<&'static RustType> for ElementType {
+    fn from(rust_type: &'static RustType) -> Self {
+        Self(rust_type)
+    }
+}
+
 impl ElementType {
     pub fn of<T: 'static>() -> Self {
         Self(RustType::of::<T>())

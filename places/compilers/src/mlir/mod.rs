@@ -5,6 +5,7 @@
 
 #[cfg_attr(not(feature = "iree-runtime"), path = "cpu/left_out.rs")]
 mod cpu;
+mod describe;
 mod entry_point;
 mod gpu;
 mod guard;
@@ -14,6 +15,7 @@ mod plan;
 mod plan_reader;
 #[cfg(all(test, feature = "iree-runtime"))]
 mod plan_tests;
+mod results;
 mod signature;
 mod text;
 
@@ -25,6 +27,7 @@ use taskweft_places::{
     Result, Scalar,
 };
 
+pub use describe::{describe, functions};
 pub(crate) use entry_point::add_entry_points;
 
 use crate::artifact::{Artifact, family, part};
@@ -122,6 +125,16 @@ impl MlirProgram {
             .check(buffers, scalars)
             .and_then(|()| self.parameters.check_unchanged())
             .map_err(|problem| invalid(format!("cannot call {}: {problem}", self.signature.symbol)))
+    }
+
+    /// The dynamic extents of the results that replace no argument, in order, for a launch that has
+    /// only the arguments.
+    ///
+    /// # Safety
+    /// They have passed `check_arguments`. On a `cpu` place the buffers are as for [`Program::expand`], and
+    /// on any other their memory is not used.
+    pub unsafe fn result_extents(&self, _launch: Launch<'_>) -> Result<Vec<i64>> {
+        Err(invalid("this place cannot tell the extents of its results"))
     }
 
     /// The transient memory of one call. Unless it is zero, a launch takes one more buffer, last, of

@@ -10,7 +10,7 @@ use super::text::{bracketed, items, split_at};
 pub(super) const PUBLIC: &str = "  util.func public ";
 
 /// The Rust types that may stand for an MLIR type.
-fn elements(name: &str) -> Option<&'static [Element]> {
+pub(super) fn elements(name: &str) -> Option<&'static [Element]> {
     use Element::*;
     Some(match name {
         "f32" => &[F32],

@@ -10,9 +10,9 @@ use super::matrix::Matrix;
 use super::volume::Volume;
 use crate::api::context::Context;
 use crate::base::element::ElementType;
-use crate::base::error::{Error, ErrorKind, Result};
+use crate::base::error::{Error, Result};
 use crate::base::memory::HostMemory;
-use crate::core::data::{Datum, DatumRef, Form, Poison};
+use crate::core::data::{Datum, DatumRef, Form, Poison, count, too_large};
 use crate::core::shared::Shared;
 use taskweft_scheduler::Rect;
 
@@ -39,14 +39,6 @@ fn make<T: ?Sized, E: 'static>(
     Data::wrap(DatumRef::new(&shared.scheduler, datum))
 }
 
-/// The number of elements, if no order of multiplying the extents overflows.
-fn count(shape: &[usize]) -> Option<usize> {
-    shape.iter().try_fold(1usize, |product, &extent| {
-        product.checked_mul(extent.max(1))
-    })?;
-    Some(shape.iter().product())
-}
-
 fn check_shape(shape: &[usize], len: usize) -> Result<()> {
     if count(shape) == Some(len) {
         return Ok(());
@@ -57,12 +49,9 @@ fn check_shape(shape: &[usize], len: usize) -> Result<()> {
 }
 
 fn lazy<T>(shape: &[usize]) -> Result<HostMemory> {
-    count(shape).and_then(HostMemory::lazy::<T>).ok_or_else(|| {
-        Error::new(
-            ErrorKind::OutOfMemory,
-            format!("the shape {shape:?} is too large for any memory"),
-        )
-    })
+    count(shape)
+        .and_then(HostMemory::lazy::<T>)
+        .ok_or_else(|| too_large(shape))
 }
 
 impl Context {

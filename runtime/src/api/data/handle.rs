@@ -16,7 +16,7 @@ pub struct Data<T: ?Sized> {
 
 impl<T: ?Sized> Data<T> {
     /// The datum's view must be a `T`.
-    pub(super) fn wrap(datum: DatumRef) -> Self {
+    pub(crate) fn wrap(datum: DatumRef) -> Self {
         Self {
             datum,
             _contents: PhantomData,

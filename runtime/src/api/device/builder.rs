@@ -283,7 +283,7 @@ impl<'a, A: DeviceAccess> DeviceTaskBuilder<'a, A> {
     }
 
     #[inline]
-    fn action_of(&self, kernel: &Kernel, unchecked: bool) -> Action {
+    pub(super) fn action_of(&self, kernel: &Kernel, unchecked: bool) -> Action {
         self.start_compile(kernel, unchecked);
         Action::Kernel(kernel.clone(), unchecked)
     }

@@ -2,6 +2,7 @@
 
 mod adopt;
 mod builder;
+mod call;
 mod open;
 mod parameter;
 mod place;
@@ -11,6 +12,7 @@ mod simulation;
 pub use adopt::RawLaunch;
 pub(crate) use builder::{Cut, SubmitLoop};
 pub use builder::{DeviceTaskBuilder, Extent};
+pub use call::Tensor;
 pub use open::{PlaceBuilder, Survey, survey};
 pub use parameter::Parameter;
 pub use place::Place;

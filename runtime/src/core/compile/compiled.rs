@@ -4,9 +4,10 @@ use std::borrow::Cow;
 use std::io;
 use std::path::Path;
 
-use taskweft_compilers::Blob;
 use taskweft_compilers::compile::{Artifact, StandIn, compiled_file};
+use taskweft_compilers::{Blob, mlir};
 
+use super::signature::Signature;
 use super::source::Source;
 use crate::base::error::{Error, Result};
 use crate::base::file::replace;
@@ -68,6 +69,19 @@ impl Compiled {
     /// What it was compiled for, such as `cpu` or `sm_80`.
     pub fn target(&self) -> &str {
         self.artifact.target()
+    }
+
+    /// The names of an MLIR module's public functions. Code in any other language has none.
+    pub fn functions(&self) -> Vec<String> {
+        mlir::functions(&self.artifact)
+    }
+
+    /// What one of those takes and gives. It fails if there is none of that name, or no call can pass its types.
+    pub fn signature(&self, function: &str) -> Result<Signature> {
+        let described = mlir::describe(&self.artifact, function).map(Signature::new);
+        described.map_err(|why| {
+            Error::invalid(format!("cannot call the MLIR function @{function}: {why}"))
+        })
     }
 
     /// A cubin or PTX, a code object, IREE's bytecode module, or for WGSL on `cpu` a shared library.

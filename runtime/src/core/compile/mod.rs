@@ -5,6 +5,7 @@ mod choice;
 mod compiled;
 mod compiler;
 mod running;
+mod signature;
 mod source;
 
 pub use archive::ParameterArchive;
@@ -13,4 +14,5 @@ pub use compiled::Compiled;
 pub(crate) use compiler::compile_error;
 pub use compiler::{CompileError, Compiler, Language};
 pub(crate) use running::{Built, Compiles};
+pub use signature::{Signature, Value};
 pub use source::Source;

@@ -22,7 +22,7 @@ use taskweft_scheduler::sync::{AtomicU32, Mutex, Ordering};
 use super::poison::{Poison, PoisonMap};
 use super::reorder::ReorderBuffer;
 use crate::base::element::ElementType;
-use crate::base::error::{Error, Result};
+use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::log::{DataName, DefaultName};
 use crate::base::memory::HostMemory;
 use crate::base::semaphore::Semaphore;
@@ -154,6 +154,18 @@ impl Datum {
             commute_lock: OnceLock::new(),
             cold: Mutex::default(),
         }
+    }
+
+    /// A flat array for a task to fill, which takes memory only where it is used.
+    pub(crate) fn lazy(
+        shared: &Arc<Shared>,
+        element: ElementType,
+        shape: &[usize],
+    ) -> Result<Self> {
+        let len = count(shape).ok_or_else(|| too_large(shape))?;
+        let mut datum = Self::new(shared, Form::Slice, element, shape, Rect::whole(&[len]));
+        datum.cold.get_mut().memory = Some(HostMemory::lazy_elements(element, len)?);
+        Ok(datum)
     }
 
     /// A part of `parent`, which may be one itself. `rect` and `room` count from the parent's first element.
@@ -374,6 +386,21 @@ impl Datum {
         cold.poison.add(rect, Poison::Failed(error));
         self.set_flag(flag::POISONED, true);
     }
+}
+
+/// The number of elements, if no order of multiplying the extents overflows.
+pub(crate) fn count(shape: &[usize]) -> Option<usize> {
+    shape.iter().try_fold(1usize, |product, &extent| {
+        product.checked_mul(extent.max(1))
+    })?;
+    Some(shape.iter().product())
+}
+
+pub(crate) fn too_large(shape: &[usize]) -> Error {
+    Error::new(
+        ErrorKind::OutOfMemory,
+        format!("the shape {shape:?} is too large for any memory"),
+    )
 }
 
 pub(crate) fn gone() -> Error {

@@ -5,7 +5,9 @@ mod device_use;
 mod poison;
 mod reorder;
 
-pub(crate) use datum::{Datum, DatumRef, Form, Grid, Planes, Room, flag, gone, new_key};
+pub(crate) use datum::{
+    Datum, DatumRef, Form, Grid, Planes, Room, count, flag, gone, new_key, too_large,
+};
 pub(crate) use device_use::DeviceUse;
 pub(crate) use poison::Poison;
 pub(crate) use reorder::{Contribution, ReorderBuffer};

@@ -12,11 +12,11 @@ use std::sync::atomic::Ordering;
 use std::task::{Context, Poll, ready};
 
 use taskweft_places::{Event, Kind, SMALL_COPY};
+use taskweft_scheduler::JobContext;
 use taskweft_scheduler::device::{
     Access, Intent, KernelCost, Launch, Planned, Point, Reducing, Request,
 };
 use taskweft_scheduler::sync::Mutex;
-use taskweft_scheduler::{JobContext, Rect};
 
 use super::load::Loading;
 use super::reduction_kernel::{dimensions, kernel_of, scalars};
@@ -24,9 +24,8 @@ use super::running::{Running, Step, StepCode, Work};
 use crate::base::claim::Claim;
 use crate::base::error::{Error, ErrorKind, Result, catch};
 use crate::base::label::Label;
-use crate::base::memory::HostMemory;
 use crate::core::access::Reducer;
-use crate::core::data::{Datum, DeviceUse, Form, Poison};
+use crate::core::data::{Datum, DeviceUse, Poison};
 use crate::core::engine::{Attempt, Engine};
 use crate::core::kernel::Code;
 use crate::core::place::OpenPlace;
@@ -200,16 +199,7 @@ impl Accumulator {
     ) -> Poll<Result<Self>> {
         let code = ready!(poll_code(reducer, loading, site));
         let total = &reducer.total;
-        let memory = HostMemory::lazy_elements(total.element, total.len())?;
-        let rect = Rect::whole(&[total.len()]);
-        let datum = Datum::new(
-            &total.shared,
-            Form::Slice,
-            total.element,
-            &total.shape,
-            rect,
-        );
-        datum.cold.lock().memory = Some(memory);
+        let datum = Datum::lazy(&total.shared, total.element, &total.shape)?;
         let launches = code.map(|(code, cost)| {
             [Step::Clear, Step::Combine].map(|step| {
                 // SAFETY: the task ends only after these launches have retired (E7).

@@ -3,6 +3,7 @@
 //! With reductions it has several steps: it clears an accumulator for each, launches its kernel on those,
 //! and combines them. It has started once the kernel is planned, and keeps its accesses until the last step is.
 
+use std::marker::PhantomData;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker, ready};
 
@@ -18,6 +19,7 @@ use super::accumulator::{Accumulator, PendingLoad, Site};
 use super::choice::Choice;
 use super::host_call::HostCall;
 use super::load::Loading;
+use super::results::{NewResults, Returns};
 use super::running::{Follower, RawBody, Running, Work};
 use crate::base::claim::Claim;
 use crate::base::error::{Error, Result};
@@ -63,9 +65,10 @@ pub(crate) struct LaunchSpec {
     pub reducers: Reducers,
 }
 
-pub(crate) struct DeviceBody<A: DeviceAccess> {
+pub(crate) struct DeviceBody<A: DeviceAccess, R = ()> {
     kept: A::Kept,
     task: DeviceTask,
+    returns: PhantomData<R>,
 }
 
 /// The part that does not depend on the types of the accesses.
@@ -87,6 +90,8 @@ struct DeviceTask {
     combined: usize,
     /// Its turn to have large ones in the host's memory.
     host_turn: Option<Box<Claim>>,
+    /// If it makes the buffers of its function's results.
+    results: Option<Box<NewResults>>,
 }
 
 struct Choosing {
@@ -176,7 +181,7 @@ impl LaunchSpec {
     }
 }
 
-impl<A: DeviceAccess> DeviceBody<A> {
+impl<A: DeviceAccess, R: Returns> DeviceBody<A, R> {
     /// `submission` is its place in program order.
     #[inline]
     pub fn new(submission: u64, kept: A::Kept, spec: Recycled<LaunchSpec>, action: Action) -> Self {
@@ -194,7 +199,9 @@ impl<A: DeviceAccess> DeviceBody<A> {
                 accumulators: Vec::new(),
                 combined: 0,
                 host_turn: None,
+                results: R::NEW_DATA.then(Box::default),
             },
+            returns: PhantomData,
         }
     }
 
@@ -224,7 +231,10 @@ impl<A: DeviceAccess> DeviceBody<A> {
             A::scalars(&self.kept, &mut inputs);
             self.task.spec.scalars.0.insert_from_slice(0, &inputs.0);
         }
-        Poll::Ready(self.task.check_signature(job))
+        Poll::Ready(match R::NEW_DATA {
+            true => Ok(()),
+            false => self.task.check_signature(job),
+        })
     }
 
     /// What the host needs to do the task, once it is chosen. `None` if the kernel would be skipped.
@@ -234,8 +244,8 @@ impl<A: DeviceAccess> DeviceBody<A> {
     }
 }
 
-impl<A: DeviceAccess> Body for DeviceBody<A> {
-    type Output = ();
+impl<A: DeviceAccess, R: Returns> Body for DeviceBody<A, R> {
+    type Output = R;
     const KIND: BodyKind = BodyKind::Device;
     const HAS_INPUTS: bool = A::INPUTS;
 
@@ -293,17 +303,24 @@ impl<A: DeviceAccess> Body for DeviceBody<A> {
     fn has_operations(&self, state: &TaskState) -> bool {
         let engine = &state.shared().engine;
         !(self.task.accumulators.iter()).all(|own| own.is_retired(engine))
+            || (self.task.results.as_ref()).is_some_and(|own| !own.is_retired(engine))
     }
 
     #[inline]
-    unsafe fn poll(&mut self, state: &TaskState, job: &mut JobContext<'_>) -> Poll<Result<()>> {
+    unsafe fn poll(&mut self, state: &TaskState, job: &mut JobContext<'_>) -> Poll<Result<R>> {
         if !self.task.accumulators.is_empty() {
-            return self.task.poll_reducing(state, job);
+            return (self.task.poll_reducing(state, job)).map_ok(|()| R::of(Vec::new()));
+        }
+        if R::NEW_DATA {
+            ready!(self.task.poll_results(state, job))?;
         }
         if self.task.planned.is_none() {
             ready!(self.task.poll_planned(state, job))?;
         }
-        self.task.poll_retired(state.shared())
+        ready!(self.task.poll_retired(state.shared()))?;
+        let results = (self.task.results.as_mut()).filter(|_| R::NEW_DATA);
+        let data = results.and_then(|own| own.data.take());
+        Poll::Ready(Ok(R::of(data.unwrap_or_default())))
     }
 
     /// Once a launch has started, it is the engine that poisons its data.
@@ -312,9 +329,12 @@ impl<A: DeviceAccess> Body for DeviceBody<A> {
     }
 
     #[inline]
-    fn finish(&mut self, outcome: Outcome<()>, _: &TaskState) -> Outcome<()> {
+    fn finish(&mut self, outcome: Outcome<R>, _: &TaskState) -> Outcome<R> {
         contain(|| self.task.action = None);
         contain(|| self.task.running = None);
+        if R::NEW_DATA {
+            contain(|| self.task.results = None);
+        }
         if self.task.choice.is_some() {
             contain(|| self.task.choice = None);
         }
@@ -348,10 +368,12 @@ impl DeviceTask {
                 Some(Action::Kernel(kernel, unchecked)) => Some((kernel, *unchecked)),
                 _ => None,
             };
-            // Accumulators belong to their place. And a task that is offered its claim must not go off to
+            // Accumulators and new results belong to their place. And a task that is offered its claim must not go off to
             // wait for something else, such as a compile that needs that very memory.
-            let may_change =
-                kernel.is_some() && spec.reducers.0.is_empty() && state.claim().is_none();
+            let may_change = kernel.is_some()
+                && spec.reducers.0.is_empty()
+                && self.results.is_none()
+                && state.claim().is_none();
             Box::new(Choosing {
                 choice: Choice::new(shared, &spec.places, kernel, with_host, may_change),
                 kernel: kernel.map(|(kernel, unchecked)| (kernel.clone(), unchecked)),
@@ -486,11 +508,41 @@ impl DeviceTask {
         }
     }
 
+    /// Makes the data for its function's results. Only then can the whole launch be checked.
+    #[inline(never)]
+    fn poll_results(&mut self, state: &TaskState, job: &JobContext<'_>) -> Poll<Result<()>> {
+        if self.results.as_ref().is_some_and(|own| own.data.is_some()) {
+            return Poll::Ready(Ok(()));
+        }
+        let label = state.label_or(|| self.default_name());
+        let work = self.running.as_ref().map(|running| &running.work);
+        let (
+            Some(results),
+            Some(Work::Kernel {
+                loaded: Some(loaded),
+                ..
+            }),
+        ) = (&mut self.results, work)
+        else {
+            unreachable!("a call's function is loaded before its body is polled");
+        };
+        let accesses: Accesses<'_> = accesses_of(job).collect();
+        let arguments = (&accesses[..], &self.spec.scalars.0[..]);
+        let mut site = self
+            .spec
+            .site(self.submission, &mut self.attempt, state, job);
+        // SAFETY: the accesses of a task that is being polled are granted.
+        ready!(unsafe { results.poll_made(loaded, arguments, &label, &mut site) })?;
+        Poll::Ready(self.check_signature(job))
+    }
+
     /// Checks the arguments of a WGSL or MLIR function, and adds its scratch memory.
     #[inline]
     fn check_signature(&mut self, job: &JobContext<'_>) -> Result<()> {
         let arguments = || {
+            let results = self.results.iter().flat_map(|own| own.accesses());
             let data = accesses_of(job).filter_map(|access| access.argument());
+            let data = data.chain(results.filter_map(|access| access.argument()));
             let scratch = self.spec.scratch.iter().copied().map(Argument::scratch);
             SmallVec::<[Argument; 8]>::from_iter(data.chain(scratch))
         };
@@ -510,6 +562,9 @@ impl DeviceTask {
         let mut accesses = Accesses::new();
         for access in accesses_of(job) {
             accesses.push(access);
+        }
+        if let Some(results) = &self.results {
+            accesses.extend(results.accesses());
         }
         if !self.accumulators.is_empty() {
             lend_accumulators(&self.accumulators, &mut accesses);

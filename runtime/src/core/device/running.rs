@@ -53,6 +53,8 @@ pub(super) enum Work {
     Raw(Mutex<Option<RawBody>>),
     Lead(Mutex<Option<Box<Follower>>>),
     Step(Step, StepCode),
+    /// Asks a function for the extents of its results.
+    Sizes(Arc<dyn Program>),
 }
 
 pub(super) struct Running {
@@ -126,6 +128,7 @@ impl Task<Error> for Running {
             }
             | Work::Step(_, StepCode::Loaded(loaded)) => Some(loaded.program()),
             Work::Kernel { .. } | Work::Raw(_) | Work::Step(..) => Some(self),
+            Work::Sizes(query) => Some(&**query),
             Work::Lead(_) => None,
         }
     }
@@ -134,6 +137,7 @@ impl Task<Error> for Running {
         match &self.work {
             Work::Step(Step::Clear, _) => Some("clear accumulator"),
             Work::Step(Step::Combine, _) => Some("combine accumulator"),
+            Work::Sizes(_) => Some("size results"),
             _ => (self.label.name.as_deref()).or_else(|| Some(self.kernel()?.0.name())),
         }
     }
@@ -214,7 +218,7 @@ impl Program for Running {
                     Ok(())
                 })
             }),
-            Work::Lead(_) | Work::Step(..) => Ok(()),
+            Work::Lead(_) | Work::Step(..) | Work::Sizes(_) => Ok(()),
         };
         outcome.map_err(|error| {
             self.raised.get_or_init(|| error);

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use arc_swap::ArcSwap;
 use taskweft_places::Kind;
@@ -67,6 +67,7 @@ pub(crate) struct Definition {
     /// What a launch needs, for each place that it has run on. A thread that does not find its place here
     /// asks that place, so no order rests on this.
     pub resolved: ArcSwap<Vec<Arc<Resolved>>>,
+    mlir_alone: OnceLock<Kernel>,
 }
 
 impl Kernel {
@@ -76,6 +77,7 @@ impl Kernel {
             name: name.into(),
             implementations: Vec::new(),
             resolved: ArcSwap::default(),
+            mlir_alone: OnceLock::new(),
         }))
     }
 
@@ -100,6 +102,7 @@ impl Kernel {
             name: self.label(),
             implementations: [implementation].into_iter().chain(earlier).collect(),
             resolved: ArcSwap::default(),
+            mlir_alone: OnceLock::new(),
         }))
     }
 
@@ -173,6 +176,17 @@ impl Kernel {
             image.as_ref().into(),
             entry.into(),
         ))
+    }
+
+    /// The kernel without the implementations that a place would prefer to its MLIR, if it has that.
+    pub(crate) fn mlir_alone(&self) -> Option<&Self> {
+        let all = &self.0.implementations;
+        let mlir = (all.iter()).find(|own| matches!(own, Implementation::Mlir(_)))?;
+        let alone = || Self::new(self.label()).with(mlir.clone());
+        Some(match all.len() {
+            1 => self,
+            _ => self.0.mlir_alone.get_or_init(alone),
+        })
     }
 
     /// The index of the best implementation for a place. Of equals, the one added last.

@@ -1,0 +1,206 @@
+//! The new data that a call of an MLIR function gives its results in.
+//!
+//! If only the function knows their extents, a step of the same task asks it first. No other task can name
+//! the data before this one has ended, so it needs no tickets.
+
+use std::sync::{Arc, OnceLock};
+use std::task::{Poll, ready};
+
+use smallvec::SmallVec;
+use taskweft_compilers::mlir::MlirProgram;
+use taskweft_places::{Argument, Dimensions, Encoder, Kind, Program, Scalar};
+use taskweft_scheduler::device::{Access, Intent, Launch, Planned, Point, Request};
+
+use super::accumulator::Site;
+use super::running::{Running, Work};
+use crate::base::element::ElementType;
+use crate::base::error::{Error, Result};
+use crate::base::label::Label;
+use crate::core::data::{Datum, DatumRef, DeviceUse};
+use crate::core::engine::Engine;
+use crate::core::kernel::Loaded;
+
+/// What a device task ends with.
+pub(crate) trait Returns: Send + 'static {
+    /// Whether the task makes the buffers of its function's results.
+    const NEW_DATA: bool;
+
+    fn of(results: Vec<DatumRef>) -> Self;
+}
+
+impl Returns for () {
+    const NEW_DATA: bool = false;
+
+    #[inline]
+    fn of(_: Vec<DatumRef>) {}
+}
+
+/// It must not move once it has been polled, since the engine refers to its step (E7).
+#[derive(Default)]
+pub(super) struct NewResults {
+    sizing: Option<Sizing>,
+    /// `None` until the extents are known.
+    pub data: Option<Vec<DatumRef>>,
+}
+
+/// The step that asks for the extents.
+struct Sizing {
+    running: Running,
+    query: Arc<Query>,
+    point: Option<Point>,
+}
+
+struct Query {
+    loaded: Arc<Loaded>,
+    extents: OnceLock<Vec<i64>>,
+}
+
+const ONE_ITEM: Dimensions = Dimensions {
+    items: [1; 3],
+    group: None,
+    shared_bytes: 0,
+};
+
+fn function(loaded: &Loaded) -> &MlirProgram {
+    match loaded {
+        Loaded::Mlir(function, ..) => function,
+        _ => unreachable!("a call's kernel is its MLIR alone"),
+    }
+}
+
+impl Program for Query {
+    unsafe fn expand(
+        &self,
+        launch: taskweft_places::Launch<'_>,
+        _: &mut dyn Encoder,
+    ) -> taskweft_places::Result<()> {
+        // SAFETY: the caller's promise, on a `cpu` place. `poll_made` checked the arguments.
+        let extents = unsafe { function(&self.loaded).result_extents(launch)? };
+        self.extents.get_or_init(|| extents);
+        Ok(())
+    }
+}
+
+impl NewResults {
+    /// What the launch has behind the task's own accesses.
+    pub fn accesses(&self) -> impl Iterator<Item = DeviceUse<'_>> {
+        self.data.iter().flatten().map(|datum| DeviceUse {
+            writes: true,
+            ..DeviceUse::idle(datum)
+        })
+    }
+
+    pub fn is_retired(&self, engine: &Engine) -> bool {
+        let point = self.sizing.as_ref().and_then(|sizing| sizing.point);
+        point.is_none_or(|point| engine.is_retired(point))
+    }
+
+    /// Checks the arguments, and makes the data.
+    ///
+    /// # Safety
+    /// The accesses are the task's own, and are granted.
+    pub unsafe fn poll_made(
+        &mut self,
+        loaded: &Arc<Loaded>,
+        (accesses, scalars): (&[DeviceUse<'_>], &[Scalar]),
+        label: &Label,
+        site: &mut Site<'_>,
+    ) -> Poll<Result<()>> {
+        let (function, place, shared) = (function(loaded), site.place, site.state.shared());
+        let blame = |fault| place.error(fault, "a call");
+        let buffers: SmallVec<[Argument; 8]> =
+            (accesses.iter().filter_map(Access::argument)).collect();
+        if self.sizing.is_none() {
+            function.check_arguments(&buffers, scalars).map_err(blame)?;
+        }
+        let extents = if !function.has_dynamic_results() {
+            Vec::new()
+        } else if place.info.device.kind == Kind::Cpu {
+            let new = || Sizing::new(loaded, label, site);
+            let sizing = self.sizing.get_or_insert_with(new);
+            // SAFETY: the caller's promise, and the check above.
+            ready!(unsafe { sizing.poll(accesses, scalars, site) })?
+        } else {
+            let launch = taskweft_places::Launch {
+                buffers: &buffers,
+                scalars,
+                dimensions: ONE_ITEM,
+            };
+            // SAFETY: for a GPU it looks at no buffer's memory.
+            unsafe { function.result_extents(launch) }.map_err(blame)?
+        };
+        let results = function.new_results(&extents).map_err(blame)?;
+        let data = results.iter().map(|result| {
+            let element = ElementType::from(result.element);
+            let datum = Datum::lazy(&shared.share(), element, &result.shape)?;
+            Ok(DatumRef::new(&shared.scheduler, datum))
+        });
+        self.data = Some(data.collect::<Result<_, Error>>()?);
+        Poll::Ready(Ok(()))
+    }
+}
+
+impl Sizing {
+    fn new(loaded: &Arc<Loaded>, label: &Label, site: &Site<'_>) -> Self {
+        let query = Arc::new(Query {
+            loaded: loaded.clone(),
+            extents: OnceLock::new(),
+        });
+        // SAFETY: the task ends only after this step has retired (E7).
+        let context = unsafe { site.state.context().for_any_thread(site.job) };
+        Self {
+            running: Running::new(Work::Sizes(query.clone()), label.clone(), context),
+            query,
+            point: None,
+        }
+    }
+
+    /// # Safety
+    /// As for [`NewResults::poll_made`], and the accesses and scalars suit the function.
+    unsafe fn poll(
+        &mut self,
+        accesses: &[DeviceUse<'_>],
+        scalars: &[Scalar],
+        site: &mut Site<'_>,
+    ) -> Poll<Result<Vec<i64>>> {
+        let (engine, dispatcher) = (&*site.state.shared().engine, &*site.place.dispatcher);
+        if self.point.is_none() {
+            let reading = accesses.iter().map(|&access| DeviceUse {
+                writes: false,
+                ..access
+            });
+            let request = Request {
+                intent: Intent::Launch(Launch {
+                    task: &self.running,
+                    scalars,
+                    dimensions: ONE_ITEM,
+                    cost: None,
+                    // Mostly it is a little arithmetic.
+                    hint: Some(0.0),
+                    eager: true,
+                    is_cancellable: site.state.group().is_some(),
+                }),
+                accesses: &reading.collect::<SmallVec<[_; 8]>>(),
+                scratch: &[],
+                after: site.after,
+                priority: site.state.priority(),
+                submission: site.submission,
+                attended: false,
+            };
+            let waker = site.job.borrowed_waker();
+            // SAFETY: the caller's promise. This stays in place, and its task ends only once `is_retired` (E7).
+            let (planned, follow_up) =
+                unsafe { engine.plan(dispatcher, &request, site.attempt, &waker) };
+            if let Poll::Ready(Ok(Planned::Launch(point))) = planned {
+                self.point = Some(point);
+            }
+            engine.follow_up(dispatcher, follow_up);
+            ready!(planned)?;
+        }
+        if self.point.is_some_and(|point| !engine.is_retired(point)) {
+            return Poll::Pending;
+        }
+        self.running.outcome()?;
+        Poll::Ready(Ok(self.query.extents.get().cloned().unwrap_or_default()))
+    }
+}
