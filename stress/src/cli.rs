@@ -27,6 +27,7 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     Bench(crate::bench::Args),
+    Call(crate::call::Args),
     #[cfg(feature = "cholesky")]
     Cholesky(crate::cholesky::Args),
     Conform(crate::conform::Args),
@@ -41,6 +42,7 @@ enum Command {
 fn run(command: &Command, output: Output) -> Outcome {
     match command {
         Command::Bench(args) => crate::bench::run(args),
+        Command::Call(args) => crate::call::run(args, output),
         #[cfg(feature = "cholesky")]
         Command::Cholesky(args) => crate::cholesky::run(args, output),
         Command::Conform(args) => crate::conform::run(args, output),

@@ -3,6 +3,7 @@
 //! Only the command is public. This library is its inside, and may change at any time.
 
 mod bench;
+mod call;
 #[cfg(feature = "cholesky")]
 pub mod cholesky;
 pub mod cli;
