@@ -3,6 +3,7 @@
 mod arguments;
 mod compiling;
 mod cpu;
+mod cpu_options;
 mod gpu;
 
 use std::env;

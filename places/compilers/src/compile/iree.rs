@@ -6,7 +6,7 @@
 use std::fs;
 
 use super::sandbox::Sandbox;
-use super::{Artifact, CompileError, CompileErrorKind, Request};
+use super::{Artifact, CompileError, CompileErrorKind, Request, cpu_options};
 use crate::artifact::part;
 use crate::mlir::add_entry_points;
 
@@ -87,7 +87,11 @@ pub(super) fn compile(
             format!("{DUMP_BINARIES}={}", sandbox.path("binaries")),
         ]);
     }
-    let (bytes, log) = sandbox.compile(&module, &flags).map_err(|error| {
+    let compiled = match keep_plan {
+        true => sandbox.compile(&module, &flags),
+        false => cpu_options::compile(sandbox, request, &module, &flags),
+    };
+    let (bytes, log) = compiled.map_err(|error| {
         // These diagnostics point into our text. Those of the source point at the user's lines.
         let again = (error.kind == CompileErrorKind::Rejected)
             .then(|| sandbox.compile(&source, &flags).err());

@@ -22,7 +22,7 @@ use crate::wgsl::signature::symbol;
 
 /// Part of every cache key. Raise the number when the same request would give another artifact, as
 /// after a change to the entry format, our flags or the MLIR entry points.
-const FORMAT: &str = concat!("taskweft ", env!("CARGO_PKG_VERSION"), " format 5");
+const FORMAT: &str = concat!("taskweft ", env!("CARGO_PKG_VERSION"), " format 6");
 
 /// What compiles a request.
 enum Maker {
@@ -290,9 +290,8 @@ fn key(
         Maker::Driver(device) => opencl::identity(device.info()),
     };
     let spec = request.tuning_spec.as_deref();
-    // Only IREE's code for GPUs depends on where it runs.
-    let has_plan = request.language == Language::Mlir && target.family != Kind::Cpu;
-    let in_process = has_plan && settings.in_process;
+    // Only IREE's code depends on where it runs.
+    let in_process = request.language == Language::Mlir && settings.in_process;
     let fields = [
         FORMAT,
         request.language.compiler(),

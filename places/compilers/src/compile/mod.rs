@@ -12,6 +12,8 @@ pub mod compiled_file;
 #[cfg(feature = "drivers")]
 mod compiler;
 #[cfg(feature = "drivers")]
+mod cpu_options;
+#[cfg(feature = "drivers")]
 mod directives;
 #[cfg(feature = "drivers")]
 pub mod entry;
