@@ -2,9 +2,7 @@
 # The opt-in features: `iree`, `ndarray` and `tokio`.
 set -euo pipefail
 
-# Every command selects the same packages and features, so that IREE's runtime is built once.
-with=(--package taskweft --package taskweft-compilers --package taskweft-tests
-    --features 'taskweft-tests/iree,taskweft-tests/ndarray,taskweft-tests/tokio')
+source .ci/features.sh
 
 cargo clippy "${with[@]}" --all-targets -- -D warnings
 cargo test "${with[@]}" --test features --test mlir

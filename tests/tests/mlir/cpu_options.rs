@@ -184,3 +184,17 @@ fn the_defaults_apply_unless_an_option_says_otherwise() -> Result<(), BoxError> 
     assert!(dispatches("--iree-opt-data-tiling=false")?.contains("linalg.matmul"));
     Ok(())
 }
+
+#[test]
+fn what_compiles_only_without_the_defaults_gets_a_warning() -> Result<(), BoxError> {
+    let Some(_) = iree_compile() else {
+        return Ok(());
+    };
+    // With this option, IREE cannot tile the data of a batch of products.
+    let source = Source::new(product("f", "batch_matmul", ["?x4x4"; 3]));
+    let source = source.option("--iree-llvmcpu-enable-inner-tiled");
+    let compiled = (Compiler::new().without_cache()).compile(Language::Mlir, &source, "cpu")?;
+    let warnings = compiled.warnings().concat();
+    assert!(warnings.contains("without the default options for speed: failed to legalize"));
+    Ok(())
+}
