@@ -290,8 +290,9 @@ fn key(
         Maker::Driver(device) => opencl::identity(device.info()),
     };
     let spec = request.tuning_spec.as_deref();
-    // Only IREE's code depends on where it runs.
-    let in_process = request.language == Language::Mlir && settings.in_process;
+    // Only IREE's code for GPUs depends on where it runs. For `cpu`, either's code serves both.
+    let has_plan = request.language == Language::Mlir && target.family != Kind::Cpu;
+    let in_process = has_plan && settings.in_process;
     let fields = [
         FORMAT,
         request.language.compiler(),
