@@ -95,6 +95,11 @@ pub mod mlir {
         }
 
         /// Cannot be called.
+        pub fn trim(&self) {
+            match *self {}
+        }
+
+        /// Cannot be called.
         pub fn resident(&self) -> Vec<Resident> {
             match *self {}
         }

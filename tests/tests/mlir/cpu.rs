@@ -176,6 +176,8 @@ fn a_warm_call_touches_no_new_page() {
                 faults_of_a_call()?.min(faults_of_a_call()?),
             );
             assert!(cold >= 32 && warm < 16, "{cold} faults, and then {warm}");
+            cpu.trim_memory();
+            assert!(faults_of_a_call()? >= 32);
             assert_eq!(z.to_vec()?, [4096.0; 4096]);
             Ok(())
         },
@@ -298,6 +300,42 @@ fn a_variable_is_its_kernels_own_copy_and_calls_take_turns_at_it() {
             (apply(&ctx, &cpu, &first)?, apply(&ctx, &cpu, &second)?),
             (104.0, 4.0)
         );
+        Ok(())
+    });
+}
+
+#[test]
+fn other_kinds_of_code_and_of_loading_work_too() {
+    const ADD: &str = r#"!t = tensor<65536xf32>
+    util.global private @w = #flow.parameter.named<"model"::"w"> : !t
+    func.func @add(%x: !t) -> !t {
+      %w = util.global.load @w : !t
+      %y = arith.addf %x, %w : !t
+      return %y : !t
+    }"#;
+    let Some(_) = iree_compile() else { return };
+    watchdog(|| {
+        let (ctx, folder) = (uncached(Compiler::new())?, tempfile::tempdir().unwrap());
+        let (cpu, source) = (
+            ctx.place("cpu:0")?,
+            Source::from(ADD).parameters(&threes(&folder)?),
+        );
+        for option in [
+            "--iree-hal-local-target-device-backends=vmvx",
+            "--iree-llvmcpu-link-embedded=false",
+            // The parameters are gathered into a buffer.
+            "--iree-stream-resource-memory-model=discrete",
+        ] {
+            let kernel = Kernel::new("add").mlir(source.clone().option(option));
+            assert_eq!(apply(&ctx, &cpu, &kernel)?, 4.0, "{option}");
+        }
+        let longer = Source::from(ADD.replace("65536", "65537")).parameters(&threes(&folder)?);
+        let error = cpu
+            .load(&Kernel::new("add").mlir(longer))
+            .wait()
+            .unwrap_err();
+        assert!(error.to_string().contains("262148"), "{error}");
+        println!("{error}");
         Ok(())
     });
 }

@@ -151,6 +151,13 @@ impl MlirProgram {
         }
     }
 
+    /// Frees the temporaries that it keeps for later calls on a `cpu` place.
+    pub fn trim(&self) {
+        if let Code::Cpu(function) = &self.code {
+            function.trim();
+        }
+    }
+
     /// [`Program::expand`], for a caller that can stop a call on a `cpu` place, and lend it threads.
     ///
     /// # Safety

@@ -52,9 +52,10 @@ impl Place {
 
     /// Gives the driver the memory that the place only keeps for reuse, such as before another library
     /// needs it. Memory that unfinished tasks use stays, so wait for those first. An idle place does this
-    /// by itself, a quarter of a second later. This call also unloads the kernels that have been dropped.
+    /// by itself, a quarter of a second later. This call also unloads the kernels that have been dropped,
+    /// and frees the temporaries that MLIR functions keep on `cpu`.
     pub fn trim_memory(&self) {
-        self.open.unload_dropped();
+        self.open.trim_kernels();
         self.shared.engine.trim(&self.open.dispatcher);
     }
 

@@ -147,6 +147,18 @@ impl OpenPlace {
         self.unload(|kernel| kernel.strong_count() == 0);
     }
 
+    /// Frees what its kernels keep and do not need.
+    pub fn trim_kernels(&self) {
+        self.unload_dropped();
+        for own in &self.programs {
+            if let Some(Ok(loaded)) = own.load.peek()
+                && let Loaded::Mlir(program, _) = &**loaded
+            {
+                program.trim();
+            }
+        }
+    }
+
     pub(super) fn close(&self) {
         let device = self.device.swap(None);
         // Destroying a driver's graph is a call too.

@@ -5,14 +5,14 @@
 
 use std::cell::Cell;
 use std::ptr::{self, NonNull};
-use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Mutex, OnceLock};
 use std::time::Instant;
 
 use eerie_sys::runtime as iree;
 
 use super::memory::Line;
-use super::object::{HEAP, OK, Owned, Subclass, check, status};
+use super::object::{HEAP, OK, Owned, Subclass, check, lock, status};
 use crate::caller::{Alone, Caller};
 use crate::mlir::ALIGNMENT;
 
@@ -24,6 +24,13 @@ const LEAST_SHARE: u64 = 20_000;
 unsafe extern "C" {
     fn iree_hal_system_library_loader_create(
         plugins: *mut iree::iree_hal_executable_plugin_manager_t,
+        allocator: iree::iree_allocator_t,
+        out: *mut *mut iree::iree_hal_executable_loader_t,
+    ) -> iree::iree_status_t;
+    fn iree_hal_vmvx_module_loader_create(
+        instance: *mut iree::iree_vm_instance_t,
+        module_count: usize,
+        modules: *mut *mut iree::iree_vm_module_t,
         allocator: iree::iree_allocator_t,
         out: *mut *mut iree::iree_hal_executable_loader_t,
     ) -> iree::iree_status_t;
@@ -76,9 +83,16 @@ struct ExecutableTable {
     issue_call: IssueCall,
 }
 
-type Loader = Subclass<iree::iree_hal_executable_loader_vtable_t, ()>;
-/// For each function, the nanoseconds that one of its workgroups last took. At first that is unknown, and so long.
-type Executable = Subclass<ExecutableTable, Box<[AtomicU64]>>;
+/// Whether its executables are native code, which is thread-safe.
+type Loader = Subclass<iree::iree_hal_executable_loader_vtable_t, bool>;
+type Executable = Subclass<ExecutableTable, Functions>;
+
+struct Functions {
+    /// For each, the nanoseconds that one of its workgroups last took. At first that is unknown, and so long.
+    times: Box<[AtomicU64]>,
+    /// Code that IREE interprets runs on one thread at a time.
+    turn: Option<Mutex<()>>,
+}
 
 thread_local! {
     static CALLER: Cell<Option<NonNull<dyn Caller>>> = const { Cell::new(None) };
@@ -96,24 +110,33 @@ pub(super) fn on_behalf_of<T>(caller: &dyn Caller, invoke: impl FnOnce() -> T) -
     outcome
 }
 
-/// Loaders of both kinds of native code that IREE makes.
-pub(super) fn loaders() -> Result<[Owned<iree::iree_hal_executable_loader_t>; 2], String> {
-    type Create = unsafe extern "C" fn(
-        *mut iree::iree_hal_executable_plugin_manager_t,
-        iree::iree_allocator_t,
-        *mut *mut iree::iree_hal_executable_loader_t,
-    ) -> iree::iree_status_t;
-    // SAFETY: the calls follow the runtime's headers, and neither loader looks at its table.
-    let loader = |create: Create| unsafe {
-        let release = iree::iree_hal_executable_loader_release;
-        let loader = Owned::new(release, |out| create(ptr::null_mut(), HEAP, out))?;
-        Loader::install(loader.raw, (), |table| table.try_load = Some(load));
-        Ok::<_, String>(loader)
-    };
-    Ok([
-        loader(iree::iree_hal_embedded_elf_loader_create)?,
-        loader(iree_hal_system_library_loader_create)?,
-    ])
+/// Loaders of each kind of code that IREE makes for the CPU.
+///
+/// # Safety
+/// The instance is alive.
+pub(super) unsafe fn loaders(
+    instance: *mut iree::iree_vm_instance_t,
+) -> Result<[Owned<iree::iree_hal_executable_loader_t>; 3], String> {
+    let release = iree::iree_hal_executable_loader_release;
+    let no_plugins = ptr::null_mut();
+    // SAFETY: the calls follow the runtime's headers, and no loader looks at its table.
+    unsafe {
+        let loaders = [
+            Owned::new(release, |out| {
+                iree::iree_hal_embedded_elf_loader_create(no_plugins, HEAP, out)
+            })?,
+            Owned::new(release, |out| {
+                iree_hal_system_library_loader_create(no_plugins, HEAP, out)
+            })?,
+            Owned::new(release, |out| {
+                iree_hal_vmvx_module_loader_create(instance, 0, ptr::null_mut(), HEAP, out)
+            })?,
+        ];
+        for (loader, is_native) in loaders.iter().zip([true, true, false]) {
+            Loader::install(loader.raw, is_native, |table| table.try_load = Some(load));
+        }
+        Ok(loaders)
+    }
 }
 
 unsafe extern "C" fn load(
@@ -122,7 +145,7 @@ unsafe extern "C" fn load(
     workers: usize,
     out: *mut *mut iree::iree_hal_executable_t,
 ) -> iree::iree_status_t {
-    // SAFETY: the arguments are the runtime's. Every loader has this function, and these two make local
+    // SAFETY: the arguments are the runtime's. Every loader has this function, and these make local
     // executables that never look at their tables.
     unsafe {
         let inherited = Loader::of(loader).inherited.try_load.unwrap_unchecked();
@@ -130,7 +153,10 @@ unsafe extern "C" fn load(
         if status == OK {
             let functions = 0..iree::iree_hal_executable_function_count(*out);
             let times = functions.map(|_| AtomicU64::new(u64::MAX)).collect();
-            Executable::install(*out, times, |table| table.issue_call = issue_call);
+            let turn = (!Loader::of(loader).state).then(Mutex::default);
+            Executable::install(*out, Functions { times, turn }, |table| {
+                table.issue_call = issue_call
+            });
         }
         status
     }
@@ -182,7 +208,7 @@ struct Dispatch {
     failure: OnceLock<String>,
 }
 
-// SAFETY: native executables are thread-safe, and nothing changes the grid during the dispatch.
+// SAFETY: only native executables are shared, which are thread-safe, and nothing changes the grid during the dispatch.
 unsafe impl Sync for Dispatch {}
 
 impl Dispatch {
@@ -199,12 +225,17 @@ impl Dispatch {
         if caller.is_cancelled() {
             return Err("the call was cancelled".into());
         }
-        let each = self.subclass().state[self.function].load(Relaxed);
+        let Functions { times, turn } = &self.subclass().state;
+        let turn = turn.as_ref().map(lock);
+        let each = times[self.function].load(Relaxed);
         let shares = (each.saturating_mul(self.workgroups()) / LEAST_SHARE).min(self.workgroups());
         match shares.min(caller.threads() as u64) {
-            0 | 1 => self.work(1),
-            threads => caller.spread(threads as usize, &|| self.work(threads)),
+            threads @ 2.. if turn.is_none() => {
+                caller.spread(threads as usize, &|| self.work(threads))
+            }
+            _ => self.work(1),
         }
+        drop(turn);
         self.failure.into_inner().map_or(Ok(()), Err)
     }
 
@@ -250,7 +281,7 @@ impl Dispatch {
             outcome
         };
         let each = (start.elapsed().as_nanos() as u64).div_ceil(done);
-        subclass.state[self.function].store(each, Relaxed);
+        subclass.state.times[self.function].store(each, Relaxed);
         if let Err(why) = outcome {
             self.failure.get_or_init(|| why);
         }

@@ -14,6 +14,10 @@ impl Function {
         Err("this build lacks IREE's runtime: enable the `iree` feature of taskweft".into())
     }
 
+    pub fn trim(&self) {
+        match *self {}
+    }
+
     pub fn resident(&self) -> Vec<Resident> {
         match *self {}
     }

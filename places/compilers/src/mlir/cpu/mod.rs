@@ -44,6 +44,10 @@ impl Function {
         self.session.resident()
     }
 
+    pub fn trim(&self) {
+        self.session.spares().clear();
+    }
+
     /// # Safety
     /// The arguments suit the signature. The buffers are initialised host memory, which nothing that conflicts
     /// uses during the call.

@@ -88,7 +88,7 @@ impl Proactors {
     /// # Safety
     /// The allocator is alive.
     unsafe fn hal(&self, allocator: Allocator) -> Result<Owned<iree::iree_vm_module_t>, String> {
-        let (instance, loaders) = (instance()?, loaders()?);
+        let instance = instance()?;
         let parameters = iree::iree_hal_device_create_params_t {
             next: ptr::null(),
             proactor_pool: self.0.raw,
@@ -101,6 +101,7 @@ impl Proactors {
         };
         // SAFETY: the calls follow the runtime's headers, and each object retains those that it uses.
         unsafe {
+            let loaders = loaders(instance)?;
             let device = Owned::new(iree::iree_hal_device_release, |out| {
                 let mut settings = DeviceSettings(0);
                 iree_hal_sync_device_params_initialize(&mut settings);
