@@ -335,7 +335,7 @@ fn other_kinds_of_code_and_of_loading_work_too() {
             .wait()
             .unwrap_err();
         assert!(error.to_string().contains("262148"), "{error}");
-        println!("{error}");
+        assert!(!error.to_string().contains("ABORTED"), "{error}");
         Ok(())
     });
 }

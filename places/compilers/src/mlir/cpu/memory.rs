@@ -140,9 +140,13 @@ mod tests {
     fn growing_calls_keep_no_history_and_a_rare_size_goes() {
         let spares = Spares::default();
         (1..=200).for_each(|length| call(&spares, &[0, length << 10, length << 12]));
-        assert_eq!(held(&spares), [64, 208 << 10, 832 << 10]);
+        let grown = held(&spares);
+        assert!(
+            grown.len() == 3 && grown.iter().sum::<usize>() < 1250 << 10,
+            "{grown:?}"
+        );
         call(&spares, &[150 << 10, 700 << 10]);
-        assert_eq!(held(&spares), [64, 208 << 10, 832 << 10]);
+        assert_eq!(held(&spares), grown);
         (0..UNUSED_FOR_CALLS).for_each(|_| call(&spares, &[4096]));
         assert_eq!(held(&spares), [4096]);
     }

@@ -50,12 +50,22 @@ pub(super) unsafe fn check(status: iree::iree_status_t) -> Result<(), String> {
         iree::iree_status_free(status);
     }
     let text = String::from_utf8_lossy(&text[..length.min(text.len())]);
-    // It starts with a place in the runtime's own source, which tells the user nothing.
-    let cause = text
-        .split_once(": ")
-        .filter(|(place, _)| place.contains(".c:"));
-    let cause = cause.map_or(&*text, |(_, cause)| cause);
-    Err(cause.trim_end_matches(['\0', '\n']).into())
+    Err(cause(text.trim_end_matches('\0')).into())
+}
+
+/// A status without the runtime's code for it, its place in the runtime's source, and the calls that led there.
+fn cause(status: &str) -> &str {
+    let ends = [
+        "; while invoking native function",
+        "; while calling import",
+        "; \n[",
+    ];
+    let end = ends.iter().filter_map(|end| status.find(end)).min();
+    let status = &status[..end.unwrap_or(status.len())];
+    status
+        .split_once("; ")
+        .map_or(status, |(_, cause)| cause)
+        .trim_end()
 }
 
 /// The outcome of one of our functions, for the runtime that has called it.
