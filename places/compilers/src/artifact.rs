@@ -34,9 +34,12 @@ pub(crate) mod part {
     pub const TARGET: &str = "target";
     /// The compiler's version.
     pub const VERSION: &str = "version";
-    /// The header of each public function, one a line.
+    /// In MLIR's generic form, a `taskweft.function` for each public function, inside a `taskweft.functions`
+    /// that lists what each status means.
     pub const SIGNATURES: &str = "signatures";
-    /// The module after the `executable-targets` phase.
+    /// The operations that are not fully guarded, one a line.
+    pub const UNGUARDED: &str = "unguarded";
+    /// The module after the `executable-targets` phase, in the generic form.
     pub const PLAN: &str = "plan";
     /// Precedes the file name of each device binary.
     pub const BINARY: &str = "binary/";

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::process::Command;
 use std::{fs, thread};
 
-use taskweft::compile::Compiler;
+use taskweft::compile::{Compiler, Language};
 use taskweft::{Context, Data, Kernel, Result, Task};
 use taskweft_tests::{eventually, linger, watchdog};
 use tempfile::TempDir;
@@ -15,10 +15,12 @@ const SCRIPT: &str = r#"#!/bin/sh
 here=$(dirname "$0")
 echo call >>"$here/calls"
 while [ -d "$here" ] && [ ! -e "$here/open" ]; do sleep 0.02; done
+[ "$1" = --version ] && [ -e "$here/version" ] && exec cat "$here/version"
 exec "$here/real" "$@"
 "#;
 
 /// The real compiler behind a script, which counts its calls and holds them until it is opened.
+/// A file named `version` replaces its banner.
 struct HeldCompiler(TempDir);
 
 impl HeldCompiler {
@@ -116,4 +118,32 @@ fn many_threads_cause_one_compile() {
         assert_eq!(calls_for(8)?, one);
         Ok(())
     });
+}
+
+#[test]
+fn an_untested_version_is_reported_on_every_target() -> Result<()> {
+    let Some(real) = iree_compile() else {
+        return Ok(());
+    };
+    let held = HeldCompiler::new(&real);
+    held.open();
+    let compiler = Compiler::new()
+        .without_cache()
+        .iree_compile(held.0.path().join("held"));
+    let warnings = |target| -> Result<String> {
+        Ok(compiler
+            .compile(Language::Mlir, &SCALE.into(), target)?
+            .warnings()
+            .concat())
+    };
+    assert_eq!(warnings("cpu")?, "");
+    fs::write(
+        held.0.path().join("version"),
+        "IREE compiler version 3.140.0",
+    )
+    .unwrap();
+    for target in ["cpu", "sm_80", "gfx942"] {
+        assert!(warnings(target)?.contains("IREE 3.140.0 is untested"));
+    }
+    Ok(())
 }

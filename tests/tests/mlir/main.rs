@@ -5,6 +5,7 @@ mod compiling;
 mod cpu;
 mod cpu_options;
 mod gpu;
+mod guards;
 
 use std::env;
 use std::path::PathBuf;

@@ -1,14 +1,14 @@
 //! The steps of an MLIR compile, which are the same for IREE's library and its program.
 //!
-//! IREE first prints the source in its regular form. We add an entry point for each public function
-//! to that text, and compile the result.
+//! IREE prints the source in MLIR's generic form, for us to read its signatures. It lowers the source to
+//! `linalg`, and prints that. We add guards and entry points, and it compiles the result.
 
 use std::fs;
 
 use super::sandbox::Sandbox;
 use super::{Artifact, CompileError, CompileErrorKind, Request, cpu_options};
 use crate::artifact::part;
-use crate::mlir::add_entry_points;
+use crate::mlir::{Module, Prepared, Source, prepare, untested_version};
 
 const TUNING_SPEC: &str = "--iree-codegen-tuning-spec-path";
 const DUMP_PHASES: &str = "--dump-compilation-phases-to";
@@ -30,6 +30,21 @@ const DEFAULTS: [&str; 3] = [
     // Debugging data would only point into our temporary files.
     "--iree-vm-bytecode-module-strip-source-map=true",
     "--iree-hal-executable-debug-level=1",
+];
+
+/// Our guards are assertions, which IREE strips when it optimises.
+const KEEP_ASSERTIONS: &str = "--iree-opt-strip-assertions=false";
+/// Our entry points call plain functions. A build of IREE with no Torch dialect lacks the flag.
+const PLAIN_TORCH: &str = "--iree-torch-emit-async-entry-points=false";
+
+const GENERIC: &str = "--mlir-print-op-generic";
+const LOCATIONS: &str = "--mlir-print-debuginfo";
+
+/// A stretch of IREE's phases that changes nothing.
+const ONLY_PARSE: [&str; 3] = [
+    "--compile-from=input",
+    "--compile-to=abi",
+    "--iree-native-bindings-support=false",
 ];
 
 /// Flags that serve plans, and that IREE takes only in a process of its own.
@@ -57,7 +72,71 @@ fn merge_flags(request: &Request, target: &[String]) -> Result<Vec<String>, Comp
     }
     let ours = target.iter().cloned().chain(DEFAULTS.map(String::from));
     let ours = ours.filter(|flag| !given(flag));
-    Ok(ours.chain(request.options.iter().cloned()).collect())
+    let theirs = request.options.iter().filter(|flag| !is_ignored(flag));
+    Ok((ours.chain(theirs.cloned()).chain([KEEP_ASSERTIONS.into()])).collect())
+}
+
+/// Whether a user's flag would undo one of ours, or change the text that we read.
+fn is_ignored(flag: &str) -> bool {
+    let name = flag_name(flag);
+    [KEEP_ASSERTIONS, PLAIN_TORCH, GENERIC, LOCATIONS]
+        .map(flag_name)
+        .contains(&name)
+        || name.starts_with("mlir-elide-")
+        || name == "emit-mlir-bytecode"
+}
+
+fn with(flags: &[String], more: &[&str]) -> Vec<String> {
+    let more = more.iter().map(|&flag| flag.into());
+    flags.iter().cloned().chain(more).collect()
+}
+
+fn rejected(message: String) -> CompileError {
+    CompileError::new(CompileErrorKind::Rejected, message)
+}
+
+fn parse(printed: &[u8]) -> Result<Module<'_>, CompileError> {
+    let text = str::from_utf8(printed).map_err(|error| error.to_string());
+    (text.and_then(Module::parse))
+        .map_err(|why| rejected(format!("IREE's output cannot be read: {why}")))
+}
+
+/// Gives the path of the module to compile, and adds IREE's warnings.
+fn lower(
+    sandbox: &mut Sandbox,
+    request: &Request,
+    flags: &[String],
+    warnings: &mut Vec<String>,
+) -> Result<(String, Prepared), CompileError> {
+    let file = request.language.source_file();
+    let mut path = sandbox.write(file, request.text())?;
+    // A model's text is large, so each form is dropped before the next is read.
+    let source = {
+        let (printed, _) =
+            sandbox.compile(&path, &with(&with(&[], &ONLY_PARSE), &[GENERIC, LOCATIONS]))?;
+        let mut module = parse(&printed)?;
+        let source = Source::read(&mut module, request.text(), file).map_err(rejected)?;
+        if source.is_rewritten {
+            path = sandbox.print("values.mlir", &module)?;
+        }
+        source
+    };
+    let mut flags = with(flags, &["--compile-to=input", GENERIC, LOCATIONS]);
+    flags.extend(source.is_torch.then(|| PLAIN_TORCH.into()));
+    let (printed, log) = sandbox.compile(&path, &flags)?;
+    warnings.push(log);
+    let mut module = parse(&printed)?;
+    let prepared = prepare(&mut module, &source).map_err(rejected)?;
+    Ok((sandbox.print("module.mlir", &module)?, prepared))
+}
+
+/// Refuses a strict request for code that is not fully guarded.
+pub(super) fn check_strict(request: &Request, unguarded: &str) -> Result<(), CompileError> {
+    if request.strict && !unguarded.is_empty() {
+        let message = format!("it is not fully guarded, and the source is strict:\n{unguarded}");
+        return Err(rejected(message));
+    }
+    Ok(())
 }
 
 /// With `keep_plan`, the artifact also holds what it takes to launch the dispatches ourselves.
@@ -72,63 +151,74 @@ pub(super) fn compile(
         let path = sandbox.write("tuning-spec.mlir", spec.as_bytes())?;
         flags.push(format!("{TUNING_SPEC}={path}"));
     }
-    let source = sandbox.write(request.language.source_file(), request.text())?;
-    let until_input = [&flags[..], &["--compile-to=input".into()]].concat();
-    let (regular, early_log) = sandbox.compile(&source, &until_input)?;
-    let (module, signatures) = add_entry_points(&String::from_utf8_lossy(&regular));
-    let module = sandbox.write("module.mlir", module.as_bytes())?;
-
-    if keep_plan && sandbox.is_isolated() {
-        flags.splice(0..0, PLAN_FLAGS.map(String::from));
-    }
-    if keep_plan {
-        flags.extend([
-            format!("{DUMP_PHASES}={}", sandbox.path("phases")),
-            format!("{DUMP_BINARIES}={}", sandbox.path("binaries")),
-        ]);
-    }
-    let compiled = match keep_plan {
-        true => sandbox.compile(&module, &flags),
-        false => cpu_options::compile(sandbox, request, &module, &flags),
-    };
-    let (bytes, log) = compiled.map_err(|error| {
-        // These diagnostics point into our text. Those of the source point at the user's lines.
-        let again = (error.kind == CompileErrorKind::Rejected)
-            .then(|| sandbox.compile(&source, &flags).err());
-        again.flatten().unwrap_or(error)
-    })?;
-
     let banner = sandbox.call(&["--version".into()])?;
     let version = banner.split_once("compiler version ");
     let version = version.and_then(|(_, rest)| rest.split_whitespace().next());
-    let mut artifact = Artifact {
-        bytes: bytes.into(),
-        warnings: vec![early_log, log],
-        ..Artifact::default()
-    };
-    artifact.parts.extend([
-        (part::TARGET.into(), request.target.clone().into()),
-        (part::VERSION.into(), version.unwrap_or("unknown").into()),
-        (part::SIGNATURES.into(), signatures.into()),
-    ]);
-    if keep_plan {
-        collect_plan(sandbox, &mut artifact)?;
-    }
+    let version = version.unwrap_or("unknown");
+    let untested = untested_version(version);
+    let mut artifact = build(sandbox, request, flags, keep_plan).map_err(|mut error| {
+        error
+            .message
+            .extend(untested.iter().flat_map(|note| ["; ", note]));
+        error
+    })?;
+    artifact.warnings.extend(untested);
+    artifact.parts.insert(part::VERSION.into(), version.into());
     Ok(artifact)
 }
 
-fn collect_plan(sandbox: &Sandbox, artifact: &mut Artifact) -> Result<(), CompileError> {
-    let names = |folder: &str| {
-        let files = fs::read_dir(sandbox.path(folder)).into_iter().flatten();
-        files.filter_map(|file| file.ok()?.file_name().into_string().ok())
-    };
-    if let Some(name) = names("phases").find(|name| name.ends_with(".executable-targets.mlir")) {
-        let plan = sandbox.read(&format!("phases/{name}"))?;
+fn build(
+    sandbox: &mut Sandbox,
+    request: &Request,
+    mut flags: Vec<String>,
+    keep_plan: bool,
+) -> Result<Artifact, CompileError> {
+    let mut artifact = Artifact::default();
+    let warnings = &mut artifact.warnings;
+    let is_ours = |flag: &str| [KEEP_ASSERTIONS, PLAIN_TORCH].contains(&flag);
+    let ignored = request
+        .options
+        .iter()
+        .filter(|flag| is_ignored(flag) && !is_ours(flag));
+    warnings.extend(ignored.map(|flag| format!("the option {flag} had no effect")));
+    let (mut path, prepared) = lower(sandbox, request, &flags, warnings)?;
+    let unguarded = prepared.unguarded.join("\n");
+    check_strict(request, &unguarded)?;
+    warnings.extend(
+        prepared
+            .unguarded
+            .iter()
+            .map(|line| format!("not guarded: {line}")),
+    );
+    artifact.parts.extend([
+        (part::SIGNATURES.into(), prepared.signatures.into()),
+        (part::UNGUARDED.into(), unguarded.into()),
+    ]);
+
+    if keep_plan {
+        if sandbox.is_isolated() {
+            flags.splice(0..0, PLAN_FLAGS.map(String::from));
+        }
+        let until_plan = with(&flags, &["--compile-to=executable-targets", GENERIC]);
+        let (plan, log) = sandbox.compile(&path, &until_plan)?;
+        artifact.warnings.push(log);
+        path = sandbox.write("plan.mlir", &plan)?;
         artifact.parts.insert(part::PLAN.into(), plan.into());
+        flags.extend([
+            "--compile-from=executable-targets".into(),
+            format!("{DUMP_BINARIES}={}", sandbox.path("binaries")),
+        ]);
     }
-    for name in names("binaries") {
+    let (bytes, log) = match keep_plan {
+        true => sandbox.compile(&path, &flags),
+        false => cpu_options::compile(sandbox, request, &path, &flags),
+    }?;
+    artifact.bytes = bytes.into();
+    artifact.warnings.push(log);
+    let binaries = fs::read_dir(sandbox.path("binaries")).into_iter().flatten();
+    for name in binaries.filter_map(|file| file.ok()?.file_name().into_string().ok()) {
         let binary = sandbox.read(&format!("binaries/{name}"))?;
         (artifact.parts).insert(format!("{}{name}", part::BINARY), binary.into());
     }
-    Ok(())
+    Ok(artifact)
 }

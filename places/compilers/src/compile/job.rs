@@ -216,6 +216,7 @@ fn lower(request: &Request) -> Result<(Request, Option<wgsl::Origin>), CompileEr
     if let Some(StandIn::Compiled(artifact)) = &request.stand_in {
         compiled_file::check(artifact, request)
             .map_err(|why| CompileError::new(CompileErrorKind::Unsupported, why))?;
+        iree::check_strict(request, artifact.text(part::UNGUARDED))?;
     }
     match request.language {
         Language::Mlir => Ok((request.clone(), None)),
@@ -301,6 +302,7 @@ fn key(
         &target.host(),
         &target.warnings.concat(),
         if in_process { "in process" } else { "" },
+        if request.strict { "strict" } else { "" },
         spec.map_or("untuned", |_| "tuned"),
         spec.unwrap_or_default(),
     ];

@@ -1,7 +1,8 @@
 //! The temporary folder and the processes of one compile. Both go when it is dropped.
 
+use std::fmt::Display;
 use std::fs::{self, File, Permissions};
-use std::io::{self, Read};
+use std::io::{self, BufWriter, Read, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::ExitStatusExt;
 use std::path::{self, Path};
@@ -28,7 +29,8 @@ const IN_PROCESS_STACK: usize = 32 << 20;
 
 pub(super) struct Sandbox {
     tool: Tool,
-    inputs: Vec<(String, Vec<u8>)>,
+    /// The names of the files that a reproducer needs.
+    inputs: Vec<String>,
     /// `None` for compiles inside this process. It is dropped before the folder that it writes to.
     group: Option<Group>,
     folder: TempDir,
@@ -80,7 +82,20 @@ impl Sandbox {
         let path = self.path(name);
         write_below(self.folder.path(), name, contents)
             .map_err(|e| CompileError::system("write a source file", e))?;
-        self.inputs.push((name.into(), contents.into()));
+        self.inputs.push(name.into());
+        Ok(path)
+    }
+
+    /// The same, for text that is too large to hold twice.
+    pub fn print(&mut self, name: &str, contents: &impl Display) -> Result<String, CompileError> {
+        let path = self.write(name, b"")?;
+        let printed = File::create(&path)
+            .map(BufWriter::new)
+            .and_then(|mut file| {
+                write!(file, "{contents}")?;
+                file.flush()
+            });
+        printed.map_err(|e| CompileError::system("write a source file", e))?;
         Ok(path)
     }
 
@@ -116,7 +131,9 @@ impl Sandbox {
         error.reproducer = Some(Arc::new(Reproducer {
             tool: self.tool.clone(),
             arguments: arguments.iter().map(|a| a.replace(&folder, "")).collect(),
-            files: self.inputs.clone(),
+            files: (self.inputs.iter())
+                .filter_map(|name| Some((name.clone(), self.read(name).ok()?)))
+                .collect(),
         }));
         Err(error)
     }

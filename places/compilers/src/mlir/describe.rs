@@ -1,21 +1,21 @@
 //! Tells a caller about the functions of an artifact, with no device.
 
-use super::find_function;
-use super::signature::{Slot, Source, function_name};
-use crate::artifact::{Artifact, part};
+use super::ir::Tensor;
+use super::signature::{Formal, Signature, Source};
+use crate::artifact::Artifact;
 use crate::function::{Function, Value};
 
 /// The names of the public functions.
 pub fn functions(artifact: &Artifact) -> Vec<String> {
-    let headers = artifact.text(part::SIGNATURES).lines();
-    headers.filter_map(function_name).map(From::from).collect()
+    let all = Signature::all(artifact).unwrap_or_default();
+    all.into_iter().map(|(name, _)| name).collect()
 }
 
-fn tensor(slot: &Slot) -> Value {
+fn value(formal: &Formal) -> Value {
     Value {
-        name: None,
-        element: slot.tensor.element.clone(),
-        shape: slot.tensor.shape.clone(),
+        name: formal.name.clone(),
+        element: formal.element.clone(),
+        shape: Tensor::parse(&formal.ty).map_or(Vec::new(), |tensor| tensor.shape),
         is_scalar: false,
         is_changed: false,
         replaces: None,
@@ -24,26 +24,27 @@ fn tensor(slot: &Slot) -> Value {
 
 /// One of them, or why it cannot be called.
 pub fn describe(artifact: &Artifact, name: &str) -> Result<Function, String> {
-    let (_, signature) = find_function(artifact, name)?;
-    let given = || (signature.arguments.iter()).filter(|own| !matches!(own.0, Source::Storage(_)));
-    let arguments = given().map(|(source, type_name)| match source {
-        Source::Buffer(slot) => Value {
-            is_changed: signature.buffers[*slot].result.is_some(),
-            ..tensor(&signature.buffers[*slot])
-        },
-        _ => Value {
-            name: None,
-            element: type_name.clone(),
-            shape: Vec::new(),
-            is_scalar: true,
-            is_changed: false,
-            replaces: None,
-        },
+    let signature = Signature::find(artifact, name)?;
+    let given = || (signature.arguments.iter()).filter(|own| !matches!(own.0, Source::Storage));
+    let arguments = given().map(|(source, formal)| Value {
+        is_scalar: matches!(source, Source::Scalar(_)),
+        is_changed: matches!(source, Source::Buffer(b) if signature.buffers[*b].result.is_some()),
+        ..value(formal)
     });
-    let slots = (0..signature.results.len()).filter_map(|result| signature.slot_of(result));
-    let results = slots.map(|slot| Value {
-        replaces: given().position(|own| matches!(own.0, Source::Buffer(own) if own == slot)),
-        ..tensor(&signature.buffers[slot])
+    let declared = signature.results.iter().take(signature.declared_results);
+    let results = declared.enumerate().map(|(result, formal)| {
+        let slot = signature.slot_of(result);
+        let value = value(formal);
+        Value {
+            // Such a result is given in a buffer of that type.
+            element: if formal.ty == "index" {
+                "i64".into()
+            } else {
+                value.element
+            },
+            replaces: given().position(|own| matches!(own.0, Source::Buffer(b) if Some(b) == slot)),
+            ..value
+        }
     });
     Ok(Function {
         name: name.into(),

@@ -1,43 +1,24 @@
 //! Gives each public function an entry point that works on the caller's memory.
 //!
 //! IREE's own entry points allocate their results, and may overwrite any argument. Ours take a
-//! `!hal.buffer` for each buffer of the call, then the buffers' dynamic extents, then the scalars.
-//! They store the results in their buffers, and leave all other buffers as they were.
+//! `!hal.buffer` for each buffer of the call and one for the status if there is one, then the buffers'
+//! dynamic extents, then the scalars. They store the results in their buffers, and leave all other
+//! buffers as they were.
+//!
+//! The entry point for sizes takes the same for the arguments alone, and returns the dynamic extents of
+//! the other buffers. IREE drops all work that those do not depend on.
 
-use super::guard::Guards;
-use super::signature::{PUBLIC, Signature, Source, Tensor, function_name};
-use super::text::{Operation, body, inside, values};
+use super::guard::Carriers;
+use super::ir::{Operation, Tensor, Value, list, quoted};
+use super::signature::{STATUS, Signature, Slot, Source};
 
-/// The name of the entry point for the public function at this position.
-pub(super) fn entry_name(function: &str, position: usize) -> String {
-    let function = function.replace(|c: char| !c.is_ascii_alphanumeric(), "_");
-    format!("call{position}_{function}")
-}
-
-/// Takes a module after IREE's `input` phase. Gives it back with entry points, and with the headers of
-/// its public functions, one a line.
-pub(crate) fn add_entry_points(module: &str) -> (String, String) {
-    let lines: Vec<&str> = module.lines().collect();
-    let mut guards = Guards::new(&lines);
-    let mut output: Vec<String> = Vec::new();
-    let mut headers: Vec<&str> = Vec::new();
-    for (index, &line) in lines.iter().enumerate() {
-        guards.add_before(index, &mut output);
-        let Some(name) = function_name(line) else {
-            output.push(line.into());
-            continue;
-        };
-        // A function that cannot be called is still compiled, and `load` gives the reason.
-        if let Ok(signature) = Signature::parse(line) {
-            let name = entry_name(name, headers.len());
-            output.extend(entry_point(&name, &signature, body(&lines, index)));
-            output.push(line.replacen(PUBLIC, "  util.func private ", 1));
-        } else {
-            output.push(line.into());
-        }
-        headers.push(line);
+/// The entry points of a function. With `in_place`, its tied results may go straight into their arguments.
+pub(super) fn write(signature: &Signature, carriers: &Carriers, in_place: bool) -> String {
+    let mut lines = call_entry(signature, carriers, in_place);
+    if let Some(name) = &signature.sizes_entry {
+        lines.extend(sizes_entry(name, signature, carriers));
     }
-    (output.join("\n"), headers.join("\n"))
+    lines.join("\n") + "\n"
 }
 
 /// The type of a buffer, with the names of its dynamic extents, which are `PREFIX_AXIS`.
@@ -49,29 +30,36 @@ fn sized(tensor: &Tensor, prefix: &str) -> String {
     }
 }
 
-fn list(items: impl Iterator<Item = String>) -> String {
-    items.collect::<Vec<String>>().join(", ")
-}
-
-fn entry_point(name: &str, signature: &Signature, body: &[&str]) -> Vec<String> {
-    let slots = || signature.buffers.iter().enumerate();
-    let buffers = slots().map(|(b, _)| format!("%b{b}: !hal.buffer"));
-    let extents = slots().flat_map(|(b, slot)| {
+/// The first line of an entry point that takes these buffers, the first of a signature's.
+fn header(
+    name: &str,
+    slots: &[Slot],
+    has_status: bool,
+    signature: &Signature,
+    results: &str,
+) -> String {
+    let buffers = (0..slots.len()).map(|b| format!("%b{b}: !hal.buffer"));
+    let status = has_status.then(|| "%status: !hal.buffer".into());
+    let extents = slots.iter().enumerate().flat_map(|(b, slot)| {
         (slot.tensor.dynamic_axes()).map(move |a| format!("%n{b}_{a}: index"))
     });
     let scalars =
         (signature.scalars.iter().enumerate()).map(|(s, type_)| format!("%s{s}: {type_}"));
-    let results = 0..signature.results.len();
-    let exported = list(results.clone().map(|_| "!hal.buffer".into()));
-    let parameters = list(buffers.chain(extents).chain(scalars));
-    let mut lines = vec![format!(
-        "util.func public @{name}({parameters}) -> ({exported}) attributes {{iree.abi.stub}} {{"
-    )];
+    let parameters = list(buffers.chain(status).chain(extents).chain(scalars));
+    format!("util.func public @{name}({parameters}) -> ({results}) attributes {{iree.abi.stub}} {{")
+}
 
-    let is_tied = slots().any(|(_, slot)| slot.argument.is_some() && slot.result.is_some());
-    let in_place = is_tied && updates_in_place(signature, body);
+fn footer(values: &[String], types: &str) -> String {
+    match values {
+        [] => "util.return }".into(),
+        _ => format!("util.return {} : {types} }}", list(values)),
+    }
+}
+
+/// Names the arguments' tensors `%tB`. Gives the lines that must come last to keep their contents.
+fn import(signature: &Signature, in_place: bool, lines: &mut Vec<String>) -> Vec<String> {
     let mut preserved = Vec::new();
-    for (b, slot) in slots().filter(|(_, slot)| slot.argument.is_some()) {
+    for (b, slot) in signature.argument_slots().iter().enumerate() {
         let tensor = sized(&slot.tensor, &format!("%n{b}"));
         let is_given_up = in_place && slot.result.is_some();
         let mode = if is_given_up { "consume " } else { "" };
@@ -86,39 +74,106 @@ fn entry_point(name: &str, signature: &Signature, body: &[&str]) -> Vec<String> 
             ));
         }
     }
-    lines.push(call(signature));
-    let outputs: Vec<Output> = (results.clone())
+    preserved
+}
+
+fn call_entry(signature: &Signature, carriers: &Carriers, in_place: bool) -> Vec<String> {
+    let (slots, has_status) = (&signature.buffers, signature.has_status());
+    let results = 0..signature.results.len();
+    let mut exported: Vec<String> = results.clone().map(|r| format!("%e{r}")).collect();
+    exported.extend(has_status.then(|| "%told".into()));
+    let types = list(exported.iter().map(|_| "!hal.buffer"));
+    let mut lines = vec![header(
+        &signature.entry,
+        slots,
+        has_status,
+        signature,
+        &types,
+    )];
+
+    let mut preserved = import(signature, in_place, &mut lines);
+    let status = call(signature, carriers, &mut lines);
+    let outputs: Vec<Output> = results
         .filter_map(|result| Output::new(signature, result))
         .collect();
     let mut values: Vec<String> = outputs.iter().map(|o| o.take(&mut lines)).collect();
-    if is_tied && !in_place {
+    if !in_place
+        && signature
+            .argument_slots()
+            .iter()
+            .any(|slot| slot.result.is_some())
+    {
         values = stage(&outputs, &values, &mut lines);
     }
     for (output, value) in outputs.iter().zip(values) {
         output.store(&value, &mut lines);
     }
+    lines.extend(has_status.then(|| {
+        format!(
+            "%stored = hal.tensor.alias {status} : {STATUS} to %status : !hal.buffer
+             %told = hal.tensor.export %stored : {STATUS} -> !hal.buffer"
+        )
+    }));
     lines.append(&mut preserved);
-    lines.push(match list(results.map(|r| format!("%e{r}"))) {
-        values if values.is_empty() => "util.return }".into(),
-        values => format!("util.return {values} : {exported} }}"),
-    });
+    lines.push(footer(&exported, &types));
     lines
 }
 
-/// Calls the function, and names its results `%r#N`.
-fn call(signature: &Signature) -> String {
-    let operands = list(signature.arguments.iter().map(|(source, _)| match source {
+fn sizes_entry(name: &str, signature: &Signature, carriers: &Carriers) -> Vec<String> {
+    let mut lines = Vec::new();
+    let mut preserved = import(signature, false, &mut lines);
+    call(signature, carriers, &mut lines);
+    let slots = signature.argument_slots();
+    let outputs = (0..signature.results.len()).filter_map(|result| Output::new(signature, result));
+    let mut extents = Vec::new();
+    for output in outputs.filter(|output| output.b >= slots.len()) {
+        extents.extend((output.tensor.dynamic_axes()).map(|axis| output.extent(axis, &mut lines)));
+    }
+    let types = list(extents.iter().map(|_| "index"));
+    lines.insert(0, header(name, slots, false, signature, &types));
+    lines.append(&mut preserved);
+    lines.push(footer(&extents, &types));
+    lines
+}
+
+/// Calls the function, and names its results `%r#N`. Gives the name of the status after it.
+fn call(signature: &Signature, carriers: &Carriers, lines: &mut Vec<String>) -> String {
+    lines.push("%nothing = util.null : !hal.buffer".into());
+    lines.push(format!("%status0 = arith.constant dense<0> : {STATUS}"));
+    for (n, global) in carriers.globals.iter().enumerate() {
+        lines.push(format!(
+            "%initial{n} = util.global.load @{global} : {STATUS}
+             %status{} = arith.maxsi %status{n}, %initial{n} : {STATUS}",
+            n + 1
+        ));
+    }
+    let mut status = format!("%status{}", carriers.globals.len());
+    let operand = |(source, _): &(Source, _)| match source {
         Source::Buffer(b) => format!("%t{b}"),
         Source::Scalar(s) => format!("%s{s}"),
-        Source::Storage(r) => format!("%b{}", signature.slot_of(*r).unwrap_or_default()),
-    }));
-    let types = list(signature.arguments.iter().map(|(_, type_)| type_.clone()));
-    let (symbol, results) = (&signature.symbol, signature.results.join(", "));
-    let call = format!("util.call {symbol}({operands}) : ({types}) -> ({results})");
-    match signature.results.len() {
-        0 => call,
-        count => format!("%r:{count} = {call}"),
+        Source::Storage => "%nothing".into(),
+    };
+    let mut operands: Vec<String> = signature.arguments.iter().map(operand).collect();
+    let mut inputs: Vec<&str> = signature.arguments.iter().map(|(_, a)| &*a.ty).collect();
+    let mut results: Vec<&str> = signature.results.iter().map(|r| &*r.ty).collect();
+    if carriers.functions.contains(&signature.name) {
+        operands.push(std::mem::replace(
+            &mut status,
+            format!("%r#{}", results.len()),
+        ));
+        inputs.push(STATUS);
+        results.push(STATUS);
     }
+    let names = match results.len() {
+        0 => String::new(),
+        count => format!("%r:{count} = "),
+    };
+    let (callee, operands) = (quoted(&signature.name), list(operands));
+    let (inputs, results) = (list(inputs), list(results));
+    lines.push(format!(
+        "{names}util.call @{callee}({operands}) : ({inputs}) -> ({results}) loc(unknown)"
+    ));
+    status
 }
 
 /// Result `r`, on its way to buffer `b`.
@@ -137,12 +192,22 @@ impl<'a> Output<'a> {
         Some(Self {
             r,
             b,
-            returned: &signature.results[r],
+            returned: &signature.results[r].ty,
             tensor: &signature.buffers[b].tensor,
         })
     }
 
-    /// Makes the result a tensor, checks its extents and names them `%dB_AXIS`. Gives its name.
+    /// Reads a dynamic extent of the result, and gives its name, which is `%dB_AXIS`.
+    fn extent(&self, axis: usize, lines: &mut Vec<String>) -> String {
+        let Self { r, b, tensor, .. } = *self;
+        lines.push(format!(
+            "%a{b}_{axis} = arith.constant {axis} : index
+             %d{b}_{axis} = tensor.dim %r#{r}, %a{b}_{axis} : {tensor}"
+        ));
+        format!("%d{b}_{axis}")
+    }
+
+    /// Makes the result a tensor, and checks its extents. Gives its name.
     fn take(&self, lines: &mut Vec<String>) -> String {
         let Self { r, b, tensor, .. } = *self;
         let mut value = format!("%r#{r}");
@@ -155,11 +220,9 @@ impl<'a> Output<'a> {
             value = format!("%v{r}");
         }
         for axis in tensor.dynamic_axes() {
-            let id = format!("{b}_{axis}");
+            let (id, extent) = (format!("{b}_{axis}"), self.extent(axis, lines));
             lines.push(format!(
-                "%a{id} = arith.constant {axis} : index
-                 %d{id} = tensor.dim {value}, %a{id} : {tensor}
-                 %ok{id} = arith.cmpi eq, %d{id}, %n{id} : index
+                "%ok{id} = arith.cmpi eq, {extent}, %n{id} : index
                  cf.assert %ok{id}, \"result {r} and buffer {b} differ in extent on axis {axis}\""
             ));
         }
@@ -172,7 +235,7 @@ impl<'a> Output<'a> {
         let element = &tensor.element;
         let extents = list(tensor.dynamic_axes().map(|axis| format!("%d{b}_{axis}")));
         let loops = list((0..tensor.shape.len()).map(|axis| format!("d{axis}")));
-        let kinds = list(tensor.shape.iter().map(|_| "\"parallel\"".into()));
+        let kinds = list(tensor.shape.iter().map(|_| "\"parallel\""));
         let map = |indices: &str| format!("affine_map<({loops}) -> ({indices})>");
         let (all, none) = (map(&loops), map(""));
         lines.push(format!(
@@ -215,27 +278,32 @@ fn stage(outputs: &[Output], values: &[String], lines: &mut Vec<String>) -> Vec<
     (0..count).map(|r| format!("%staged#{r}")).collect()
 }
 
-/// Whether a tied result can go straight into its argument. IREE would also do that to an argument that
-/// it is still reading, as in `b = a * b` for matrices. So the argument must be used only by the
-/// operation that gives the only result, and only element by element.
-fn updates_in_place(signature: &Signature, body: &[&str]) -> bool {
-    let tied = signature
-        .slot_of(0)
-        .filter(|_| signature.results.len() == 1);
-    let Some(position) = tied.and_then(|slot| signature.buffers[slot].argument) else {
+/// Whether the tied results can go straight into their arguments. IREE would also do that to an argument
+/// that it is still reading, as in `b = a * b` for matrices. So an argument must be unused, or used only
+/// by the operation that gives the only result, and only element by element.
+pub(super) fn updates_in_place(signature: &Signature, function: &Operation<'_>) -> bool {
+    let mut read = (signature.buffers.iter()).filter(|slot| slot.is_read && slot.result.is_some());
+    let Some(position) = read.find_map(|slot| slot.argument) else {
+        return true;
+    };
+    let ([body], [_]) = (&function.regions[0][..], &signature.results[..]) else {
         return false;
     };
-    let argument = format!("%arg{position}");
-    let uses = |text: &str| values(text).filter(|value| *value == argument).count();
-    let mut users = body.iter().filter(|line| uses(line) > 0);
-    let (Some(user), None, Some(last)) = (users.next(), users.next(), body.last()) else {
-        return body.iter().all(|line| uses(line) == 0);
+    let argument = &body.arguments[position];
+    let uses = |operation: &Operation<'_>| {
+        operation.name != "tensor.dim" && operation.operands.contains(argument)
     };
-    let (operation, end) = (Operation::parse(user), Operation::parse(last));
-    let is_destination = inside(user, " outs(").is_some_and(|outs| uses(outs) == uses(user));
-    let is_returned = values(end.rest).next() == Some(operation.results);
-    let has_branches = body.iter().any(|line| line.starts_with("  ^"));
-    !has_branches
-        && (operation.name == "util.return"
-            || is_returned && (operation.is_elementwise() || is_destination))
+    let mut users = body
+        .operations
+        .iter()
+        .filter(|operation| operation.any(&uses));
+    let (Some(user), None, Some(end)) = (users.next(), users.next(), body.operations.last()) else {
+        return !function.any(&uses);
+    };
+    let inputs: &[Value] = user.operands.split_last().map_or(&[], |(_, inputs)| inputs);
+    let is_destination = user.name.contains("linalg")
+        && !inputs.contains(argument)
+        && !user.children().any(|inner| inner.any(&uses));
+    let is_returned = user.results[..] == end.operands[..1];
+    user.name == "util.return" || is_returned && (user.is_elementwise() || is_destination)
 }

@@ -15,8 +15,10 @@ mod plan;
 mod plan_reader;
 #[cfg(all(test, feature = "iree-runtime"))]
 mod plan_tests;
+mod prepare;
 mod results;
 mod signature;
+mod source;
 mod text;
 
 use std::fmt;
@@ -28,13 +30,15 @@ use taskweft_places::{
 };
 
 pub use describe::{describe, functions};
-pub(crate) use entry_point::add_entry_points;
+pub(crate) use ir::Module;
+pub(crate) use prepare::{Prepared, prepare, untested_version};
+pub(crate) use source::Source;
 
 use crate::artifact::{Artifact, family, part};
 use crate::caller::{Alone, Caller, Resident};
 use crate::parameters::Parameters;
 use gpu::PlanProgram;
-use signature::{Signature, function_name};
+use signature::Signature;
 
 /// IREE's code assumes that every buffer starts at a multiple of this.
 const ALIGNMENT: usize = 64;
@@ -65,22 +69,6 @@ impl fmt::Debug for MlirProgram {
     }
 }
 
-/// The name of a function's entry point, and its signature.
-fn find_function(
-    artifact: &Artifact,
-    function: &str,
-) -> std::result::Result<(String, Signature), String> {
-    let headers = || artifact.text(part::SIGNATURES).lines();
-    let mut numbered = headers().enumerate();
-    let Some((position, header)) = numbered.find(|(_, h)| function_name(h) == Some(function))
-    else {
-        let names: Vec<&str> = headers().filter_map(function_name).collect();
-        return Err(format!("the public functions are {names:?}"));
-    };
-    let entry = entry_point::entry_name(function, position);
-    Ok((entry, Signature::parse(header)?))
-}
-
 /// Loads a public function of an artifact that was compiled for this device's target.
 pub fn load(
     device: &Arc<dyn Device>,
@@ -94,17 +82,18 @@ pub fn load(
         let message = format!("cannot run the MLIR function @{function} on {place}: {reason}");
         Fault::new(FaultKind::Compile, message)
     };
-    let (entry, signature) = find_function(artifact, function).map_err(refuse)?;
+    let signature = Signature::find(artifact, function).map_err(refuse)?;
+    let entry = &signature.entry;
     parameters.check_unchanged().map_err(refuse)?;
     let target = artifact.text(part::TARGET);
     if family(target) != Some(info.kind) {
         return Err(refuse(format!("it was compiled for {target}")));
     }
     let (code, scratch_bytes) = if info.kind == Kind::Cpu {
-        let function = cpu::Function::load(artifact, &entry, &signature, parameters);
+        let function = cpu::Function::load(artifact, &signature, parameters);
         (Code::Cpu(Box::new(function.map_err(refuse)?)), 0)
     } else {
-        let plan = plan_reader::read(artifact, &entry, &signature).map_err(refuse)?;
+        let plan = plan_reader::read(artifact, entry, &signature).map_err(refuse)?;
         let scratch_bytes = plan.scratch_bytes;
         let program = PlanProgram::load(&**device, artifact, plan)?;
         (Code::Gpu(Arc::new(program)), scratch_bytes)
@@ -124,7 +113,7 @@ impl MlirProgram {
         self.signature
             .check(buffers, scalars)
             .and_then(|()| self.parameters.check_unchanged())
-            .map_err(|problem| invalid(format!("cannot call {}: {problem}", self.signature.symbol)))
+            .map_err(|problem| invalid(format!("cannot call @{}: {problem}", self.signature.name)))
     }
 
     /// The dynamic extents of the results that replace no argument, in order, for a launch that has
@@ -133,8 +122,12 @@ impl MlirProgram {
     /// # Safety
     /// They have passed `check_arguments`. On a `cpu` place the buffers are as for [`Program::expand`], and
     /// on any other their memory is not used.
-    pub unsafe fn result_extents(&self, _launch: Launch<'_>) -> Result<Vec<i64>> {
-        Err(invalid("this place cannot tell the extents of its results"))
+    pub unsafe fn result_extents(&self, launch: Launch<'_>) -> Result<Vec<i64>> {
+        match &self.code {
+            // SAFETY: the same contract.
+            Code::Cpu(function) => unsafe { function.result_extents(launch, &Alone) },
+            Code::Gpu(_) => Err(invalid("this place cannot tell the extents of its results")),
+        }
     }
 
     /// The transient memory of one call. Unless it is zero, a launch takes one more buffer, last, of

@@ -7,7 +7,7 @@ use std::collections::HashMap;
 
 use super::numbers::{Number, Scope};
 use super::plan::{Kernel, Plan, PlanStep, Range};
-use super::signature::{Signature, function_name};
+use super::signature::Signature;
 use super::text::{Operation, body, inside, items, split_at, values};
 use crate::artifact::{Artifact, part};
 
@@ -46,7 +46,7 @@ pub(super) fn read(
         sizes.push(slot.tensor.bytes().ok_or_else(dynamic)?);
     }
     let lines: Vec<&str> = artifact.text(part::PLAN).lines().collect();
-    let header = (lines.iter()).position(|line| function_name(line) == Some(entry));
+    let header = (lines.iter()).position(|line| line.contains(&format!("@{entry}(")));
     let header = header.ok_or("the compiler left no dispatch plan for it")?;
 
     let mut reader = Reader {

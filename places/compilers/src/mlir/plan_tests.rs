@@ -23,7 +23,8 @@ fn compile(source: &str, target: &str) -> Option<Artifact> {
 }
 
 fn plan(artifact: &Artifact, function: &str) -> std::result::Result<Plan, String> {
-    let (entry, signature) = find_function(artifact, function)?;
+    let signature = Signature::find(artifact, function)?;
+    let entry = signature.entry.clone();
     plan_reader::read(artifact, &entry, &signature)
 }
 
@@ -169,7 +170,8 @@ fn a_plan_gives_what_the_runtime_gives() {
     };
     assert!(names(&artifact).count() > 8);
     for name in names(&artifact) {
-        let (entry, signature) = find_function(&artifact, name).unwrap();
+        let signature = Signature::find(&artifact, name).unwrap();
+        let entry = signature.entry.clone();
         let plan = plan(&artifact, name).unwrap_or_else(|reason| panic!("{name}: {reason}"));
         let scalars = (signature.scalars.iter()).map(|type_name| match type_name.as_str() {
             "f32" => Scalar::new(0.3f32),
@@ -203,7 +205,7 @@ fn a_plan_gives_what_the_runtime_gives() {
                 scalars: &scalars,
                 dimensions,
             };
-            let function = cpu::Function::load(&artifact, &entry, &signature, &Default::default());
+            let function = cpu::Function::load(&artifact, &signature, &Default::default());
             // SAFETY: the buffers have the sizes of the signature.
             unsafe { function.unwrap().call(launch, &super::Alone) }.unwrap();
         });

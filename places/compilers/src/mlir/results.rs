@@ -2,13 +2,17 @@
 
 use taskweft_places::{Argument, Element, Fault, FaultKind, Result, RustType, Scalar};
 
-use super::signature::{Slot, elements};
+use super::signature::{Signature, Slot, elements};
 use super::{MlirProgram, invalid};
 use crate::function::NewResult;
 
-/// The first of the Rust types that may stand for an MLIR type.
-fn rust_type(slot: &Slot) -> &'static RustType {
-    match elements(&slot.tensor.element).map_or(Element::U8, |all| all[0]) {
+/// The first of the Rust types that may stand for a result's elements, as its source declares them.
+fn rust_type(signature: &Signature, slot: &Slot) -> &'static RustType {
+    let declared = slot.result.map(|result| &signature.results[result].element);
+    match declared
+        .and_then(|element| elements(element))
+        .map_or(Element::U8, |all| all[0])
+    {
         Element::I8 => RustType::of::<i8>(),
         Element::I16 => RustType::of::<i16>(),
         Element::I32 => RustType::of::<i32>(),
@@ -32,16 +36,16 @@ impl MlirProgram {
 
     /// [`check`](Self::check), for a call with no buffers for those results.
     pub fn check_arguments(&self, buffers: &[Argument], scalars: &[Scalar]) -> Result<()> {
-        let (symbol, given) = (&self.signature.symbol, buffers.len());
-        let count = self.signature.buffers.len() - self.result_slots().count();
+        let (name, given) = (&self.signature.name, buffers.len());
+        let count = self.signature.argument_slots().len();
         if given != count {
             return Err(invalid(format!(
-                "cannot call {symbol}: it takes {count} tensors, but the task has {given}"
+                "cannot call @{name}: it takes {count} tensors, but the task has {given}"
             )));
         }
         let empty = |slot: &Slot| {
             let shape: Vec<usize> = (slot.tensor.shape.iter()).map(|n| n.unwrap_or(0)).collect();
-            let element = (rust_type(slot).element)();
+            let element = (rust_type(&self.signature, slot).element)();
             let bytes = (shape.iter()).fold(element.size(), |all, &n| all.saturating_mul(n));
             Argument {
                 element,
@@ -71,8 +75,8 @@ impl MlirProgram {
                     .next()
                     .ok_or_else(|| invalid("an extent is missing"))?;
                 usize::try_from(*extent).map_err(|_| {
-                    let symbol = &self.signature.symbol;
-                    let message = format!("{symbol} failed: a result has the extent {extent}");
+                    let name = &self.signature.name;
+                    let message = format!("@{name} failed: a result has the extent {extent}");
                     Fault::new(FaultKind::Failed, message)
                 })
             }
@@ -80,7 +84,7 @@ impl MlirProgram {
         let result = |slot: &Slot| {
             let shape = slot.tensor.shape.iter().map(&mut extent);
             Ok(NewResult {
-                element: rust_type(slot),
+                element: rust_type(&self.signature, slot),
                 shape: shape.collect::<Result<_>>()?,
             })
         };

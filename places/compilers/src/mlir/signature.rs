@@ -1,13 +1,24 @@
 //! A function's parameters, and the check of a call against them.
 
+use std::collections::HashSet;
 use std::fmt::{self, Display};
 
 use taskweft_places::{Argument, Element, Scalar, ScalarValue};
 
-use super::text::{bracketed, items, split_at};
+use super::ir::{Attribute, Block, Module, Operation, Tensor, Type, list, quoted};
+use super::source::{Declaration, Declared};
+use crate::artifact::{Artifact, part};
 
-/// How the header of a public function of the outermost module starts.
-pub(super) const PUBLIC: &str = "  util.func public ";
+/// The type of the status, through which a device tells of a check that failed. Zero is good.
+pub(super) const STATUS: &str = "tensor<i32>";
+
+/// The attribute of a header whose entry point takes a buffer for the status.
+pub(super) const HAS_STATUS: &str = "has_status";
+
+/// The status for the check at a position. The greatest wins, so an earlier check comes first.
+pub(super) fn failure_code(position: usize) -> i32 {
+    i32::MAX - position as i32
+}
 
 /// The Rust types that may stand for an MLIR type.
 pub(super) fn elements(name: &str) -> Option<&'static [Element]> {
@@ -36,34 +47,7 @@ pub(super) fn elements(name: &str) -> Option<&'static [Element]> {
     })
 }
 
-/// A ranked tensor type.
-#[derive(Clone, Debug, PartialEq)]
-pub(super) struct Tensor {
-    /// `None` for a dynamic extent.
-    pub shape: Vec<Option<usize>>,
-    pub element: String,
-}
-
 impl Tensor {
-    pub fn parse(text: &str) -> Option<Self> {
-        let mut rest = text.strip_prefix("tensor<")?.strip_suffix('>')?;
-        let mut shape = Vec::new();
-        while let Some((extent, after)) = rest.split_once('x')
-            && (extent == "?" || extent.parse::<usize>().is_ok())
-        {
-            shape.push(extent.parse().ok());
-            rest = after;
-        }
-        Some(Self {
-            shape,
-            element: rest.into(),
-        })
-    }
-
-    pub fn dynamic_axes(&self) -> impl Iterator<Item = usize> {
-        (0..self.shape.len()).filter(|&axis| self.shape[axis].is_none())
-    }
-
     /// The number of elements, if it is static.
     fn length(&self) -> Option<usize> {
         (self.shape.iter()).try_fold(1usize, |length, &extent| length.checked_mul(extent?))
@@ -82,19 +66,6 @@ impl Tensor {
     }
 }
 
-impl Display for Tensor {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("tensor<")?;
-        for extent in &self.shape {
-            match extent {
-                Some(extent) => write!(f, "{extent}x")?,
-                None => f.write_str("?x")?,
-            }
-        }
-        write!(f, "{}>", self.element)
-    }
-}
-
 /// One buffer of a call.
 #[derive(Clone, Debug)]
 pub(super) struct Slot {
@@ -103,6 +74,8 @@ pub(super) struct Slot {
     pub argument: Option<usize>,
     /// The position of the result that it receives.
     pub result: Option<usize>,
+    /// Whether the function uses what it holds before the call.
+    pub is_read: bool,
 }
 
 /// Where an argument of the function comes from.
@@ -110,52 +83,117 @@ pub(super) struct Slot {
 pub(super) enum Source {
     Buffer(usize),
     Scalar(usize),
-    /// A `!hal.buffer` that stands for the storage of this result.
-    Storage(usize),
+    /// A `!hal.buffer` that stands for the storage of a result.
+    Storage,
+}
+
+/// An argument or a result.
+#[derive(Clone, Debug)]
+pub(super) struct Formal {
+    pub name: Option<String>,
+    /// As IREE compiles it, which may be with no sign.
+    pub ty: String,
+    /// That of a tensor as the source has it, or else the scalar's type.
+    pub element: String,
 }
 
 /// A function, and how a call's buffers and scalars map to it.
 #[derive(Clone, Debug)]
 pub(super) struct Signature {
-    /// With its `@`, and any quotes.
-    pub symbol: String,
-    /// With their types.
-    pub arguments: Vec<(Source, String)>,
-    /// The types of the results.
-    pub results: Vec<String>,
+    pub name: String,
+    /// The entry point that runs it.
+    pub entry: String,
+    /// The one that gives the dynamic extents of the results that replace no argument, if there are any.
+    pub sizes_entry: Option<String>,
+    pub arguments: Vec<(Source, Formal)>,
+    pub results: Vec<Formal>,
+    /// The results after these are the new contents of mutable arguments.
+    pub declared_results: usize,
     pub buffers: Vec<Slot>,
     /// The types of the scalars.
     pub scalars: Vec<String>,
+    /// What each status means, if the entry point gives one.
+    failures: Option<Vec<String>>,
 }
 
-/// The name in a function's header.
-pub(super) fn function_name(header: &str) -> Option<&str> {
-    let (symbol, _) = split_at(header.strip_prefix(PUBLIC)?, b'(')?;
-    Some(symbol.strip_prefix('@')?.trim_matches('"'))
-}
-
-/// A type, and the attributes after it.
-fn split_type(text: &str) -> (&str, &str) {
-    split_at(text, b' ').unwrap_or((text, ""))
-}
-
-/// The symbol, the arguments and the results.
-fn split_header(header: &str) -> Option<(&str, Vec<&str>, Vec<&str>)> {
-    let header = header.strip_prefix(PUBLIC)?;
-    let (symbol, _) = split_at(header, b'(')?;
-    let (arguments, rest) = bracketed(&header[symbol.len()..])?;
-    let results = match rest.strip_prefix(" -> ") {
-        Some(list) if list.starts_with('(') => items(bracketed(list)?.0),
-        Some(single) => vec![split_type(single).0],
-        None => Vec::new(),
+/// The header of a public function after IREE's `input` phase.
+pub(super) fn header(
+    function: &Operation<'_>,
+    declaration: &Declaration,
+) -> Option<Operation<'static>> {
+    let (inputs, results) = function.attribute("function_type")?.function_type()?;
+    let mut used = HashSet::new();
+    function.walk(&mut |operation| used.extend(operation.operands.iter().map(|o| o.id)));
+    let unused = function
+        .body()?
+        .arguments
+        .iter()
+        .map(|a| !used.contains(&a.id));
+    let describe = |ty: &Type, declared: &Declared, is_unused: bool| {
+        // An option may have narrowed the type.
+        let unsigned = |element: &str| element.trim_start_matches(['s', 'u']).to_owned();
+        let lowered = Tensor::parse(ty).map(|tensor| unsigned(&tensor.element));
+        let element = (declared.element.as_ref()).filter(|own| Some(unsigned(own)) == lowered);
+        let entries = [
+            Some(format!("type = {ty}")),
+            element.map(|element| format!("element = {element}")),
+            declared
+                .name
+                .as_ref()
+                .map(|name| format!("name = {}", quoted(name))),
+            declared.result.map(|result| format!("result = {result}")),
+            is_unused.then(|| "unused".into()),
+        ];
+        format!("{{{}}}", list(entries.into_iter().flatten()))
     };
-    Some((symbol, items(arguments), results))
+    let arguments = inputs.iter().zip(&declaration.arguments).zip(unused);
+    let arguments = list(arguments.map(|((ty, declared), unused)| describe(ty, declared, unused)));
+    let declared = results.len() - declaration.added_results;
+    let results = results.iter().zip(&declaration.results);
+    let results = list(results.map(|(ty, declared)| describe(ty, declared, false)));
+    let header = Operation {
+        name: "taskweft.function",
+        ..Operation::default()
+    };
+    Some(
+        (header.with("sym_name", quoted(&function.symbol()?)))
+            .with("arguments", format!("[{arguments}]"))
+            .with("results", format!("[{results}]"))
+            .with("declared_results", declared.to_string()),
+    )
 }
 
-/// The result that an argument's attributes tie it to.
-fn tied_result(attributes: &str) -> Option<usize> {
-    let (_, value) = attributes.split_once("iree.abi.output = ")?;
-    value.split([' ', ',', '}']).next()?.parse().ok()
+/// The text of `part::SIGNATURES`.
+pub(super) fn store(headers: Vec<Operation<'_>>, failures: &[String]) -> String {
+    let all = Operation {
+        name: "taskweft.functions",
+        regions: vec![vec![Block::new(Vec::new(), headers)]],
+        ..Operation::default()
+    };
+    let failures = list(failures.iter().map(|message| quoted(message)));
+    all.with("failures", format!("[{failures}]")).to_string()
+}
+
+/// Each public function's name, with its signature or the reason why it cannot be called.
+pub(super) type Signatures = Vec<(String, Result<Signature, String>)>;
+
+const UNREADABLE: &str = "its signature is unreadable";
+
+impl Formal {
+    fn read(entries: Attribute<'_>) -> Result<Self, String> {
+        let ty = entries.get("type").ok_or(UNREADABLE)?.0;
+        let own = || Tensor::parse(ty).map_or(ty.into(), |tensor| tensor.element);
+        Ok(Self {
+            name: entries
+                .get("name")
+                .and_then(Attribute::string)
+                .map(String::from),
+            ty: ty.into(),
+            element: entries
+                .get("element")
+                .map_or_else(own, |element| element.0.into()),
+        })
+    }
 }
 
 fn is_scalar(type_name: &str) -> bool {
@@ -164,39 +202,108 @@ fn is_scalar(type_name: &str) -> bool {
 
 fn buffer_type(type_name: &str) -> Result<Tensor, String> {
     Tensor::parse(type_name)
+        .filter(|tensor| tensor.encoding.is_none())
         .filter(|tensor| tensor.element != "index" && elements(&tensor.element).is_some())
         .ok_or_else(|| format!("a call cannot pass the type {type_name}"))
 }
 
 impl Signature {
-    /// Reads a public function's header, or says why the function cannot be called.
-    pub fn parse(header: &str) -> Result<Self, String> {
-        let (symbol, arguments, results) =
-            split_header(header).ok_or("its header is unreadable")?;
+    pub fn all(artifact: &Artifact) -> Result<Signatures, String> {
+        Self::parse_all(artifact.text(part::SIGNATURES))
+    }
+
+    /// That of one public function.
+    pub fn find(artifact: &Artifact, function: &str) -> Result<Self, String> {
+        let mut all = Self::all(artifact)?;
+        match all.iter().position(|(name, _)| name == function) {
+            Some(position) => all.swap_remove(position).1,
+            None => {
+                let names: Vec<&String> = all.iter().map(|(name, _)| name).collect();
+                Err(format!("the public functions are {names:?}"))
+            }
+        }
+    }
+
+    pub fn parse_all(text: &str) -> Result<Signatures, String> {
+        let all = Module::parse(text)?.root;
+        let failures = all.attribute("failures").and_then(Attribute::items);
+        let failures = failures.into_iter().flatten().filter_map(Attribute::string);
+        let failures: Vec<String> = failures.map(String::from).collect();
+        let read = |(position, header): (usize, &Operation<'_>)| {
+            let name = header.symbol().ok_or(UNREADABLE)?;
+            Ok((
+                name.to_string(),
+                Self::read(&name, position, header, &failures),
+            ))
+        };
+        all.children().enumerate().map(read).collect()
+    }
+
+    fn read(
+        name: &str,
+        position: usize,
+        header: &Operation<'_>,
+        failures: &[String],
+    ) -> Result<Self, String> {
+        let items = |name| {
+            header
+                .attribute(name)
+                .and_then(Attribute::items)
+                .ok_or(UNREADABLE)
+        };
+        let results = items("results")?.into_iter().map(Formal::read);
+        let declared = header
+            .attribute("declared_results")
+            .and_then(Attribute::integer);
+        let plain = name.replace(|c: char| !c.is_ascii_alphanumeric(), "_");
         let mut signature = Self {
-            symbol: symbol.into(),
+            name: name.into(),
+            entry: format!("call{position}_{plain}"),
+            sizes_entry: None,
             arguments: Vec::new(),
-            results: results.iter().map(|r| split_type(r).0.into()).collect(),
+            results: results.collect::<Result<_, _>>()?,
+            declared_results: declared.ok_or(UNREADABLE)? as usize,
             buffers: Vec::new(),
             scalars: Vec::new(),
+            failures: header.attribute(HAS_STATUS).map(|_| failures.into()),
         };
-        for argument in arguments {
-            let (_, typed) = argument.split_once(": ").ok_or("it has no body")?;
-            signature.add_argument(typed)?;
+        for argument in items("arguments")? {
+            signature.add_argument(argument)?;
         }
         for result in 0..signature.results.len() {
             signature.add_result(result)?;
         }
+        let is_open = |slot: &Slot| slot.argument.is_none() && slot.tensor.shape.contains(&None);
+        if signature.buffers.iter().any(is_open) {
+            signature.sizes_entry = Some(format!("sizes{position}_{plain}"));
+        }
         Ok(signature)
     }
 
-    fn add_argument(&mut self, typed: &str) -> Result<(), String> {
-        let (type_name, attributes) = split_type(typed);
-        let source = match tied_result(attributes) {
+    /// Whether the entry point takes one more buffer, and leaves the status in it.
+    pub fn has_status(&self) -> bool {
+        self.failures.is_some()
+    }
+
+    /// What a status other than zero means.
+    pub fn failure(&self, code: i32) -> String {
+        let mut failures = self.failures.iter().flatten().enumerate();
+        let known = failures.find(|(position, _)| failure_code(*position) == code);
+        known.map_or_else(
+            || format!("its status is {code}"),
+            |(_, message)| message.clone(),
+        )
+    }
+
+    fn add_argument(&mut self, entries: Attribute<'_>) -> Result<(), String> {
+        let formal = Formal::read(entries)?;
+        let type_name = formal.ty.as_str();
+        let tied = entries.get("result").and_then(Attribute::integer);
+        let source = match tied.map(|result| result as usize) {
             Some(result) if result >= self.results.len() || self.slot_of(result).is_some() => {
                 return Err(format!("iree.abi.output = {result} names no free result"));
             }
-            Some(result) if type_name == "!hal.buffer" => Source::Storage(result),
+            Some(_) if type_name == "!hal.buffer" => Source::Storage,
             None if is_scalar(type_name) => {
                 self.scalars.push(type_name.into());
                 Source::Scalar(self.scalars.len() - 1)
@@ -206,16 +313,17 @@ impl Signature {
                     tensor: buffer_type(type_name)?,
                     argument: Some(self.arguments.len()),
                     result,
+                    is_read: result.is_none() || entries.get("unused").is_none(),
                 });
                 Source::Buffer(self.buffers.len() - 1)
             }
         };
-        self.arguments.push((source, type_name.into()));
+        self.arguments.push((source, formal));
         Ok(())
     }
 
     fn add_result(&mut self, result: usize) -> Result<(), String> {
-        let tensor = match self.results[result].as_str() {
+        let tensor = match self.results[result].ty.as_str() {
             "index" => buffer_type("tensor<i64>"),
             scalar if is_scalar(scalar) => buffer_type(&format!("tensor<{scalar}>")),
             other => buffer_type(other),
@@ -229,9 +337,15 @@ impl Signature {
                 tensor,
                 argument: None,
                 result: Some(result),
+                is_read: false,
             }),
         }
         Ok(())
+    }
+
+    /// The buffers of the arguments, which come first.
+    pub fn argument_slots(&self) -> &[Slot] {
+        &self.buffers[..self.buffers.partition_point(|slot| slot.argument.is_some())]
     }
 
     /// The buffer that receives a result.
@@ -286,7 +400,7 @@ impl Slot {
             Err(format!("its shape is {shape:?}"))
         } else if bytes != Some(buffer.bytes) {
             Err(format!("it has {} bytes for {shape:?}", buffer.bytes))
-        } else if self.argument.is_some() && !buffer.reads {
+        } else if self.is_read && !buffer.reads {
             Err("the task may not read it".into())
         } else if self.result.is_some() && !buffer.writes {
             Err("the task may not write it".into())

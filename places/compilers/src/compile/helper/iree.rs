@@ -11,9 +11,20 @@ type RawHandle = *mut c_void;
 type Text = *const c_char;
 type OnDiagnostic = unsafe extern "C" fn(c_int, *const u8, usize, RawHandle);
 type OnFlag = unsafe extern "C" fn(*const u8, usize, RawHandle);
+type OnText = unsafe extern "C" fn(StringRef, RawHandle);
+
+#[repr(C)]
+struct StringRef {
+    start: *const u8,
+    length: usize,
+}
 
 const STOP_AFTER: &str = "--compile-to=";
-const DUMP_PHASES: &str = "--dump-compilation-phases-to=";
+const START_AFTER: &str = "--compile-from=";
+const GENERIC: &str = "--mlir-print-op-generic";
+const LOCATIONS: &str = "--mlir-print-debuginfo";
+/// The flags that belong to `iree-compile`, and not to the library.
+const OF_THE_PROGRAM: [&str; 4] = [STOP_AFTER, START_AFTER, GENERIC, LOCATIONS];
 const NO_TUNING_SPEC: &str = "--iree-codegen-tuning-spec-path=";
 const STANDARD_PIPELINE: c_int = 0;
 
@@ -39,9 +50,8 @@ pub fn compile(
 ) -> Result<(), Failure> {
     let _turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
     initialize(library)?;
-    let value_of = |name: &str| flags.iter().find_map(|flag| flag.strip_prefix(name));
     let options: Vec<&str> = (flags.iter().map(String::as_str))
-        .filter(|flag| !flag.starts_with(STOP_AFTER) && !flag.starts_with(DUMP_PHASES))
+        .filter(|flag| !OF_THE_PROGRAM.iter().any(|own| flag.starts_with(own)))
         .collect();
     if owns_process {
         // This accepts all that the program does, but works once, and exits on a bad flag.
@@ -60,15 +70,7 @@ pub fn compile(
     let session = Session(Object::new(library, handle, "ireeCompilerSessionDestroy")?);
     // The console shows source lines too, but is not ours to write to inside an application.
     let log = (!owns_process).then_some(log);
-    let invoke = || {
-        session.invoke(
-            input,
-            output,
-            value_of(STOP_AFTER),
-            value_of(DUMP_PHASES),
-            log,
-        )
-    };
+    let invoke = || session.invoke(input, output, flags, log);
     if owns_process {
         return invoke();
     }
@@ -179,11 +181,11 @@ impl Session<'_> {
         &self,
         input: &str,
         output: &str,
-        stop_after: Option<&str>,
-        dump_phases: Option<&str>,
+        flags: &[String],
         log: Option<Log<'_>>,
     ) -> Result<(), Failure> {
         let (library, session) = (self.0.library, self.0.handle);
+        let value_of = |name: &str| flags.iter().find_map(|flag| flag.strip_prefix(name));
         let (input, output) = (c_string(input)?, c_string(output)?);
         let mut source = Object::new(library, ptr::null_mut(), "ireeCompilerSourceDestroy")?;
         let mut file = Object::new(library, ptr::null_mut(), "ireeCompilerOutputDestroy")?;
@@ -209,10 +211,13 @@ impl Session<'_> {
                 }
             }
             for (setter, value) in [
-                ("ireeCompilerInvocationSetCompileToPhase", stop_after),
                 (
-                    "ireeCompilerInvocationSetDumpCompilationPhasesTo",
-                    dump_phases,
+                    "ireeCompilerInvocationSetCompileToPhase",
+                    value_of(STOP_AFTER),
+                ),
+                (
+                    "ireeCompilerInvocationSetCompileFromPhase",
+                    value_of(START_AFTER),
                 ),
             ] {
                 if let Some(value) = value.map(c_string).transpose()? {
@@ -228,16 +233,68 @@ impl Session<'_> {
             if !compiled {
                 return Err(rejected(""));
             }
-            let write = match stop_after {
-                Some(_) => "ireeCompilerInvocationOutputIR",
-                None => "ireeCompilerInvocationOutputVMBytecode",
-            };
-            self.check(
-                call!(library, write(run => RawHandle, file.handle => RawHandle) -> RawHandle),
-            )?;
+            if value_of(STOP_AFTER).is_some() {
+                self.print(
+                    run,
+                    file.handle,
+                    value_of(GENERIC).is_some(),
+                    value_of(LOCATIONS).is_some(),
+                )?;
+            } else {
+                self.check(call!(library, "ireeCompilerInvocationOutputVMBytecode"(
+                    run => RawHandle, file.handle => RawHandle
+                ) -> RawHandle))?;
+            }
             call!(library, "ireeCompilerOutputKeep"(file.handle => RawHandle));
         }
         Ok(())
+    }
+
+    /// Prints an invocation's module. IREE's own call for that takes its flags from the whole process.
+    ///
+    /// # Safety
+    /// `run` is an invocation that has a module, and `file` is an output.
+    unsafe fn print(
+        &self,
+        run: RawHandle,
+        file: RawHandle,
+        generic: bool,
+        locations: bool,
+    ) -> Result<(), Failure> {
+        struct Printer<'a>(&'a Session<'a>, RawHandle, Result<(), Failure>);
+
+        unsafe extern "C" fn write(text: StringRef, printer: RawHandle) {
+            // SAFETY: MLIR passes the printer from below.
+            let Printer(session, file, outcome) = unsafe { &mut *printer.cast::<Printer<'_>>() };
+            // SAFETY: the types are those of embedding_api.h, and MLIR passes a string with its length.
+            let write = || unsafe {
+                session.check(call!(session.0.library, "ireeCompilerOutputWrite"(
+                    *file => RawHandle, text.start => *const u8, text.length => usize
+                ) -> RawHandle))
+            };
+            if outcome.is_ok() {
+                *outcome = write();
+            }
+        }
+
+        let library = self.0.library;
+        let mut printer = Printer(self, file, Ok(()));
+        // SAFETY: the types are those of mlir-c/IR.h, whose handles are structs of one pointer. The
+        // module is ours once it is taken, and the printer outlives the call.
+        unsafe {
+            let module = call!(library, "ireeCompilerInvocationExportStealModule"(run => RawHandle) -> RawHandle);
+            let _module = Object::new(library, module, "mlirOperationDestroy")?;
+            let flags = call!(library, "mlirOpPrintingFlagsCreate"() -> RawHandle);
+            let _flags = Object::new(library, flags, "mlirOpPrintingFlagsDestroy")?;
+            if generic {
+                call!(library, "mlirOpPrintingFlagsPrintGenericOpForm"(flags => RawHandle));
+            }
+            call!(library, "mlirOpPrintingFlagsEnableDebugInfo"(flags => RawHandle, locations => bool, false => bool));
+            call!(library, "mlirOperationPrintWithFlags"(
+                module => RawHandle, flags => RawHandle, write => OnText, (&raw mut printer).cast() => RawHandle
+            ));
+        }
+        printer.2
     }
 }
 

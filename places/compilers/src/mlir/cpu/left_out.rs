@@ -10,7 +10,7 @@ use crate::parameters::Parameters;
 pub(super) enum Function {}
 
 impl Function {
-    pub fn load(_: &Artifact, _: &str, _: &Signature, _: &Parameters) -> Result<Self, String> {
+    pub fn load(_: &Artifact, _: &Signature, _: &Parameters) -> Result<Self, String> {
         Err("this build lacks IREE's runtime: enable the `iree` feature of taskweft".into())
     }
 
@@ -23,6 +23,10 @@ impl Function {
     }
 
     pub unsafe fn call(&self, _: Launch<'_>, _: &dyn Caller) -> Result<(), Fault> {
+        match *self {}
+    }
+
+    pub unsafe fn result_extents(&self, _: Launch<'_>, _: &dyn Caller) -> Result<Vec<i64>, Fault> {
         match *self {}
     }
 }

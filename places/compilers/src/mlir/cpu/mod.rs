@@ -21,6 +21,7 @@ use module::{Entry, Session, Value};
 
 pub(super) struct Function {
     entry: Entry,
+    sizes_entry: Option<Entry>,
     session: Session,
     signature: Signature,
 }
@@ -28,13 +29,15 @@ pub(super) struct Function {
 impl Function {
     pub fn load(
         artifact: &Artifact,
-        entry: &str,
         signature: &Signature,
         parameters: &Parameters,
     ) -> Result<Self, String> {
         let session = Session::open(artifact, parameters)?;
         Ok(Self {
-            entry: session.entry(entry)?,
+            entry: session.entry(&signature.entry)?,
+            sizes_entry: (signature.sizes_entry.as_ref())
+                .map(|name| session.entry(name))
+                .transpose()?,
             session,
             signature: signature.clone(),
         })
@@ -53,13 +56,48 @@ impl Function {
     /// uses during the call.
     pub unsafe fn call(&self, launch: Launch<'_>, caller: &dyn Caller) -> Result<(), Fault> {
         // SAFETY: the same contract.
-        unsafe { self.try_call(launch, caller) }.map_err(|reason| {
-            let symbol = &self.signature.symbol;
-            Fault::new(FaultKind::Failed, format!("{symbol} failed: {reason}"))
-        })
+        unsafe { self.try_call(launch, None, caller) }.map_err(|reason| self.failure(reason))
     }
 
-    unsafe fn try_call(&self, launch: Launch<'_>, caller: &dyn Caller) -> Result<(), String> {
+    /// The dynamic extents of the results that replace no argument.
+    ///
+    /// # Safety
+    /// As for `call`, but the launch has only the arguments.
+    pub unsafe fn result_extents(
+        &self,
+        launch: Launch<'_>,
+        caller: &dyn Caller,
+    ) -> Result<Vec<i64>, Fault> {
+        let results = &self.signature.buffers[launch.buffers.len()..];
+        let mut extents = vec![
+            0;
+            results
+                .iter()
+                .flat_map(|slot| slot.tensor.dynamic_axes())
+                .count()
+        ];
+        if let Some(entry) = self.sizes_entry {
+            // SAFETY: the same contract.
+            unsafe { self.try_call(launch, Some((entry, &mut extents)), caller) }
+                .map_err(|reason| self.failure(reason))?;
+        }
+        Ok(extents)
+    }
+
+    fn failure(&self, reason: String) -> Fault {
+        let name = &self.signature.name;
+        Fault::new(FaultKind::Failed, format!("@{name} failed: {reason}"))
+    }
+
+    /// Runs the function, or else the entry point for `sizes`, which changes no buffer.
+    unsafe fn try_call(
+        &self,
+        launch: Launch<'_>,
+        sizes: Option<(Entry, &mut [i64])>,
+        caller: &dyn Caller,
+    ) -> Result<(), String> {
+        let is_call = sizes.is_none();
+        let (entry, returned) = sizes.unwrap_or((self.entry, &mut []));
         let slots = || self.signature.buffers.iter().zip(launch.buffers);
         // SAFETY: the caller's promise.
         let stand_in = |buffer| unsafe { self.stand_in(buffer) };
@@ -73,6 +111,10 @@ impl Function {
             let address = stand_in.as_ref().map_or(address(buffer), Block::address);
             values.push(Value::Buffer(address, buffer.bytes));
         }
+        let status =
+            (is_call && self.signature.has_status()).then(|| self.session.spares().take(4));
+        let status = status.transpose()?;
+        values.extend(status.iter().map(|block| Value::Buffer(block.address(), 4)));
         for (slot, buffer) in slots() {
             let extents = slot.tensor.dynamic_axes().map(|axis| buffer.shape[axis]);
             values.extend(extents.map(|extent| Value::I64(extent as i64)));
@@ -86,11 +128,19 @@ impl Function {
 
         // SAFETY: the buffers are aligned, initialised and ours for this call, with the checked sizes.
         // The entry point writes only to those of results.
-        unsafe { self.session.invoke(self.entry, &values, &mut [], caller)? };
+        unsafe { self.session.invoke(entry, &values, returned, caller)? };
+        if let Some(block) = status {
+            // SAFETY: the block is aligned, and the entry point has written its first four bytes.
+            let code = unsafe { block.address().cast::<i32>().read() };
+            self.session.spares().give_back(block);
+            if code != 0 {
+                return Err(self.signature.failure(code));
+            }
+        }
 
         for ((slot, buffer), stand_in) in slots().zip(stand_ins) {
             let Some(stand_in) = stand_in else { continue };
-            if slot.result.is_some() {
+            if is_call && slot.result.is_some() {
                 // SAFETY: the task may write a result's buffer, and the stand-in is at least as long.
                 unsafe { address(buffer).copy_from(stand_in.address(), buffer.bytes) };
             }

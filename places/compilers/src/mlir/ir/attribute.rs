@@ -97,6 +97,12 @@ impl<'a> Attribute<'a> {
         Some(name)
     }
 
+    /// The expressions of `affine_map<(d0, d1) -> (d1, d0 * 2)>`.
+    pub fn affine_results(self) -> Option<Vec<&'a str>> {
+        let (_, results) = self.parameters()?.1.split_once("->")?;
+        Some(items(bracketed(results.trim_start(), '(')?.0))
+    }
+
     /// The inputs and the results of `(a, b) -> c`.
     pub fn function_type(self) -> Option<(Vec<Type>, Vec<Type>)> {
         let (inputs, rest) = bracketed(self.0, '(')?;

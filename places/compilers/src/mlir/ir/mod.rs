@@ -3,6 +3,7 @@
 //! Attributes stay spans of the text and are read on demand, so a large constant is never copied.
 
 mod attribute;
+mod edit;
 mod parse;
 mod print;
 mod scan;
@@ -24,6 +25,12 @@ pub(super) struct Value {
     pub ty: Type,
 }
 
+impl Value {
+    pub fn has_dynamic_shape(&self) -> bool {
+        self.ty.contains('?') && Tensor::parse(&self.ty).is_some_and(|t| t.shape.contains(&None))
+    }
+}
+
 /// Names and values. A unit attribute has an empty value.
 pub(super) type Dictionary<'a> = Vec<(&'a str, Cow<'a, str>)>;
 
@@ -37,7 +44,7 @@ pub(super) struct Operation<'a> {
     /// Its properties and its other attributes, which MLIR tells apart by their names.
     pub attributes: Dictionary<'a>,
     pub regions: Vec<Region<'a>>,
-    /// What is inside `loc(…)`, or nothing.
+    /// One place, such as `"file":3:4`, `"name"` or `unknown`, or nothing.
     pub location: &'a str,
 }
 
@@ -49,20 +56,24 @@ pub(super) struct Block<'a> {
     /// Without its `^`. An entry block may have none.
     pub label: &'a str,
     pub arguments: Vec<Value>,
+    /// Those that the parser found. They are not printed.
+    pub argument_locations: Vec<&'a str>,
     pub operations: Vec<Operation<'a>>,
 }
 
 /// A whole file.
 #[derive(Debug)]
-pub(super) struct Module<'a> {
+pub(crate) struct Module<'a> {
     /// The `builtin.module`.
-    pub root: Operation<'a>,
-    /// The definitions of aliases, which only locations still refer to.
+    pub(super) root: Operation<'a>,
+    /// The definitions of aliases, which only the types of large constants and rare attributes still use.
     aliases: Vec<(&'a str, Cow<'a, str>)>,
     /// The section that holds the contents of `dense_resource` attributes.
     resources: &'a str,
     /// Every value's id is less.
-    pub values: usize,
+    pub(super) values: usize,
+    /// More operations, in any syntax, to print at the end of its body.
+    pub(super) appended: String,
 }
 
 impl<'a> Operation<'a> {
@@ -74,6 +85,32 @@ impl<'a> Operation<'a> {
     /// The name that it defines, without `@` or escapes.
     pub fn symbol(&self) -> Option<Cow<'_, str>> {
         self.attribute("sym_name")?.string()
+    }
+
+    /// The same, if other modules may use it.
+    pub fn public_symbol(&self) -> Option<Cow<'_, str>> {
+        let visibility = self.attribute("sym_visibility");
+        (self.symbol()).filter(|_| visibility.is_none_or(|own| own.0 == "\"public\""))
+    }
+
+    /// The function of this module that it calls.
+    pub fn callee(&self) -> Option<Cow<'_, str>> {
+        self.attribute("callee")?.symbol()
+    }
+
+    /// Whether it works on each element by itself.
+    pub fn is_elementwise(&self) -> bool {
+        matches!(
+            self.name.split_once('.'),
+            Some(("arith" | "complex" | "math", _))
+        )
+    }
+
+    /// Whether it only computes numbers from numbers.
+    pub fn is_scalar_arithmetic(&self) -> bool {
+        let is_affine = ["affine.apply", "affine.max", "affine.min"].contains(&self.name);
+        (is_affine || self.is_elementwise())
+            && !self.results.iter().any(|r| r.ty.starts_with("tensor"))
     }
 
     /// The operation directly inside this one that defines a symbol.
@@ -95,6 +132,11 @@ impl<'a> Operation<'a> {
     pub fn walk<'s>(&'s self, visit: &mut impl FnMut(&'s Operation<'a>)) {
         visit(self);
         self.children().for_each(|child| child.walk(visit));
+    }
+
+    /// Whether this operation or one inside it passes a test.
+    pub fn any(&self, test: &impl Fn(&Self) -> bool) -> bool {
+        test(self) || self.children().any(|child| child.any(test))
     }
 
     /// The operands in the groups that `operandSegmentSizes` gives, if there are `N` groups.

@@ -41,20 +41,50 @@ fn is_in_name(c: char) -> bool {
     c.is_ascii_alphanumeric() || "_$.-".contains(c)
 }
 
+/// The first place in a location: the callee of a call site, the first of a fusion, or what a name is for.
+fn simplify<'a>(mut location: &'a str, aliases: &HashMap<&str, &'a str>) -> &'a str {
+    let first = |location: &'a str| {
+        let (parts, _) = match (
+            location.strip_prefix("callsite"),
+            location.strip_prefix("fused"),
+        ) {
+            (Some(rest), _) => bracketed(rest, '(')?,
+            (_, Some(rest)) => bracketed(bracketed(rest, '<').map_or(rest, |(_, list)| list), '[')?,
+            _ => bracketed(&location[length_until(location, b"(")?..], '(')?,
+        };
+        Some(&parts[..length_until(parts, b" ,")?])
+    };
+    while let Some(part) = first(location) {
+        location = part;
+    }
+    aliases.get(location).copied().unwrap_or(location)
+}
+
 impl<'a> Parser<'a> {
     fn module(&mut self) -> Expected<Module<'a>> {
         let (mut root, mut aliases, mut resources) = (None, Vec::new(), "");
+        let mut locations = HashMap::new();
         while !self.peek().is_empty() {
             if self.rest.starts_with("{-#") {
                 resources = self.take(self.rest.len());
             } else if self.rest.starts_with(['#', '!']) {
                 let name = self.until(b" =")?;
                 self.expect("=")?;
-                let mut value = Cow::Borrowed(self.until(b"\n")?);
-                if !value.starts_with("loc(") {
-                    value = self.expand(value);
-                    self.aliases.insert(name, value.clone());
-                }
+                let text = self.until(b"\n")?;
+                let value = match text
+                    .strip_prefix("loc")
+                    .and_then(|rest| bracketed(rest, '('))
+                {
+                    Some((location, _)) => {
+                        locations.insert(name, simplify(location, &locations));
+                        text.into()
+                    }
+                    None => {
+                        let value = self.expand(text.into());
+                        self.aliases.insert(name, value.clone());
+                        value
+                    }
+                };
                 aliases.push((name, value));
             } else if root.replace(self.operation(0)?).is_some() {
                 return Err("one module");
@@ -63,11 +93,20 @@ impl<'a> Parser<'a> {
         if self.defined.contains(&false) {
             return Err("a definition of each value");
         }
+        let mut root = root.ok_or("a module")?;
+        root.location = simplify(root.location, &locations);
+        root.walk_blocks(&mut |block| {
+            let of_operations = block.operations.iter_mut().map(|o| &mut o.location);
+            for location in block.argument_locations.iter_mut().chain(of_operations) {
+                *location = simplify(location, &locations);
+            }
+        });
         Ok(Module {
-            root: root.ok_or("a module")?,
+            root,
             aliases,
             resources,
             values: self.defined.len(),
+            appended: String::new(),
         })
     }
 
@@ -141,7 +180,8 @@ impl<'a> Parser<'a> {
             if self.eat("^") {
                 block.label = self.name()?;
                 if self.eat("(") {
-                    block.arguments = self.list(")", Self::argument)?;
+                    let arguments = self.list(")", Self::argument)?;
+                    (block.arguments, block.argument_locations) = arguments.into_iter().unzip();
                 }
                 self.expect(":")?;
             }
@@ -153,15 +193,18 @@ impl<'a> Parser<'a> {
         Ok(blocks)
     }
 
-    fn argument(&mut self) -> Expected<Value> {
+    fn argument(&mut self) -> Expected<(Value, &'a str)> {
         self.expect("%")?;
         let name = self.name()?;
         let id = self.define(name, 0)?;
         self.expect(":")?;
         let text = self.until(b",")?;
-        let ty = text.split_once(" loc(").map_or(text, |(ty, _)| ty);
+        let (ty, location) = text.split_once(" loc(").unwrap_or((text, ""));
         let ty = Type::from(&*self.expand(ty.into()));
-        Ok(Value { id, ty })
+        Ok((
+            Value { id, ty },
+            location.strip_suffix(')').unwrap_or_default(),
+        ))
     }
 
     fn function_type(&mut self) -> Expected<(Vec<Type>, Vec<Type>)> {

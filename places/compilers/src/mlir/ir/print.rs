@@ -25,12 +25,19 @@ impl Display for Module<'_> {
         for (name, value) in &self.aliases {
             writeln!(f, "{name} = {value}")?;
         }
-        write!(f, "{}\n{}", self.root, self.resources)
+        self.root.print(&self.appended, f)?;
+        write!(f, "\n{}", self.resources)
     }
 }
 
 impl Display for Operation<'_> {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        self.print("", f)
+    }
+}
+
+impl Operation<'_> {
+    fn print(&self, appended: &str, f: &mut Formatter<'_>) -> fmt::Result {
         if !self.results.is_empty() {
             write!(f, "{} = ", list(&self.results))?;
         }
@@ -41,6 +48,7 @@ impl Display for Operation<'_> {
         for (index, region) in self.regions.iter().enumerate() {
             f.write_str(if index == 0 { " ({\n" } else { ", {\n" })?;
             region.iter().try_for_each(|block| block.fmt(f))?;
+            f.write_str(appended)?;
             let is_last = index + 1 == self.regions.len();
             f.write_str(if is_last { "})" } else { "}" })?;
         }

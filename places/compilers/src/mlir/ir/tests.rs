@@ -16,7 +16,8 @@ const SAMPLE: &str = r##"#map = affine_map<(d0) -> (d0)>
     }) {maps = [#map, #map2], set = affine_set<(d0) : (d0 >= 0)>, unit, to = @a::@"b:c", s = "\"#map"} : () -> (index, i1)
   }) : () -> ()
 }) : () -> ()
-#loc1 = loc("f":3:4)
+#loc0 = loc("name"("f":3:4))
+#loc1 = loc(callsite(fused<"x">[#loc0, unknown] at "g":1:1))
 {-# dialect_resources: { builtin: { blob: "0x0400" } } #-}
 "##;
 
@@ -27,7 +28,7 @@ fn check_sample(module: &Module<'_>) {
     };
     assert_eq!(
         (&branch.successors[..], branch.location),
-        (&["bb2"][..], "#loc1")
+        (&["bb2"][..], r#""f":3:4"#)
     );
     let [first, [], [row, last]] = user.segments().unwrap() else {
         panic!("{user}");
@@ -64,7 +65,7 @@ fn a_module_survives_printing() {
 
 #[test]
 fn broken_text_is_an_error() {
-    let whole = SAMPLE.find("}) : () -> ()\n#loc1").unwrap();
+    let whole = SAMPLE.find("}) : () -> ()\n#loc0").unwrap();
     for end in 0..whole {
         assert!(Module::parse(&SAMPLE[..end]).is_err(), "{end}");
     }

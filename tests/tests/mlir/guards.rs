@@ -1,0 +1,257 @@
+//! Wrong indices and extents fail their task alone, in each dialect that IREE takes.
+
+use std::process::Command;
+
+use taskweft::access::Untyped;
+use taskweft::compile::{Compiled, Compiler, Language};
+use taskweft::{Context, Kernel, Result, Source};
+
+use crate::{iree_compile, uncached};
+
+const GUARDED: &str = include_str!("functions/guarded.mlir");
+const TORCH: &str = include_str!("functions/torch.mlir");
+const ONNX: &str = include_str!("functions/onnx.mlir");
+
+const TABLE: &[i64] = &[1, 2, 3, 4, 5, 6, 7, 8];
+const VALUES: &[i64] = &[1, 2, 7, 0];
+const WILD: i64 = 1_000_000_000_000;
+
+/// A function's name, its tensors and then its scalars, and its result or a part of its error.
+type Case = (
+    &'static str,
+    &'static [&'static [i64]],
+    std::result::Result<&'static [i64], &'static str>,
+);
+
+fn compile(source: impl Into<Source>, target: &str) -> Result<Compiled> {
+    let compiler = Compiler::new().without_cache();
+    compiler.compile(Language::Mlir, &source.into().strict(), target)
+}
+
+/// Each tensor takes its shape from the signature, and its one dynamic extent from its length.
+fn call(ctx: &Context, module: &Compiled, (name, inputs, _): &Case) -> Result<Vec<i64>> {
+    let (mut tensors, mut scalars) = (Vec::<Untyped>::new(), Vec::new());
+    for (argument, &values) in module.signature(name)?.arguments().iter().zip(*inputs) {
+        if argument.is_scalar() {
+            scalars.push(values[0]);
+            continue;
+        }
+        let known: usize = argument.shape().iter().flatten().product();
+        let extent = |extent: &Option<usize>| extent.unwrap_or(values.len() / known);
+        let shape: Vec<usize> = argument.shape().iter().map(extent).collect();
+        let data = ctx.data_from_shape::<i64>(&shape)?;
+        ctx.task(data.overwrite())
+            .run(|own| own.copy_from_slice(values));
+        tensors.push(data.read().into());
+    }
+    let task = ctx.task(tensors).on(&ctx.place("cpu:0")?);
+    let task = scalars
+        .into_iter()
+        .fold(task, |task, scalar| task.arg(scalar));
+    let kernel = Kernel::new(*name).mlir(module.clone());
+    task.call(&kernel).submit().wait()?[0]
+        .data::<i64>()?
+        .to_vec()
+}
+
+fn check(module: &Compiled, cases: &[Case]) -> Result<()> {
+    let ctx = uncached(Compiler::new())?;
+    for case in cases {
+        match (call(&ctx, module, case), case.2) {
+            (Ok(result), Ok(expected)) => assert_eq!(result, expected, "{case:?}"),
+            (Err(error), Err(expected)) if error.to_string().contains(expected) => {}
+            (outcome, _) => panic!("{case:?} gave {outcome:?}"),
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn no_index_or_extent_leaves_its_buffer() -> Result<()> {
+    const INDEX: &str = "an index is out of bounds";
+    const SLICE: &str = "the slice is out of bounds";
+    if iree_compile().is_none() {
+        return Ok(());
+    }
+    // IREE would strip assertions at this level.
+    let source = Source::new(GUARDED).option("--iree-opt-level=O2");
+    #[rustfmt::skip]
+    let cases: &[Case] = &[
+        ("gather", &[VALUES, &[2, WILD]], Err("tensor.extract: an index is out of bounds on axis 0 (line 14)")),
+        ("gather", &[VALUES, &[-1, 0]], Err(INDEX)),
+        ("gather", &[VALUES, &[0, 4]], Err(INDEX)),
+        ("gather", &[&[], &[0, 0]], Err(INDEX)),
+        ("gather", &[VALUES, &[2, 3]], Ok(&[7, 0])),
+        ("chase", &[VALUES, &[0, 3], &[3]], Ok(&[7, 2])),
+        ("chase", &[VALUES, &[0, 3], &[5]], Err(INDEX)),
+        ("branch", &[VALUES, &[9, 0], &[0]], Ok(&[9, 0])),
+        ("branch", &[VALUES, &[9, 0], &[1]], Err(INDEX)),
+        ("unless_negative", &[VALUES, &[-WILD, 2]], Ok(&[0, 7])),
+        ("unless_negative", &[VALUES, &[-1, 4]], Err(INDEX)),
+        ("shifted", &[&[1, 2, 3]], Ok(&[2, 3])),
+        ("shifted", &[&[1, 2]], Err(INDEX)),
+        ("rows", &[TABLE, &[3, 0]], Ok(&[7, 8, 1, 2])),
+        ("rows", &[TABLE, &[4, 0]], Err(INDEX)),
+        ("scatter", &[TABLE, &[3, 1]], Ok(&[1, 2, 3, 4, 5, 6, 7, 0])),
+        ("scatter", &[TABLE, &[0, 2]], Err(INDEX)),
+        ("scatter", &[TABLE, &[WILD, 0]], Err(INDEX)),
+        ("insert", &[&[1, 2], &[1]], Ok(&[1, 0])),
+        ("insert", &[&[1, 2], &[2]], Err(INDEX)),
+        ("window", &[VALUES, &[2]], Ok(&[7, 0])),
+        ("window", &[VALUES, &[3]], Err(SLICE)),
+        ("window", &[VALUES, &[i64::MAX]], Err(SLICE)),
+        ("window", &[&[1], &[0]], Err(SLICE)),
+        ("strided", &[VALUES, &[2]], Ok(&[2, 0])),
+        ("strided", &[VALUES, &[3]], Err(SLICE)),
+        ("strided", &[VALUES, &[-2]], Err(SLICE)),
+        ("strided", &[VALUES, &[i64::MIN]], Err(SLICE)),
+        ("paste", &[VALUES, &[5, 6], &[2]], Ok(&[1, 2, 5, 6])),
+        ("paste", &[VALUES, &[5, 6], &[3]], Err(SLICE)),
+        ("paste", &[VALUES, TABLE, &[0]], Err(SLICE)),
+        ("prefix", &[VALUES, &[3]], Ok(&[1, 2, 7])),
+        ("prefix", &[VALUES, &[0]], Ok(&[])),
+        ("prefix", &[VALUES, &[5]], Err(SLICE)),
+        ("prefix", &[VALUES, &[-1]], Err(SLICE)),
+        ("cast", &[&[1, 2]], Ok(&[1, 2])),
+        ("cast", &[&[1]], Err("@cast failed")),
+        ("cast", &[VALUES], Err("the extent of the result's type")),
+        ("pairs", &[VALUES, &[2]], Ok(VALUES)),
+        ("pairs", &[VALUES, &[3]], Err("another number of elements")),
+        ("pairs", &[VALUES, &[i64::MIN + 2]], Err("negative or too large")),
+        ("stack", &[&[1, 2], &[7, 0]], Ok(VALUES)),
+        ("stack", &[&[1], &[7, 0]], Err("axis 1 of operand 1")),
+        ("ones", &[&[2]], Ok(&[1, 1])),
+        ("ones", &[&[1 << 61]], Err("negative or too large")),
+        ("assume", &[VALUES, &[1]], Ok(&[2])),
+        ("assume", &[VALUES, &[WILD]], Err("assumes")),
+        ("divide", &[&[7, -8], &[2, -1]], Ok(&[3, 8])),
+        ("divide", &[&[7, 8], &[2, 0]], Err("division by zero")),
+        ("divide", &[&[7, i64::MIN], &[2, -1]], Err("overflows")),
+    ];
+    check(&compile(source, "cpu")?, cases)
+}
+
+#[test]
+fn each_dialect_keeps_its_own_rule_for_indices() -> Result<()> {
+    if iree_compile().is_none() {
+        return Ok(());
+    }
+    #[rustfmt::skip]
+    let dialects: [(&str, &[Case]); 4] = [
+        (ONNX, &[
+            ("graph 1", &[TABLE, &[2, -1, -4]], Ok(&[5, 6, 7, 8, 1, 2])),
+            ("graph 1", &[TABLE, &[WILD]], Err("(onnx.Gather, line 4)")),
+            ("graph 1", &[TABLE, &[-5]], Err("out of bounds")),
+        ]),
+        (TORCH, &[
+            ("embed", &[TABLE, &[3, 0]], Ok(&[7, 8, 1, 2])),
+            ("embed", &[TABLE, &[0, 4]], Err("smaller than dim size (torch.aten.embedding, line 12)")),
+            ("put", &[TABLE, &[-1, 1]], Ok(&[1, 2, 0, 0, 5, 6, 0, 0])),
+            ("put", &[TABLE, &[-5, 1]], Err("torch.aten.index_put")),
+        ]),
+        (include_str!("functions/stablehlo.mlir"), &[
+            ("take", &[TABLE, &[WILD, -1]], Ok(&[7, 8, 1, 2])),
+            ("window", &[VALUES, &[WILD]], Ok(&[7, 0])),
+        ]),
+        (include_str!("functions/tosa.mlir"), &[
+            ("gather", &[TABLE, &[3, 0]], Ok(&[7, 8, 1, 2])),
+            ("gather", &[TABLE, &[3, -1]], Err("tosa.gather")),
+        ]),
+    ];
+    (dialects.into_iter()).try_for_each(|(source, cases)| check(&compile(source, "cpu")?, cases))
+}
+
+#[test]
+fn mutable_tensors_are_changed_in_bytecode_and_inside_the_process() -> Result<()> {
+    let Some(program) = iree_compile() else {
+        return Ok(());
+    };
+    let folder = tempfile::tempdir().unwrap();
+    let (text, bytecode) = (
+        folder.path().join("a.mlir"),
+        folder.path().join("a model.mlirbc"),
+    );
+    std::fs::write(&text, TORCH).unwrap();
+    let mut convert = Command::new(program.with_file_name("iree-opt"));
+    convert
+        .arg(&text)
+        .args(["--emit-bytecode", "-o"])
+        .arg(&bytecode);
+    assert!(convert.status().unwrap().success());
+
+    let compilers = [
+        Compiler::new().in_process(),
+        Compiler::new().iree_compile(program),
+    ];
+    for (compiler, file) in compilers.into_iter().zip([bytecode, text]) {
+        let ctx = uncached(compiler)?;
+        let (cpu, source) = (ctx.place("cpu:0")?, Source::from_file(file)?);
+        let [square, double, input] = [0, 0, 3i64].map(|first| ctx.data(vec![first, first + 1]));
+        let outputs = Kernel::new("outputs").mlir(source.clone());
+        let accesses = (square.overwrite(), double.overwrite(), input.read());
+        ctx.task(accesses).on(&cpu).launch(&outputs);
+        assert_eq!([square.to_vec()?, double.to_vec()?], [[9, 16], [6, 8]]);
+
+        let (step, unused) = (Kernel::new("step").mlir(source), ctx.data(vec![0u8]));
+        ctx.task((input.write(), unused.read(), double.overwrite()))
+            .on(&cpu)
+            .launch(&step);
+        assert_eq!([input.to_vec()?, double.to_vec()?], [[9, 16], [3, 4]]);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_signature_has_the_names_and_signs_of_its_source() -> Result<()> {
+    if iree_compile().is_none() {
+        return Ok(());
+    }
+    let step =
+        compile(format!("\u{feff}{}", TORCH.replace('\n', "\r\n")), "cpu")?.signature("step")?;
+    let arguments = step.arguments().iter();
+    let arguments: Vec<_> = arguments
+        .map(|a| (a.name(), a.element(), a.is_changed()))
+        .collect();
+    assert_eq!(
+        arguments,
+        [
+            (Some("state"), "si64", true),
+            (Some("unused"), "ui8", false)
+        ]
+    );
+    assert_eq!(step.results().len(), 1);
+
+    let in_place = TORCH.replace(
+        "torch.copy.to_vtensor %state : !two",
+        "torch.tensor_static_info_cast %state : !mutable to !two",
+    );
+    let error = compile(in_place, "cpu").unwrap_err().to_string();
+    assert!(
+        error.contains("@step may use a mutable tensor only in"),
+        "{error}"
+    );
+    Ok(())
+}
+
+#[test]
+fn what_cannot_be_guarded_is_named_or_refused() -> Result<()> {
+    const BY_HAND: &str = "func.func @main(%x: tensor<4xf32>) -> tensor<4xf32> {
+      %y = flow.dispatch.region -> (tensor<4xf32>) {
+        %twice = arith.addf %x, %x : tensor<4xf32>
+        flow.return %twice : tensor<4xf32>
+      }
+      return %y : tensor<4xf32>
+    }";
+    const NAMED: &str = "flow.dispatch.region: what it reads and writes cannot be checked (line 2)";
+    if iree_compile().is_none() {
+        return Ok(());
+    }
+    let compiled =
+        (Compiler::new().without_cache()).compile(Language::Mlir, &BY_HAND.into(), "cpu")?;
+    assert_eq!(compiled.warnings(), [format!("not guarded: {NAMED}")]);
+    for source in [Source::from(BY_HAND), Source::from(compiled)] {
+        let error = compile(source, "cpu").unwrap_err().to_string();
+        assert!(error.contains(NAMED), "{error}");
+    }
+    Ok(())
+}
