@@ -171,6 +171,9 @@ pub struct BoundList<'a> {
     pub call: Launch<'a>,
 }
 
+/// Looks at bytes that have come from a device. It is short, and runs no user code.
+pub type ReadBack = Box<dyn FnOnce(&[u8]) -> Result<()> + Send>;
+
 /// The operation that a back end is putting together.
 pub trait Encoder {
     /// Adds a command, which is no upload or download, and need not outlive this call.
@@ -183,6 +186,17 @@ pub trait Encoder {
     /// The driver's stream, behind the operation's waits, or null on `cpu`. What the program enqueues on
     /// it before it returns is part of the operation.
     fn raw_stream(&mut self) -> Result<*mut c_void>;
+
+    /// Brings at most [`SMALL_COPY`](crate::SMALL_COPY) bytes to the host, behind the commands so far.
+    /// Unless the operation fails, `read` sees them before `completed` passes it, and its error is the
+    /// operation's. Only CUDA and HIP have this.
+    ///
+    /// # Safety
+    /// As for `encode`. The bytes lie in a buffer, and there are some.
+    unsafe fn read_back(&mut self, _from: RawBuffer, _bytes: usize, _read: ReadBack) -> Result<()> {
+        let message = "a program cannot read this device's memory";
+        Err(Fault::new(FaultKind::Invalid, message))
+    }
 
     /// Says that a list's next step follows. If this fails, so does that step.
     fn begin_step(&mut self) -> Result<()> {

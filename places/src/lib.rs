@@ -32,7 +32,7 @@ pub mod testing;
 mod webgpu;
 
 pub use command::{
-    BoundList, Command, Encoder, HostRegion, Operation, Pattern, Program, Rows, Wait,
+    BoundList, Command, Encoder, HostRegion, Operation, Pattern, Program, ReadBack, Rows, Wait,
 };
 pub use cpu::{Call, FaultHook, Simulation};
 pub use device::{

@@ -13,8 +13,11 @@ use super::piece::Piece;
 use super::program::GpuProgram;
 use super::stream::{GpuStream, Outcome};
 use super::{invalid, registration};
-use crate::command::{BoundList, Command, Encoder, Operation, Pattern, Program, Wait};
+use crate::command::{
+    BoundList, Command, Encoder, Operation, Pattern, Program, ReadBack, Rows, Wait,
+};
 use crate::error::{Fault, FaultKind, Result};
+use crate::handle::RawBuffer;
 use crate::launch::Launch;
 use crate::list::GraphLaunch;
 use crate::panics;
@@ -24,6 +27,7 @@ pub(super) struct GpuEncoder<'a> {
     binding: &'a Binding<'a>,
     peers: &'a Peers,
     stream: &'a GpuStream,
+    number: u64,
     /// A program has had the raw stream, so it may have left anything current.
     lent: bool,
     /// The first command that failed, in case its program does not say.
@@ -47,6 +51,7 @@ impl<'a> GpuEncoder<'a> {
             binding,
             peers,
             stream,
+            number,
             lent: false,
             fault: None,
         };
@@ -208,6 +213,15 @@ impl Encoder for GpuEncoder<'_> {
         self.binding.relax();
         self.lent = true;
         Ok(self.stream.raw())
+    }
+
+    unsafe fn read_back(&mut self, from: RawBuffer, bytes: usize, read: ReadBack) -> Result<()> {
+        let (binding, stream) = (self.binding, self.stream);
+        self.reclaim()?;
+        let to = stream.reads.add(self.number, bytes, read);
+        let copy = Piece::whole(true, to, Rows::packed(from, bytes).into());
+        // SAFETY: the caller's promise. The host's side lasts until the operation is passed.
+        unsafe { (stream.staging).copy(binding, (stream.raw(), self.number), copy) }
     }
 
     unsafe fn encode_graph(&mut self, list: BoundList<'_>) -> Result<GraphLaunch> {

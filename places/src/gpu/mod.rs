@@ -18,6 +18,7 @@ mod piece;
 mod pinned;
 mod probe;
 mod program;
+mod reads;
 mod registration;
 mod reserve;
 mod staging;

@@ -9,6 +9,7 @@ use super::abi::{RawStream, STREAM_NON_BLOCKING, STREAM_PER_THREAD, c_int};
 use super::context::{Context, bound_call};
 use super::driver::Vendor;
 use super::pinned::PinnedPool;
+use super::reads::Reads;
 use super::staging::Staging;
 use super::timeline::{Leaders, Timeline};
 use super::timing::{Clock, Timestamps};
@@ -36,6 +37,7 @@ pub(super) struct Resources {
 pub(super) struct GpuStream {
     pub timeline: Timeline,
     pub staging: Staging,
+    pub reads: Reads,
     pub clock: Arc<Clock>,
     /// By the numbers of their operations.
     outcomes: Mutex<VecDeque<(u64, Outcome)>>,
@@ -91,6 +93,7 @@ impl GpuStream {
             // SAFETY: the caller's promise.
             timeline: unsafe { Timeline::new(&resources.context, &resources.leaders, raw) },
             staging: Staging::new(&resources.context, &resources.pinned),
+            reads: Reads::default(),
             clock: Arc::clone(&resources.clock),
             outcomes: Mutex::default(),
             passed: AtomicU64::new(0),
@@ -127,7 +130,9 @@ impl GpuStream {
             Ok(()) => {
                 // SAFETY: the device is past what the timeline has reached.
                 progress = unsafe { self.staging.retire(self.timeline.reached()) };
+                let earlier = reports.len();
                 self.report(progress.completed, reports);
+                self.reads.show(progress.completed, reports, earlier);
             }
             Err(lost) if self.staging.abandon() => {
                 reports.extend((progress.completed + 1..=submitted).map(|number| {
@@ -137,6 +142,7 @@ impl GpuStream {
                     };
                     (number, Report::Failed(fault))
                 }));
+                self.reads.discard(submitted);
                 progress.completed = submitted;
             }
             // A download is landing, and may not be passed until it has (D8).
