@@ -1,11 +1,18 @@
 //! The kernels of modules that have no C text, by the entry's name: those of the tests of the driver
-//! protocol, which need no compiler, and IREE's.
+//! protocol, which need no compiler, and IREE's for HIP.
 
 use std::thread;
 use std::time::Duration;
 
 use crate::host_kernel::Parameter::{Pointer, Value};
 use crate::host_kernel::{Call, HostKernel, parameters, trap};
+
+/// Stands for any other, if the settings allow that.
+pub const IDLE: HostKernel = HostKernel {
+    name: "idle",
+    parameters: &[],
+    run: |_| {},
+};
 
 pub const KERNELS: &[HostKernel] = &[
     HostKernel {

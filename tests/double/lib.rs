@@ -3,7 +3,7 @@
 //! It has two devices of each kind. Their streams are threads that dawdle at random, so a missing
 //! wait gives a wrong result. A violation of a driver's rules ends the process with status 86 and a
 //! line on stderr. It also stands in for NVRTC and hiprtc, so that `text` can run a kernel's own
-//! text. `docs/drivers.md` lists the checks and the settings.
+//! text. `ptx` runs IREE's kernels for CUDA. `docs/drivers.md` lists the checks and the settings.
 //!
 //! It shares no code or constant with the back end, and needs nothing but `std`.
 
@@ -24,6 +24,7 @@ mod image;
 mod kernels;
 mod memory;
 mod modules;
+mod ptx;
 mod races;
 mod settings;
 mod state;

@@ -21,6 +21,7 @@ pub static SETTINGS: LazyLock<Settings> = LazyLock::new(|| Settings {
     capturing: number("CAPTURING", 0) != 0,
     still_clock: number("STILL_CLOCK", 0) != 0,
     allow_leaks: number("ALLOW_LEAKS", 0) != 0,
+    idle_kernels: number("IDLE_KERNELS", 0) != 0,
     failures: text("FAIL")
         .iter()
         .flat_map(|list| list.split(','))
@@ -41,6 +42,7 @@ pub struct Settings {
     pub capturing: bool,
     pub still_clock: bool,
     pub allow_leaks: bool,
+    pub idle_kernels: bool,
     pub failures: Vec<Failure>,
 }
 
