@@ -39,7 +39,8 @@ pub(crate) mod part {
     pub const SIGNATURES: &str = "signatures";
     /// The operations that are not fully guarded, one a line.
     pub const UNGUARDED: &str = "unguarded";
-    /// The module after the `executable-targets` phase, in the generic form.
+    /// For a GPU, the host's code after IREE's `executable-targets` phase, in MLIR's generic form. A
+    /// constant's value is `array<i64: OFFSET, LENGTH>`, which are bytes of the bytecode module.
     pub const PLAN: &str = "plan";
     /// Precedes the file name of each device binary.
     pub const BINARY: &str = "binary/";

@@ -42,6 +42,7 @@ pub mod mlir {
     use crate::caller::{Caller, Resident};
     use crate::function::{Function, NewResult};
     use crate::parameters::Parameters;
+    use crate::plan::{Plan, Run};
 
     /// Nothing loads, so there is none.
     #[derive(Debug)]
@@ -90,7 +91,22 @@ pub mod mlir {
         }
 
         /// Cannot be called.
-        pub fn scratch_bytes(&self) -> usize {
+        pub fn plan(&self) -> Option<&Arc<Plan>> {
+            match *self {}
+        }
+
+        /// Cannot be called.
+        pub fn start_sizing(&self, _: &[Argument], _: &[Scalar]) -> Option<Run> {
+            match *self {}
+        }
+
+        /// Cannot be called.
+        pub fn needs_stages(&self) -> bool {
+            match *self {}
+        }
+
+        /// Cannot be called.
+        pub fn start(&self, _: &[Argument], _: &[Scalar]) -> Result<Option<Run>> {
             match *self {}
         }
 

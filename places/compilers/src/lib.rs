@@ -14,6 +14,7 @@ mod left_out;
 #[cfg(feature = "drivers")]
 pub mod mlir;
 pub mod parameters;
+pub mod plan;
 pub mod wgsl;
 
 pub use blob::Blob;

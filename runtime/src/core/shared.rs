@@ -74,6 +74,8 @@ impl Shared {
         let mut written = Ok(());
         let teardown = || {
             self.timer.stop();
+            // Their globals are not worth bringing back.
+            contain(|| self.places.unload());
             // Only a thread outside any task closes, and there is no deadline.
             let _ = block_on(self.engine.evacuate(), None);
             self.engine.stop();

@@ -55,6 +55,10 @@ pub trait Access<C: Client> {
     fn writes(&self) -> bool;
     /// The task goes on even if the contents cannot be brought to the host.
     fn insists(&self) -> bool;
+    /// It belongs to the kernel and not to the task, so it does not add to the size of a launch.
+    fn is_hidden(&self) -> bool {
+        false
+    }
     /// Its part in a reduction, if it has one.
     fn reducing(&self) -> Option<Reducing>;
 

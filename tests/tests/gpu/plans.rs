@@ -1,31 +1,16 @@
 //! MLIR functions, compiled by IREE and launched dispatch by dispatch.
 
-use taskweft_compilers::compile::{CompileErrorKind, Compiler, Language, Request, Settings};
-use taskweft_compilers::mlir::{MlirProgram, load};
+use std::sync::mpsc;
+
+use taskweft::compile::Compiler;
+use taskweft::{Context, ErrorKind, Kernel, Place};
 use taskweft_places::testing::skip;
 use taskweft_places::*;
 
-use crate::child;
 use crate::rig::*;
 
-fn argument(buffer: &Buffer, words: usize, writes: bool) -> Argument {
-    Argument {
-        reads: !writes,
-        writes,
-        ..crate::rig::argument(buffer, words)
-    }
-}
-
-fn call(rig: &Rig, program: &MlirProgram, buffers: &[Argument], scalars: &[Scalar]) -> Result<()> {
-    let dimensions = line(0);
-    rig.run(Command::Launch(
-        program,
-        Launch {
-            buffers,
-            scalars,
-            dimensions,
-        },
-    ))
+fn kernel(name: &'static str) -> Kernel {
+    Kernel::new(name).mlir(include_str!("plans.mlir"))
 }
 
 fn product(a: &[u32], b: &[u32], start: u32) -> Vec<u32> {
@@ -42,116 +27,92 @@ fn product(a: &[u32], b: &[u32], start: u32) -> Vec<u32> {
     rows.collect()
 }
 
-fn two_dispatches(rig: &Rig, two: &MlirProgram) {
+fn two_dispatches(ctx: &Context, place: &Place) -> taskweft::Result<()> {
     let inputs = [(4096, 5), (4096, 7), (2048, 11)]
         .map(|(words, period)| (0..words).map(|i| i % period).collect::<Vec<u32>>());
-    let uploaded = inputs
-        .each_ref()
-        .map(|words| (rig.upload(words), words.len()));
-    let mut buffers = Vec::from(
-        uploaded
-            .each_ref()
-            .map(|(buffer, words)| argument(buffer, *words, false)),
-    );
-    let result = rig.zeros(2048);
-    buffers.push(argument(&result, 2048, true));
-    let start = [Scalar::new(9i32)];
-    two.check(&buffers, &start).unwrap();
-    assert_fault(
-        call(rig, two, &buffers, &start),
-        FaultKind::Invalid,
-        "16384 scratch bytes",
-    );
-    let words = two.scratch_bytes() / 4;
-    let scratch = rig.zeros(words);
-    buffers.push(argument(&scratch, words, true));
-    call(rig, two, &buffers, &start).unwrap();
+    let [a, b, c] = inputs.clone().map(|words| ctx.data(words));
+    let result = ctx.data(vec![0u32; 2048]);
+    let accesses = (a.read(), b.read(), c.read(), result.overwrite());
+    ctx.task(accesses)
+        .on(place)
+        .arg(9i32)
+        .launch(&kernel("two"))
+        .wait()?;
     let [a, b, c] = inputs;
-    assert_eq!(
-        rig.download(&result, 2048),
-        product(&product(&a, &b, 0), &c, 9)
-    );
+    assert_eq!(result.to_vec()?, product(&product(&a, &b, 0), &c, 9));
+    Ok(())
 }
 
-fn a_fill_and_a_copy(rig: &Rig, pad: &MlirProgram) {
-    let (x, result) = (rig.upload(&[1, 2, 3]), rig.zeros(5001));
-    let mut buffers = vec![argument(&x, 3, false), argument(&result, 5000, true)];
-    let words = pad.scratch_bytes() / 4;
-    let scratch = (words > 0).then(|| rig.zeros(words));
-    buffers.extend(scratch.iter().map(|scratch| argument(scratch, words, true)));
-    call(rig, pad, &buffers, &[]).unwrap();
-    let mut expected = vec![70000; 5001];
+fn fills_and_a_copy(ctx: &Context, place: &Place) -> taskweft::Result<()> {
+    let (x, result) = (ctx.data(vec![1u32, 2, 3]), ctx.data(vec![0u32; 5000]));
+    ctx.task((x.read(), result.overwrite()))
+        .on(place)
+        .launch(&kernel("pad"));
+    let mut expected = vec![70000; 5000];
     expected[2..5].copy_from_slice(&[1, 2, 3]);
-    expected[5000] = 0;
-    assert_eq!(rig.download(&result, 5001), expected);
+    assert_eq!(result.to_vec()?, expected);
 
-    buffers[0].buffer = RawBuffer(result.raw().0.wrapping_byte_add(4));
-    assert_fault(
-        call(rig, pad, &buffers, &[]),
-        FaultKind::Invalid,
-        "not aligned",
-    );
-}
-
-fn a_fill_with_a_scalar(rig: &Rig, fill: &MlirProgram) {
-    let result = rig.zeros(78);
-    for value in [0x8001_02ff, 0x0707_0707] {
-        let fill = || call(rig, fill, &[argument(&result, 77, true)], &[scalar(value)]).unwrap();
-        assert_eq!(crate::rig::calls(["fill", "copy"], fill), [1, 0]);
-        assert_eq!(rig.download(&result, 78), [&[value; 77][..], &[0]].concat());
+    let (result, fill) = (ctx.data(vec![0u32; 77]), kernel("fill"));
+    for value in [0x8001_02ffu32, 0x0707_0707] {
+        let task = ctx.task(result.overwrite()).on(place).arg(value);
+        assert_eq!(
+            calls(["fill", "copy"], || task.launch(&fill).wait().unwrap()),
+            [1, 0]
+        );
+        assert_eq!(result.to_vec()?, [value; 77]);
     }
+    Ok(())
 }
 
-fn request(target: &str) -> Request {
-    Request::new(
-        Language::Mlir,
-        include_str!("plans.mlir"),
-        "plans.mlir",
-        target,
-    )
-}
+/// Reads each word of its buffer back, and fails on one that is not zero.
+struct Zeros(mpsc::Sender<u8>);
 
-#[test]
-fn a_plan_runs_on_our_stream() {
-    let compiler = |in_process: bool| {
-        Compiler::new(Settings {
-            cache_folder: None,
-            in_process,
-            ..Settings::default()
+impl Program for Zeros {
+    unsafe fn expand(&self, launch: Launch<'_>, encoder: &mut dyn Encoder) -> Result<()> {
+        let words = &launch.buffers[0];
+        (0..words.bytes).step_by(4).try_for_each(|offset| {
+            let seen = self.0.clone();
+            let read = move |bytes: &[u8]| {
+                seen.send(bytes[0]).unwrap();
+                let not_zero = Fault::new(FaultKind::Failed, format!("found {bytes:?}"));
+                if bytes == [0; 4] {
+                    Ok(())
+                } else {
+                    Err(not_zero)
+                }
+            };
+            let word = RawBuffer(words.buffer.0.wrapping_byte_add(offset));
+            unsafe { encoder.read_back(word, 4, Box::new(read)) }
         })
-    };
-    if let Some(kind) = child::kind() {
-        let rig = Rig::new(kind, 0);
-        // Inside the process, IREE links all kernels into one binary.
-        for in_process in [false, true] {
-            let artifact = compiler(in_process)
-                .compile(&request(&rig.device.info().target))
-                .unwrap();
-            two_dispatches(
-                &rig,
-                &load(&rig.device, &artifact, "two", &Default::default()).unwrap(),
-            );
-            a_fill_and_a_copy(
-                &rig,
-                &load(&rig.device, &artifact, "pad", &Default::default()).unwrap(),
-            );
-            a_fill_with_a_scalar(
-                &rig,
-                &load(&rig.device, &artifact, "fill", &Default::default()).unwrap(),
-            );
-        }
-        return;
     }
-    match compiler(false).compile(&request("sm_80")) {
-        Err(error) if error.kind == CompileErrorKind::Missing => skip(error),
-        _ => {
-            for kind in child::BOTH {
-                child::passes(&mut child::command(
-                    test_name!(a_plan_runs_on_our_stream),
-                    kind,
-                    "",
-                ));
+}
+
+on_both! {
+    a_plan_runs_on_our_stream [""] |kind| {
+        // Inside the process, IREE links all kernels into one binary.
+        for compiler in [Compiler::new(), Compiler::new().in_process()] {
+            let compiler = compiler.without_cache();
+            let ctx = Context::builder().workers(1).compiler(compiler).build().unwrap();
+            let place = ctx.place(&format!("{}:0", kind.prefix())).unwrap();
+            match two_dispatches(&ctx, &place) {
+                Err(error) if error.kind() == ErrorKind::Unavailable => return skip(error),
+                outcome => outcome.unwrap(),
             }
+            fills_and_a_copy(&ctx, &place).unwrap();
+            ctx.close().unwrap();
         }
+    }
+
+    what_a_program_reads_back_may_fail_its_operation_once [""] |kind| {
+        let (rig, (seen, shown)) = (Rig::new(kind, 0), mpsc::channel());
+        let zeros = Zeros(seen);
+        let run = |words: &[u32]| {
+            let buffer = rig.upload(words);
+            let buffers = &[argument(&buffer, words.len())];
+            rig.run(Command::Launch(&zeros, Launch { buffers, scalars: &[], dimensions: line(1) }))
+        };
+        assert_fault(run(&[0, 7, 9]), FaultKind::Failed, "found [7, 0, 0, 0]");
+        run(&[0]).unwrap();
+        assert_eq!(Vec::from_iter(shown.try_iter()), [0, 7, 0]);
     }
 }

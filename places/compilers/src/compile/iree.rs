@@ -7,8 +7,8 @@ use std::fs;
 
 use super::sandbox::Sandbox;
 use super::{Artifact, CompileError, CompileErrorKind, Request, cpu_options};
-use crate::artifact::part;
-use crate::mlir::{Module, Prepared, Source, prepare, untested_version};
+use crate::artifact::{family, part};
+use crate::mlir::{Module, Prepared, Source, add_plan, prepare, refusals, untested_version};
 
 const TUNING_SPEC: &str = "--iree-codegen-tuning-spec-path";
 const DUMP_PHASES: &str = "--dump-compilation-phases-to";
@@ -47,13 +47,8 @@ const ONLY_PARSE: [&str; 3] = [
     "--iree-native-bindings-support=false",
 ];
 
-/// Flags that serve plans, and that IREE takes only in a process of its own.
-const PLAN_FLAGS: [&str; 2] = [
-    // A plan has no memory for constants, so they go inside its kernels.
-    "--iree-flow-inline-constants-max-byte-length=4194304",
-    // A device loads a binary once for each kernel in it.
-    "--iree-hal-link-executables=false",
-];
+/// A device loads a binary once for each kernel in it. IREE takes this only in a process of its own.
+const SEPARATE_BINARIES: &str = "--iree-hal-link-executables=false";
 
 fn flag_name(flag: &str) -> &str {
     let name = flag.split('=').next().unwrap_or(flag);
@@ -164,6 +159,9 @@ pub(super) fn compile(
     })?;
     artifact.warnings.extend(untested);
     artifact.parts.insert(part::VERSION.into(), version.into());
+    if let Some(kind) = family(&request.target) {
+        artifact.warnings.extend(refusals(&artifact, kind));
+    }
     Ok(artifact)
 }
 
@@ -197,13 +195,12 @@ fn build(
 
     if keep_plan {
         if sandbox.is_isolated() {
-            flags.splice(0..0, PLAN_FLAGS.map(String::from));
+            flags.insert(0, SEPARATE_BINARIES.into());
         }
         let until_plan = with(&flags, &["--compile-to=executable-targets", GENERIC]);
         let (plan, log) = sandbox.compile(&path, &until_plan)?;
         artifact.warnings.push(log);
         path = sandbox.write("plan.mlir", &plan)?;
-        artifact.parts.insert(part::PLAN.into(), plan.into());
         flags.extend([
             "--compile-from=executable-targets".into(),
             format!("{DUMP_BINARIES}={}", sandbox.path("binaries")),
@@ -215,6 +212,10 @@ fn build(
     }?;
     artifact.bytes = bytes.into();
     artifact.warnings.push(log);
+    if keep_plan {
+        let plan = sandbox.read("plan.mlir")?;
+        add_plan(&mut artifact, parse(&plan)?);
+    }
     let binaries = fs::read_dir(sandbox.path("binaries")).into_iter().flatten();
     for name in binaries.filter_map(|file| file.ok()?.file_name().into_string().ok()) {
         let binary = sandbox.read(&format!("binaries/{name}"))?;

@@ -10,23 +10,18 @@ mod entry_point;
 mod gpu;
 mod guard;
 mod ir;
-mod numbers;
-mod plan;
-mod plan_reader;
 #[cfg(all(test, feature = "iree-runtime"))]
 mod plan_tests;
 mod prepare;
 mod results;
 mod signature;
 mod source;
-mod text;
 
 use std::fmt;
 use std::sync::Arc;
 
 use taskweft_places::{
-    Argument, Command, Device, Dimensions, Encoder, Fault, FaultKind, Kind, Launch, Program,
-    Result, Scalar,
+    Argument, Device, Encoder, Fault, FaultKind, Kind, Launch, Program, Result, Scalar,
 };
 
 pub use describe::{describe, functions};
@@ -37,7 +32,7 @@ pub(crate) use source::Source;
 use crate::artifact::{Artifact, family, part};
 use crate::caller::{Alone, Caller, Resident};
 use crate::parameters::Parameters;
-use gpu::PlanProgram;
+use crate::plan::{Plan, Run};
 use signature::Signature;
 
 /// IREE's code assumes that every buffer starts at a multiple of this.
@@ -51,22 +46,43 @@ fn invalid(message: impl Into<String>) -> Fault {
 pub struct MlirProgram {
     signature: Signature,
     parameters: Parameters,
-    scratch_bytes: usize,
     code: Code,
 }
 
 enum Code {
     Cpu(Box<cpu::Function>),
-    Gpu(Arc<dyn Program>),
+    Gpu(gpu::Function),
 }
 
 impl fmt::Debug for MlirProgram {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("MlirProgram")
             .field("signature", &self.signature)
-            .field("scratch_bytes", &self.scratch_bytes)
             .finish_non_exhaustive()
     }
+}
+
+/// Adds the part that plans are read from, given the module after IREE's `executable-targets` phase.
+pub(crate) fn add_plan(artifact: &mut Artifact, module: Module<'_>) {
+    let plan = gpu::extract(module, &artifact.bytes);
+    artifact.parts.insert(part::PLAN.into(), plan.into());
+}
+
+/// A warning for each public function that all places of this kind would refuse to load.
+pub(crate) fn refusals(artifact: &Artifact, kind: Kind) -> Vec<String> {
+    let module = (kind != Kind::Cpu).then(|| gpu::parse(artifact));
+    let refusal = |(function, signature): (String, std::result::Result<Signature, String>)| {
+        let outcome = signature.and_then(|signature| match &module {
+            Some(module) => gpu::Outline::read(artifact, module.as_ref()?, &signature).map(drop),
+            None => Ok(()),
+        });
+        let (reason, places) = (outcome.err()?, kind.prefix());
+        Some(format!(
+            "`{places}` places will refuse @{function}: {reason}"
+        ))
+    };
+    let functions = Signature::all(artifact).into_iter().flatten();
+    functions.filter_map(refusal).collect()
 }
 
 /// Loads a public function of an artifact that was compiled for this device's target.
@@ -83,31 +99,31 @@ pub fn load(
         Fault::new(FaultKind::Compile, message)
     };
     let signature = Signature::find(artifact, function).map_err(refuse)?;
-    let entry = &signature.entry;
     parameters.check_unchanged().map_err(refuse)?;
     let target = artifact.text(part::TARGET);
     if family(target) != Some(info.kind) {
         return Err(refuse(format!("it was compiled for {target}")));
     }
-    let (code, scratch_bytes) = if info.kind == Kind::Cpu {
+    let code = if info.kind == Kind::Cpu {
         let function = cpu::Function::load(artifact, &signature, parameters);
-        (Code::Cpu(Box::new(function.map_err(refuse)?)), 0)
+        Code::Cpu(Box::new(function.map_err(refuse)?))
     } else {
-        let plan = plan_reader::read(artifact, entry, &signature).map_err(refuse)?;
-        let scratch_bytes = plan.scratch_bytes;
-        let program = PlanProgram::load(&**device, artifact, plan)?;
-        (Code::Gpu(Arc::new(program)), scratch_bytes)
+        let module = gpu::parse(artifact).map_err(refuse)?;
+        let outline = gpu::Outline::read(artifact, &module, &signature).map_err(refuse)?;
+        let weights = outline.weights(parameters).map_err(refuse)?;
+        let load_kernel =
+            |image: &[u8], entry: &str| device.load(taskweft_places::Code::Binary { image, entry });
+        Code::Gpu(outline.load(weights, &load_kernel)?)
     };
     Ok(MlirProgram {
         signature,
         parameters: parameters.clone(),
-        scratch_bytes,
         code,
     })
 }
 
 impl MlirProgram {
-    /// Checks the count, element types, shapes and access modes of a call, without its scratch buffer.
+    /// Checks the count, element types, shapes and access modes of a call.
     /// It does not look at `Argument::buffer`.
     pub fn check(&self, buffers: &[Argument], scalars: &[Scalar]) -> Result<()> {
         self.signature
@@ -117,23 +133,47 @@ impl MlirProgram {
     }
 
     /// The dynamic extents of the results that replace no argument, in order, for a launch that has
-    /// only the arguments.
+    /// only the arguments. This is for a `cpu` place, and [`start_sizing`](Self::start_sizing) for any other.
     ///
     /// # Safety
-    /// They have passed `check_arguments`. On a `cpu` place the buffers are as for [`Program::expand`], and
-    /// on any other their memory is not used.
+    /// They have passed `check_arguments`, and the buffers are as for [`Program::expand`].
     pub unsafe fn result_extents(&self, launch: Launch<'_>) -> Result<Vec<i64>> {
         match &self.code {
             // SAFETY: the same contract.
             Code::Cpu(function) => unsafe { function.result_extents(launch, &Alone) },
-            Code::Gpu(_) => Err(invalid("this place cannot tell the extents of its results")),
+            Code::Gpu(_) => Err(invalid("a plan tells its extents only in stages")),
         }
     }
 
-    /// The transient memory of one call. Unless it is zero, a launch takes one more buffer, last, of
-    /// at least this size.
-    pub fn scratch_bytes(&self) -> usize {
-        self.scratch_bytes
+    fn on_gpu(&self) -> Option<&gpu::Function> {
+        match &self.code {
+            Code::Cpu(_) => None,
+            Code::Gpu(function) => Some(function),
+        }
+    }
+
+    /// On a CUDA or HIP place, its plan, whose globals must be initialised before any call.
+    pub fn plan(&self) -> Option<&Arc<Plan>> {
+        Some(&self.on_gpu()?.plan)
+    }
+
+    /// Whether a call can only be made in stages, so that [`Program::expand`] refuses it.
+    pub fn needs_stages(&self) -> bool {
+        self.on_gpu().is_some_and(|function| function.needs_memory)
+    }
+
+    /// [Checks](Self::check) a call, and on a CUDA or HIP place starts its plan.
+    pub fn start(&self, buffers: &[Argument], scalars: &[Scalar]) -> Result<Option<Run>> {
+        self.check(buffers, scalars)?;
+        Ok(self
+            .on_gpu()
+            .map(|function| function.start(buffers, scalars)))
+    }
+
+    /// On a CUDA or HIP place, starts the run whose results are the [extents](Self::result_extents). The
+    /// arguments have passed `check_arguments`.
+    pub fn start_sizing(&self, buffers: &[Argument], scalars: &[Scalar]) -> Option<Run> {
+        Some(self.on_gpu()?.start_sizing(buffers, scalars))
     }
 
     /// What it keeps on a `cpu` place. On any other it keeps no host memory.
@@ -161,27 +201,12 @@ impl MlirProgram {
         launch: Launch<'_>,
         encoder: &mut dyn Encoder,
     ) -> Result<()> {
-        let needed = self.scratch_bytes;
-        let buffers = match launch.buffers {
-            all if needed == 0 => all,
-            [buffers @ .., scratch] if scratch.bytes >= needed => buffers,
-            _ => return Err(invalid(format!("the call needs {needed} scratch bytes"))),
-        };
-        self.check(buffers, launch.scalars)?;
-        let dimensions = Dimensions {
-            items: [1; 3],
-            group: None,
-            shared_bytes: 0,
-        };
-        let launch = Launch {
-            dimensions,
-            ..launch
-        };
+        self.check(launch.buffers, launch.scalars)?;
         // SAFETY: `check` showed that the arguments suit the function. The caller promises the rest.
         unsafe {
             match &self.code {
                 Code::Cpu(function) => function.call(launch, caller),
-                Code::Gpu(program) => encoder.encode(Command::Launch(&**program, launch)),
+                Code::Gpu(function) => function.expand(launch, encoder),
             }
         }
     }

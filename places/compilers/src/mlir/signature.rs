@@ -53,12 +53,6 @@ impl Tensor {
         (self.shape.iter()).try_fold(1usize, |length, &extent| length.checked_mul(extent?))
     }
 
-    /// The size, if it is static.
-    pub fn bytes(&self) -> Option<usize> {
-        self.length()?
-            .checked_mul(elements(&self.element)?[0].size())
-    }
-
     fn fits(&self, shape: &[usize]) -> bool {
         let is_flat = matches!(shape, [length] if Some(*length) == self.length());
         let agrees = |(want, got): (&Option<usize>, &usize)| want.is_none_or(|want| want == *got);

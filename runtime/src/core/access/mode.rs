@@ -131,6 +131,7 @@ impl<'a> From<DataAccess<'a>> for DeviceUse<'a> {
             insists: access.insists(),
             reducing: None,
             is_unaligned: false,
+            is_hidden: false,
         }
     }
 }

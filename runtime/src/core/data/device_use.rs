@@ -26,6 +26,7 @@ pub(crate) struct DeviceUse<'a> {
     pub reducing: Option<Reducing>,
     /// Its kernel takes it at any element of a larger replica.
     pub is_unaligned: bool,
+    pub is_hidden: bool,
 }
 
 impl<'a> DeviceUse<'a> {
@@ -39,6 +40,7 @@ impl<'a> DeviceUse<'a> {
             insists: false,
             reducing: None,
             is_unaligned: false,
+            is_hidden: false,
         }
     }
 }
@@ -171,6 +173,11 @@ impl Access<Client> for DeviceUse<'_> {
     #[inline]
     fn writes(&self) -> bool {
         self.writes
+    }
+
+    #[inline]
+    fn is_hidden(&self) -> bool {
+        self.is_hidden
     }
 
     fn insists(&self) -> bool {

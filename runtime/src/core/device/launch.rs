@@ -21,6 +21,7 @@ use super::host_call::HostCall;
 use super::load::Loading;
 use super::results::{NewResults, Returns};
 use super::running::{Follower, RawBody, Running, Work};
+use super::stages::{self, Stages};
 use crate::base::claim::Claim;
 use crate::base::error::{Error, Result};
 use crate::base::label::TaskName;
@@ -84,6 +85,8 @@ struct DeviceTask {
     loading: Option<PendingLoad>,
     attempt: Attempt,
     planned: Option<Planned<Error>>,
+    /// For an MLIR function on a CUDA or HIP place. Its launch is the last of these.
+    stages: Option<Box<Stages>>,
     /// One for each reducer, all made before any is cleared.
     accumulators: Vec<Accumulator>,
     /// How many of those are combined.
@@ -196,6 +199,7 @@ impl<A: DeviceAccess, R: Returns> DeviceBody<A, R> {
                 loading: None,
                 attempt: Attempt::default(),
                 planned: None,
+                stages: None,
                 accumulators: Vec::new(),
                 combined: 0,
                 host_turn: None,
@@ -233,7 +237,7 @@ impl<A: DeviceAccess, R: Returns> DeviceBody<A, R> {
         }
         Poll::Ready(match R::NEW_DATA {
             true => Ok(()),
-            false => self.task.check_signature(job),
+            false => self.task.check_signature(state, job),
         })
     }
 
@@ -267,7 +271,7 @@ impl<A: DeviceAccess, R: Returns> Body for DeviceBody<A, R> {
 
     #[inline]
     fn is_starting(&self) -> bool {
-        self.task.planned.is_none()
+        self.task.planned.is_none() && !self.task.has_begun_stages()
     }
 
     fn poll_inputs(&mut self, waker: &Waker) -> Poll<()> {
@@ -293,6 +297,12 @@ impl<A: DeviceAccess, R: Returns> Body for DeviceBody<A, R> {
     fn stand_back(&mut self, state: &TaskState) {
         // The task that has its class or its memory may be waiting for a turn.
         self.task.host_turn = None;
+        let sizing = self
+            .task
+            .results
+            .as_mut()
+            .and_then(|own| own.stages.as_mut());
+        (self.task.stages.as_deref_mut().or(sizing).into_iter()).for_each(Stages::stand_back);
         if let Some(place) = self.task.spec.places.first() {
             let engine = &state.shared().engine;
             engine.abandon(&place.dispatcher, &mut self.task.attempt);
@@ -323,9 +333,9 @@ impl<A: DeviceAccess, R: Returns> Body for DeviceBody<A, R> {
         Poll::Ready(Ok(R::of(data.unwrap_or_default())))
     }
 
-    /// Once a launch has started, it is the engine that poisons its data.
+    /// Once a launch has started, it is the engine that poisons its data. It does not between two stages.
     fn has_started(&self) -> bool {
-        false
+        (self.task.stages.as_ref()).is_some_and(|own| own.has_planned())
     }
 
     #[inline]
@@ -334,6 +344,11 @@ impl<A: DeviceAccess, R: Returns> Body for DeviceBody<A, R> {
         contain(|| self.task.running = None);
         if R::NEW_DATA {
             contain(|| self.task.results = None);
+        }
+        if let Some(mut stages) = self.task.stages.take()
+            && outcome.is_ok()
+        {
+            stages.finish();
         }
         if self.task.choice.is_some() {
             contain(|| self.task.choice = None);
@@ -395,7 +410,7 @@ impl DeviceTask {
         }
         if is_new {
             spec.places = own.choice.place().into_iter().cloned().collect();
-            self.loading = None;
+            (self.loading, self.stages) = (None, None);
             if let (Some(_), Some((kernel, unchecked))) = (self.running.take(), &own.kernel) {
                 self.action = Some(Action::Kernel(kernel.clone(), *unchecked));
                 spec.scalars.0.drain(..spec.scalars.0.len() - own.scalars);
@@ -533,12 +548,12 @@ impl DeviceTask {
             .site(self.submission, &mut self.attempt, state, job);
         // SAFETY: the accesses of a task that is being polled are granted.
         ready!(unsafe { results.poll_made(loaded, arguments, &label, &mut site) })?;
-        Poll::Ready(self.check_signature(job))
+        Poll::Ready(self.check_signature(state, job))
     }
 
-    /// Checks the arguments of a WGSL or MLIR function, and adds its scratch memory.
+    /// Checks the arguments of a WGSL or MLIR function, and starts its plan if it has one.
     #[inline]
-    fn check_signature(&mut self, job: &JobContext<'_>) -> Result<()> {
+    fn check_signature(&mut self, state: &TaskState, job: &JobContext<'_>) -> Result<()> {
         let arguments = || {
             let results = self.results.iter().flat_map(|own| own.accesses());
             let data = accesses_of(job).filter_map(|access| access.argument());
@@ -547,18 +562,26 @@ impl DeviceTask {
             SmallVec::<[Argument; 8]>::from_iter(data.chain(scratch))
         };
         let scalars = &self.spec.scalars.0;
-        let (checked, bytes) = match self.loaded() {
-            Some(Loaded::Mlir(own, _)) => (own.check(&arguments(), scalars), own.scratch_bytes()),
-            Some(Loaded::Wgsl(own)) => (own.check(&arguments(), scalars), 0),
+        let checked = match self.loaded() {
+            Some(Loaded::Mlir(own, _)) => own.start(&arguments(), scalars),
+            Some(Loaded::Wgsl(own)) => own.check(&arguments(), scalars).map(|()| None),
             Some(Loaded::Unchecked(_)) | None => return Ok(()),
         };
-        checked.map_err(|fault| self.spec.places[0].error(fault, "a launch"))?;
-        self.spec.scratch.extend((bytes > 0).then_some(bytes));
+        if let Some(run) = checked.map_err(|fault| self.spec.places[0].error(fault, "a launch"))? {
+            let label = state.label_or(|| self.default_name());
+            self.stages = Some(Box::new(Stages::new(run, Some(label))));
+        }
         Ok(())
     }
 
+    #[inline]
+    fn has_begun_stages(&self) -> bool {
+        let sizing = self.results.as_ref().and_then(|own| own.stages.as_ref());
+        (self.stages.as_deref().or(sizing)).is_some_and(Stages::has_begun)
+    }
+
     fn poll_planned(&mut self, state: &TaskState, job: &mut JobContext<'_>) -> Poll<Result<()>> {
-        let (engine, spec) = (&*state.shared().engine, &*self.spec);
+        let engine = &*state.shared().engine;
         let mut accesses = Accesses::new();
         for access in accesses_of(job) {
             accesses.push(access);
@@ -569,6 +592,35 @@ impl DeviceTask {
         if !self.accumulators.is_empty() {
             lend_accumulators(&self.accumulators, &mut accesses);
         }
+        if let (Some(stages), Some(running)) = (&mut self.stages, &mut self.running)
+            && running.stage.is_none()
+        {
+            let mut site = stages::Site {
+                shared: state.shared(),
+                place: &self.spec.places[0],
+                accesses: &accesses,
+                scratch: &self.spec.scratch,
+                after: &self.spec.after,
+                priority: state.priority(),
+                submission: self.submission,
+                attempt: &mut self.attempt,
+                waker: &job.borrowed_waker(),
+                check: &|| state.check_wanted(),
+                // Later this could clear a stage's own failure.
+                planned: &|| clear_poison(job),
+            };
+            // SAFETY: `check_signature` started the run with these, and the accesses are granted.
+            let last = ready!(unsafe { stages.poll_last(&mut site) })?;
+            let scratch = Some(last.scratch_bytes()).filter(|&bytes| bytes > 0);
+            self.spec.scratch.extend(scratch);
+            running.stage = Some(Box::new(last));
+        }
+        let spec = &*self.spec;
+        let dimensions = spec.dimensions(&accesses);
+        if let Some(stage) = self.running.as_ref().and_then(|own| own.stage.as_ref()) {
+            let has_planned = self.stages.as_ref().is_some_and(|own| own.has_planned());
+            accesses = stages::accesses_of(stage, &accesses, !has_planned).collect();
+        }
         // A halo shifts a loop's blocks within their replicas, which MLIR's code cannot take.
         let has_halo = |access: &DeviceUse<'_>| access.datum.room().is_some_and(|own| own.has_halo);
         if accesses.iter().any(has_halo) && !matches!(self.loaded(), Some(Loaded::Mlir(..))) {
@@ -578,12 +630,14 @@ impl DeviceTask {
             (Some(running), _) => Intent::Launch(Launch {
                 task: running,
                 scalars: &spec.scalars.0,
-                dimensions: spec.dimensions(&accesses),
+                dimensions,
                 cost: running.kernel().map(|(_, resolved)| &resolved.cost),
                 // Marking a point takes no time, and tells nothing of the caller's closures.
                 hint: (matches!(running.work, Work::Lead(_)).then_some(0.0)).or(spec.cost),
-                // Other tasks wait for its class or its memory, and a caller for its stream.
-                eager: state.is_throttled() || matches!(running.work, Work::Lead(_)),
+                // Other tasks wait for its class, its memory or its turn, and a caller for its stream.
+                eager: state.is_throttled()
+                    || matches!(running.work, Work::Lead(_))
+                    || self.has_begun_stages(),
                 is_cancellable: state.group().is_some(),
             }),
             (_, Some(Action::Keep(Residence::Pin))) => Intent::Pin,

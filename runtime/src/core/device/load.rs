@@ -7,7 +7,7 @@ use taskweft_compilers::compile::{Artifact, CompileErrorKind, Job, Language};
 use taskweft_compilers::mlir::{self};
 use taskweft_places::{Code, Device, Fault, FaultKind, Kind};
 
-use super::resident;
+use super::{resident, stages};
 use crate::base::claim::Claim;
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::log::Event;
@@ -192,16 +192,21 @@ impl Loader {
             }
         };
         let loaded = loaded?.map_err(|fault| self.blame(fault))?;
+        let blame_weights = |why: Error| {
+            let message = format!("loading the weights of kernel {:?}: {why}", self.name);
+            Error::new(why.kind(), message)
+        };
+        if let Loaded::Mlir(program, _) = &*loaded
+            && let Some(plan) = program.plan()
+        {
+            let initialised = stages::initialise(&self.shared, &self.place, plan).await;
+            initialised.map_err(blame_weights)?;
+        }
         if let Loaded::Mlir(program, reserved) = &*loaded
             && let residents @ [_, ..] = &program.resident()[..]
         {
             let counted = resident::count(&self.shared.engine, &self.place, residents).await;
-            let counted = counted.map_err(|why| {
-                Error::new(
-                    why.kind(),
-                    format!("loading the weights of kernel {:?}: {why}", self.name),
-                )
-            })?;
+            let counted = counted.map_err(blame_weights)?;
             reserved.get_or_init(|| counted);
         }
         Ok(loaded)

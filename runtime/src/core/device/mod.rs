@@ -12,6 +12,7 @@ mod repeat;
 mod resident;
 mod results;
 mod running;
+mod stages;
 mod stretch;
 mod stretch_run;
 

@@ -13,6 +13,7 @@ use taskweft_scheduler::device::{Access, Intent, Launch, Planned, Point, Request
 
 use super::accumulator::Site;
 use super::running::{Running, Work};
+use super::stages::{self, Stages};
 use crate::base::element::ElementType;
 use crate::base::error::{Error, Result};
 use crate::base::label::Label;
@@ -38,7 +39,10 @@ impl Returns for () {
 /// It must not move once it has been polled, since the engine refers to its step (E7).
 #[derive(Default)]
 pub(super) struct NewResults {
+    /// On a `cpu` place.
     sizing: Option<Sizing>,
+    /// The same on any other. Mostly that is arithmetic, which launches nothing.
+    pub stages: Option<Stages>,
     /// `None` until the extents are known.
     pub data: Option<Vec<DatumRef>>,
 }
@@ -68,6 +72,14 @@ fn function(loaded: &Loaded) -> &MlirProgram {
     }
 }
 
+fn reading<'a>(accesses: &[DeviceUse<'a>]) -> SmallVec<[DeviceUse<'a>; 8]> {
+    let reading = |&access| DeviceUse {
+        writes: false,
+        ..access
+    };
+    accesses.iter().map(reading).collect()
+}
+
 impl Program for Query {
     unsafe fn expand(
         &self,
@@ -93,6 +105,7 @@ impl NewResults {
     pub fn is_retired(&self, engine: &Engine) -> bool {
         let point = self.sizing.as_ref().and_then(|sizing| sizing.point);
         point.is_none_or(|point| engine.is_retired(point))
+            && !(self.stages.as_ref()).is_some_and(|own| own.is_in_flight(engine))
     }
 
     /// Checks the arguments, and makes the data.
@@ -110,7 +123,7 @@ impl NewResults {
         let blame = |fault| place.error(fault, "a call");
         let buffers: SmallVec<[Argument; 8]> =
             (accesses.iter().filter_map(Access::argument)).collect();
-        if self.sizing.is_none() {
+        if self.sizing.is_none() && self.stages.is_none() {
             function.check_arguments(&buffers, scalars).map_err(blame)?;
         }
         let extents = if !function.has_dynamic_results() {
@@ -121,13 +134,29 @@ impl NewResults {
             // SAFETY: the caller's promise, and the check above.
             ready!(unsafe { sizing.poll(accesses, scalars, site) })?
         } else {
-            let launch = taskweft_places::Launch {
-                buffers: &buffers,
-                scalars,
-                dimensions: ONE_ITEM,
+            let stages = self.stages.get_or_insert_with(|| {
+                let run = function.start_sizing(&buffers, scalars);
+                Stages::new(run.expect("its place is a GPU"), Some(label.clone()))
+            });
+            let mut site = stages::Site {
+                shared,
+                place,
+                accesses: &reading(accesses),
+                scratch: &[],
+                after: site.after,
+                priority: site.state.priority(),
+                submission: site.submission,
+                attempt: site.attempt,
+                waker: &site.job.borrowed_waker(),
+                check: &|| site.state.check_wanted(),
+                planned: &|| {},
             };
-            // SAFETY: for a GPU it looks at no buffer's memory.
-            unsafe { function.result_extents(launch) }.map_err(blame)?
+            // SAFETY: the caller's promise, and the check above.
+            ready!(unsafe { stages.poll_all(&mut site) })?;
+            stages.finish();
+            let extents = Vec::from_iter(stages.run.results().iter().map(|&bits| bits as i64));
+            self.stages = None;
+            extents
         };
         let results = function.new_results(&extents).map_err(blame)?;
         let data = results.iter().map(|result| {
@@ -165,10 +194,6 @@ impl Sizing {
     ) -> Poll<Result<Vec<i64>>> {
         let (engine, dispatcher) = (&*site.state.shared().engine, &*site.place.dispatcher);
         if self.point.is_none() {
-            let reading = accesses.iter().map(|&access| DeviceUse {
-                writes: false,
-                ..access
-            });
             let request = Request {
                 intent: Intent::Launch(Launch {
                     task: &self.running,
@@ -180,7 +205,7 @@ impl Sizing {
                     eager: true,
                     is_cancellable: site.state.group().is_some(),
                 }),
-                accesses: &reading.collect::<SmallVec<[_; 8]>>(),
+                accesses: &reading(accesses),
                 scratch: &[],
                 after: site.after,
                 priority: site.state.priority(),

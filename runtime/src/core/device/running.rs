@@ -4,6 +4,7 @@ use std::ffi::c_void;
 use std::marker::PhantomPinned;
 use std::sync::{Arc, OnceLock};
 
+use taskweft_compilers::plan::Stage;
 use taskweft_places::{Device, Encoder, Fault, FaultKind, Launch, Program, Stream};
 use taskweft_scheduler::device::Task;
 use taskweft_scheduler::discard;
@@ -61,6 +62,8 @@ pub(super) struct Running {
     pub work: Work,
     /// For an MLIR function on a `cpu` place.
     pub host_call: Option<HostCall>,
+    /// For one on any other: the last stage of its plan, once the others have retired.
+    pub stage: Option<Box<Stage>>,
     /// Its name is the one that the task was given.
     label: Label,
     /// So that what the user's code submits counts with this task.
@@ -78,6 +81,7 @@ impl Running {
         Self {
             work,
             host_call: None,
+            stage: None,
             label,
             context,
             raised: OnceLock::new(),
@@ -120,6 +124,9 @@ impl Running {
 impl Task<Error> for Running {
     #[inline]
     fn program(&self) -> Option<&dyn Program> {
+        if let Some(stage) = &self.stage {
+            return Some(&**stage);
+        }
         match &self.work {
             _ if self.host_call.is_some() => Some(self),
             Work::Kernel {

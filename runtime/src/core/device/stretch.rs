@@ -144,7 +144,7 @@ impl<'a> Recorded<'a> {
     pub fn seconds(self) -> Option<f64> {
         let (spec, resolved) = (&self.launch.spec, self.resolved()?);
         if let Code::Loaded(loaded) = &resolved.code
-            && matches!(&*loaded.upgrade()?, Loaded::Mlir(program, _) if program.scratch_bytes() > 0)
+            && matches!(&*loaded.upgrade()?, Loaded::Mlir(program, _) if program.needs_stages())
         {
             return None;
         }

@@ -7,6 +7,7 @@ use std::sync::{Arc, Weak};
 use arc_swap::ArcSwapOption;
 use dashmap::DashMap;
 use taskweft_compilers::caller::Resident;
+use taskweft_compilers::plan::Residents;
 use taskweft_places::{Device, Fault};
 use taskweft_scheduler::device::{KernelCost, Settings};
 use taskweft_scheduler::sync::Mutex;
@@ -49,7 +50,9 @@ pub(crate) struct OpenPlace {
     pub lists: DashMap<usize, Arc<LoadedList>>,
     /// The host memory of loaded functions that its budget counts.
     pub reservations: Mutex<HashMap<Resident, Weak<Reservation>>>,
-    /// Loads add to those in turn, or two would reserve what they share.
+    /// The weights and globals of loaded functions, where those are in a device's memory.
+    pub residents: Mutex<Residents>,
+    /// Loads add to either in turn, or two would bring what they share.
     pub reserving: Arc<Semaphore>,
     /// A bit for each kernel of the built-in reductions that it could not load, and so does not try again.
     pub missing_reductions: AtomicU16,
@@ -81,6 +84,7 @@ impl OpenPlace {
             sweep_at: AtomicUsize::new(0),
             lists: DashMap::new(),
             reservations: Mutex::default(),
+            residents: Mutex::default(),
             reserving: Semaphore::new(1),
             missing_reductions: AtomicU16::new(0),
             reduction_cost: Arc::default(),
@@ -159,13 +163,17 @@ impl OpenPlace {
         }
     }
 
+    pub(super) fn unload_all(&self) {
+        self.unload(|_| true);
+    }
+
     pub(super) fn close(&self) {
         let device = self.device.swap(None);
         // Destroying a driver's graph is a call too.
         let lists = Vec::from_iter(self.lists.iter().map(|entry| entry.value().clone()));
         self.lists.clear();
         drop(lists);
-        self.unload(|_| true);
+        self.unload_all();
         drop(device);
     }
 }

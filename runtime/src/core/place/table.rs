@@ -42,7 +42,12 @@ impl Places {
         }
     }
 
-    /// Lets go of the programs and the devices. The engine is closed.
+    /// Lets go of the programs that no command list holds. No task is left.
+    pub fn unload(&self) {
+        self.open.load().iter().for_each(|place| place.unload_all());
+    }
+
+    /// Lets go of the rest, and of the devices. The engine is closed.
     pub fn close(&self) {
         self.open
             .swap(Arc::default())

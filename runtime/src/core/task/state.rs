@@ -311,7 +311,7 @@ impl TaskState {
     }
 
     /// Whether the task is neither refused nor cancelled.
-    pub(super) fn check_wanted(&self) -> Result<()> {
+    pub fn check_wanted(&self) -> Result<()> {
         self.check_refusal()?;
         self.group().map_or(Ok(()), |group| group.check())
     }

@@ -99,7 +99,7 @@ impl<E> Planned<E> {
 pub(super) fn launch_size<C: Client>(items: [usize; 3], accesses: &[impl Access<C>]) -> usize {
     let buffers = accesses
         .iter()
-        .filter(|own| !matches!(own.reducing(), Some(Reducing::Follows(_))));
+        .filter(|own| !own.is_hidden() && !matches!(own.reducing(), Some(Reducing::Follows(_))));
     let items = items.into_iter().fold(1, usize::saturating_mul);
     buffers
         .map(Access::bytes)

@@ -12,6 +12,7 @@ mod tests;
 mod types;
 
 use std::borrow::Cow;
+use std::collections::HashMap;
 
 pub(super) use attribute::{Attribute, quoted};
 pub(super) use print::list;
@@ -74,6 +75,22 @@ pub(crate) struct Module<'a> {
     pub(super) values: usize,
     /// More operations, in any syntax, to print at the end of its body.
     pub(super) appended: String,
+}
+
+impl<'a> Module<'a> {
+    /// The contents of each `dense_resource`, as a string of hexadecimal digits in its quotes.
+    pub fn resources(&self) -> HashMap<&'a str, &'a str> {
+        let entries = |list: &'a str| {
+            let items = scan::items(list).into_iter();
+            items.filter_map(|entry| scan::split_once(entry, b':'))
+        };
+        let inner = |(_, value): (&str, &'a str)| {
+            entries(scan::bracketed(value, '{').map_or("", |(list, _)| list))
+        };
+        let sections = self.resources.trim().trim_start_matches("{-#");
+        let sections = entries(sections.trim_end_matches("#-}"));
+        sections.flat_map(inner).flat_map(inner).collect()
+    }
 }
 
 impl<'a> Operation<'a> {

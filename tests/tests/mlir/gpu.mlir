@@ -1,0 +1,47 @@
+func.func @square(%x: tensor<?xf32>) -> tensor<?xf32> {
+  %y = arith.mulf %x, %x : tensor<?xf32>
+  return %y : tensor<?xf32>
+}
+
+// IREE moves the constant expression into a global.
+func.func @hoisted(%x: tensor<3xf32>) -> tensor<3xf32> {
+  %squares = arith.constant dense<[1.0, 4.0, 9.0, 25.0, 36.0]> : tensor<5xf32>
+  %middle = tensor.extract_slice %squares[1] [3] [1] : tensor<5xf32> to tensor<3xf32>
+  %roots = math.sqrt %middle : tensor<3xf32>
+  %y = arith.addf %x, %roots : tensor<3xf32>
+  return %y : tensor<3xf32>
+}
+
+// One MiB of 0, 1, 2 and so on.
+util.global private @steps : tensor<262144xf32>
+util.initializer {
+  %empty = tensor.empty() : tensor<262144xf32>
+  %steps = linalg.map outs(%empty : tensor<262144xf32>) (%_: f32) {
+    %at = linalg.index 0 : index
+    %whole = arith.index_cast %at : index to i32
+    %step = arith.uitofp %whole : i32 to f32
+    linalg.yield %step : f32
+  }
+  util.global.store %steps, @steps : tensor<262144xf32>
+  util.return
+}
+
+func.func @ramp(%x: tensor<?xf32>) -> tensor<?xf32> {
+  %c0 = arith.constant 0 : index
+  %n = tensor.dim %x, %c0 : tensor<?xf32>
+  %steps = util.global.load @steps : tensor<262144xf32>
+  %some = tensor.extract_slice %steps[0] [%n] [1] : tensor<262144xf32> to tensor<?xf32>
+  %y = arith.addf %x, %some : tensor<?xf32>
+  return %y : tensor<?xf32>
+}
+
+// As many elements as the first says.
+func.func @prefix(%x: tensor<4xf32>) -> tensor<?xf32> {
+  %c0 = arith.constant 0 : index
+  %first = tensor.extract %x[%c0] : tensor<4xf32>
+  %whole = arith.fptosi %first : f32 to i32
+  %n = arith.index_cast %whole : i32 to index
+  %y = tensor.extract_slice %x[0] [%n] [1] : tensor<4xf32> to tensor<?xf32>
+  return %y : tensor<?xf32>
+}
+
