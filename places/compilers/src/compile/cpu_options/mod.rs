@@ -33,8 +33,9 @@ pub(super) fn compile(
 }
 
 fn options(sandbox: &mut Sandbox, request: &Request) -> Result<Vec<String>, CompileError> {
+    let is_interpreted = request.options.iter().any(|own| own.ends_with("=vmvx"));
     // A tuning spec matches operations as IREE leaves them by itself.
-    if request.tuning_spec.is_some() {
+    if is_interpreted || request.tuning_spec.is_some() {
         return Ok(Vec::new());
     }
     let is_free = |topic: &str| {
