@@ -13,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 import onnxruntime
-from tokenizers import Tokenizer
+from tokenizers import Tokenizer, Truncation
 
 MAX_TOKENS = 256
 SENTENCES = [
@@ -36,13 +36,13 @@ def main() -> None:
 
     lines = subprocess.check_output([args.embed, args.imported, *SENTENCES]).splitlines()
 
-    settings = json.loads((args.origin / "tokenizer.json").read_bytes())
-    tokenizer = Tokenizer.from_str(json.dumps(settings | {"padding": None, "truncation": None}))
+    settings = Tokenizer.from_file(str(args.origin / "tokenizer.json"))
+    settings.padding, settings.truncation = None, Truncation(max_length=MAX_TOKENS)
+    tokenizer = settings.compile()
     session = onnxruntime.InferenceSession(args.origin / "onnx/model.onnx")
     worst = 0.0
     for sentence, line in zip(SENTENCES, lines, strict=True):
-        *pieces, end = tokenizer.encode(sentence).ids
-        ids = np.array([[*pieces[: MAX_TOKENS - 1], end]])
+        ids = np.array([tokenizer.encode(sentence).ids], np.int64)
         inputs = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": 0 * ids}
         mean = session.run(None, inputs)[0][0].mean(axis=0)
         ours, expected = np.array(json.loads(line)), mean / np.linalg.norm(mean)

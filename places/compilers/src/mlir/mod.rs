@@ -7,6 +7,7 @@
 mod cpu;
 mod describe;
 mod entry_point;
+mod extents;
 mod gpu;
 mod guard;
 mod ir;

@@ -1,10 +1,10 @@
 //! Makes a module that IREE has lowered to `linalg` ready to compile: guarded, and with entry points.
 
 use super::entry_point::{self, updates_in_place};
-use super::guard;
 use super::ir::Module;
 use super::signature::{self, Signature};
 use super::source::{Declaration, Source};
+use super::{extents, guard};
 
 /// The release whose lowerings and output the guards and the plans were written for.
 const TESTED_VERSION: &str = "3.14";
@@ -44,6 +44,7 @@ pub(crate) fn prepare(module: &mut Module<'_>, source: &Source) -> Result<Prepar
         headers.extend(signature::header(function, written.unwrap_or(&lowered)));
     }
 
+    extents::simplify(body);
     let guards = guard::add(body, &mut module.values, &source.origins);
     let carriers = &guards.carriers;
     for header in &mut headers {
