@@ -175,9 +175,9 @@ fn a_warm_call_touches_no_new_page() {
                 faults_of_a_call()?,
                 faults_of_a_call()?.min(faults_of_a_call()?),
             );
-            assert!(cold >= 32 && warm < 16, "{cold} faults, and then {warm}");
+            assert!(cold >= 16 && warm < 16, "{cold} faults, and then {warm}");
             cpu.trim_memory();
-            assert!(faults_of_a_call()? >= 32);
+            assert!(faults_of_a_call()? >= 16);
             assert_eq!(z.to_vec()?, [4096.0; 4096]);
             Ok(())
         },

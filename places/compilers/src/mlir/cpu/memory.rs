@@ -1,14 +1,16 @@
 //! The memory that a module allocates. It is kept from call to call, since fresh pages cost a fault each.
 
-use std::alloc::{self, Layout};
-use std::ptr::NonNull;
 use std::sync::Mutex;
+
+use memmap2::MmapMut;
 
 use super::object::lock;
 use crate::mlir::ALIGNMENT;
 
 /// Sizes are rounded up to one of so many classes in each doubling, so that a longer input seldom needs more.
 const CLASSES: usize = 8;
+/// The usual size of one. Blocks from this size on ask for such pages.
+const HUGE_PAGE: usize = 2 << 20;
 /// A request takes a block of at most so many times its size.
 const MOST_OVERSIZE: usize = 8;
 /// A block goes back to the system once so many calls have done without it.
@@ -21,8 +23,9 @@ pub(super) struct Line(pub [u8; ALIGNMENT]);
 
 /// Initialised memory with the alignment that IREE's code needs.
 pub(super) struct Block {
-    start: NonNull<u8>,
-    layout: Layout,
+    address: *mut u8,
+    capacity: usize,
+    _owner: Box<dyn Send>,
 }
 
 // SAFETY: it owns its memory.
@@ -30,28 +33,27 @@ unsafe impl Send for Block {}
 
 impl Block {
     fn new(bytes: usize) -> Option<Self> {
-        let bytes =
+        let capacity =
             bytes.checked_next_multiple_of(((1 << bytes.ilog2()) / CLASSES).max(ALIGNMENT))?;
-        // Aligning by hand lets the allocator hand out fresh zero pages without touching them.
-        let layout = Layout::array::<u8>(bytes.checked_add(ALIGNMENT)?).ok()?;
-        // SAFETY: the layout is not empty.
-        let start = NonNull::new(unsafe { alloc::alloc_zeroed(layout) })?;
-        Some(Self { start, layout })
+        let (address, _owner): (_, Box<dyn Send>) = if capacity < HUGE_PAGE {
+            let mut lines = vec![Line([0; ALIGNMENT]); capacity / ALIGNMENT];
+            (lines.as_mut_ptr().cast(), Box::new(lines))
+        } else {
+            let mut pages = MmapMut::map_anon(capacity).ok()?;
+            // A call streams through its weights, and misses the TLB less often so. It is only a hint.
+            #[cfg(target_os = "linux")]
+            let _ = pages.advise(memmap2::Advice::HugePage);
+            (pages.as_mut_ptr(), Box::new(pages))
+        };
+        Some(Self {
+            address,
+            capacity,
+            _owner,
+        })
     }
 
     pub fn address(&self) -> *mut u8 {
-        (self.start.as_ptr()).map_addr(|start| start.next_multiple_of(ALIGNMENT))
-    }
-
-    fn capacity(&self) -> usize {
-        self.layout.size() - ALIGNMENT
-    }
-}
-
-impl Drop for Block {
-    fn drop(&mut self) {
-        // SAFETY: it was allocated with this layout.
-        unsafe { alloc::dealloc(self.start.as_ptr(), self.layout) }
+        self.address
     }
 }
 
@@ -71,7 +73,7 @@ impl Spares {
     pub fn take(&self, bytes: usize) -> Result<Block, String> {
         let wanted = bytes.max(ALIGNMENT);
         let mut idle = lock(&self.0);
-        let capacities = idle.blocks.iter().map(|(block, _)| block.capacity());
+        let capacities = idle.blocks.iter().map(|(block, _)| block.capacity);
         let fits = wanted..=wanted.saturating_mul(MOST_OVERSIZE);
         // Of equals the last, which is the likeliest to be in a cache.
         let fitting = capacities
@@ -83,8 +85,7 @@ impl Spares {
         }
         // The new block will do for most of what one of these did.
         let outgrown = wanted / MOST_OVERSIZE..wanted;
-        let outgrown =
-            (idle.blocks.iter()).rposition(|(own, _)| outgrown.contains(&own.capacity()));
+        let outgrown = (idle.blocks.iter()).rposition(|(own, _)| outgrown.contains(&own.capacity));
         let outgrown = outgrown.map(|index| idle.blocks.remove(index));
         drop(idle);
         drop(outgrown);
@@ -124,13 +125,13 @@ mod tests {
 
     fn held(spares: &Spares) -> Vec<usize> {
         let idle = lock(&spares.0);
-        Vec::from_iter(idle.blocks.iter().map(|(block, _)| block.capacity()))
+        Vec::from_iter(idle.blocks.iter().map(|(block, _)| block.capacity))
     }
 
     fn call(spares: &Spares, sizes: &[usize]) {
         let blocks = Vec::from_iter(sizes.iter().map(|&bytes| spares.take(bytes).unwrap()));
         for (block, &bytes) in blocks.into_iter().zip(sizes) {
-            assert!(block.capacity() >= bytes && block.address().addr() % ALIGNMENT == 0);
+            assert!(block.capacity >= bytes && block.address().addr() % ALIGNMENT == 0);
             spares.give_back(block);
         }
         spares.age();
