@@ -6,7 +6,7 @@ use std::process::Command;
 
 use taskweft::compile::{CompileError, Compiler};
 use taskweft::mlir::ParameterArchive;
-use taskweft::{Context, Data, ErrorKind, Kernel, Place, Result, Source};
+use taskweft::{Context, Data, ErrorKind, Kernel, Place, Reduction, Result, Source};
 use taskweft_tests::{alone, double, eventually};
 
 use crate::{iree_compile, uncached};
@@ -20,7 +20,7 @@ const FUNCTIONS: &str = concat!(
 const TORCH: &str = include_str!("gpu_torch.mlir");
 
 /// The double runs IREE's kernels for CUDA. Those for HIP do nothing.
-fn on_the_double(test: fn(&Context) -> Result<()>) {
+pub fn on_the_double(test: fn(&Context) -> Result<()>) {
     let Some(_) = iree_compile() else { return };
     let attach = |command: &mut Command| {
         double::attach(command).env("TASKWEFT_DOUBLE_IDLE_KERNELS", "1");
@@ -199,9 +199,20 @@ fn dynamic_shapes_weights_and_control_flow_give_their_results() {
         assert_eq!(counts, Vec::from_iter(11..31));
         assert_eq!(run("remember", &[0.0; 2])?, [1.0, 2.0]);
 
+        // Stages also serve a replay, and an accumulator.
+        let (halve, mut graph) = (kernel("halve"), ctx.graph_builder());
+        let [x, y, total] = [[9f32, 16.0], [0.0; 2], [1.0; 2]].map(|own| ctx.data(own.to_vec()));
+        let first = ctx.task((x.read(), y.overwrite())).on(place);
+        first.record(&mut graph, &kernel("square"));
+        let second = ctx.task((y.read(), total.reduce(&Reduction::sum())));
+        second.on(place).record(&mut graph, &halve);
+        let graph = graph.build()?;
+        (0..4).try_for_each(|_| graph.replay().wait())?;
+        assert_eq!(total.to_vec()?, [1.0 + 4.0 * 81.0 / 128.0, 9.0]);
+
         // Infinity never falls under one.
         let (x, group) = (ctx.data(vec![f32::INFINITY]), ctx.group());
-        let (halve, launches) = (kernel("halve"), double::count("launch"));
+        let launches = double::count("launch");
         let endless = group.task(x.read()).on(place).call(&halve).submit();
         eventually(|| double::count("launch") > launches + 5);
         group.cancel();

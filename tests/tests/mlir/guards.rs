@@ -4,8 +4,9 @@ use std::process::Command;
 
 use taskweft::access::Untyped;
 use taskweft::compile::{Compiled, Compiler, Language};
-use taskweft::{Context, Kernel, Result, Source};
+use taskweft::{Context, Kernel, Place, Result, Source};
 
+use crate::gpu::on_the_double;
 use crate::{iree_compile, uncached};
 
 const GUARDED: &str = include_str!("functions/guarded.mlir");
@@ -29,7 +30,12 @@ fn compile(source: impl Into<Source>, target: &str) -> Result<Compiled> {
 }
 
 /// Each tensor takes its shape from the signature, and its one dynamic extent from its length.
-fn call(ctx: &Context, module: &Compiled, (name, inputs, _): &Case) -> Result<Vec<i64>> {
+fn call(
+    ctx: &Context,
+    place: &Place,
+    module: &Compiled,
+    (name, inputs, _): &Case,
+) -> Result<Vec<i64>> {
     let (mut tensors, mut scalars) = (Vec::<Untyped>::new(), Vec::new());
     for (argument, &values) in module.signature(name)?.arguments().iter().zip(*inputs) {
         if argument.is_scalar() {
@@ -44,7 +50,7 @@ fn call(ctx: &Context, module: &Compiled, (name, inputs, _): &Case) -> Result<Ve
             .run(|own| own.copy_from_slice(values));
         tensors.push(data.read().into());
     }
-    let task = ctx.task(tensors).on(&ctx.place("cpu:0")?);
+    let task = ctx.task(tensors).on(place);
     let task = scalars
         .into_iter()
         .fold(task, |task, scalar| task.arg(scalar));
@@ -54,10 +60,11 @@ fn call(ctx: &Context, module: &Compiled, (name, inputs, _): &Case) -> Result<Ve
         .to_vec()
 }
 
-fn check(module: &Compiled, cases: &[Case]) -> Result<()> {
-    let ctx = uncached(Compiler::new())?;
+fn check(ctx: &Context, place: &str, source: impl Into<Source>, cases: &[Case]) -> Result<()> {
+    let place = ctx.place(place)?;
+    let module = compile(source, place.info().target())?;
     for case in cases {
-        match (call(&ctx, module, case), case.2) {
+        match (call(ctx, &place, &module, case), case.2) {
             (Ok(result), Ok(expected)) => assert_eq!(result, expected, "{case:?}"),
             (Err(error), Err(expected)) if error.to_string().contains(expected) => {}
             (outcome, _) => panic!("{case:?} gave {outcome:?}"),
@@ -68,11 +75,31 @@ fn check(module: &Compiled, cases: &[Case]) -> Result<()> {
 
 #[test]
 fn no_index_or_extent_leaves_its_buffer() -> Result<()> {
-    const INDEX: &str = "an index is out of bounds";
-    const SLICE: &str = "the slice is out of bounds";
     if iree_compile().is_none() {
         return Ok(());
     }
+    indices_and_extents(&uncached(Compiler::new())?, "cpu:0")
+}
+
+#[test]
+fn each_dialect_keeps_its_own_rule_for_indices() -> Result<()> {
+    if iree_compile().is_none() {
+        return Ok(());
+    }
+    dialects(&uncached(Compiler::new())?, "cpu:0")
+}
+
+#[test]
+fn the_guards_hold_on_a_gpu() {
+    on_the_double(|ctx| {
+        indices_and_extents(ctx, "cuda:0")?;
+        dialects(ctx, "cuda:0")
+    });
+}
+
+fn indices_and_extents(ctx: &Context, place: &str) -> Result<()> {
+    const INDEX: &str = "an index is out of bounds";
+    const SLICE: &str = "the slice is out of bounds";
     // IREE would strip assertions at this level.
     let source = Source::new(GUARDED).option("--iree-opt-level=O2");
     #[rustfmt::skip]
@@ -128,14 +155,10 @@ fn no_index_or_extent_leaves_its_buffer() -> Result<()> {
         ("divide", &[&[7, 8], &[2, 0]], Err("division by zero")),
         ("divide", &[&[7, i64::MIN], &[2, -1]], Err("overflows")),
     ];
-    check(&compile(source, "cpu")?, cases)
+    check(ctx, place, source, cases)
 }
 
-#[test]
-fn each_dialect_keeps_its_own_rule_for_indices() -> Result<()> {
-    if iree_compile().is_none() {
-        return Ok(());
-    }
+fn dialects(ctx: &Context, place: &str) -> Result<()> {
     #[rustfmt::skip]
     let dialects: [(&str, &[Case]); 4] = [
         (ONNX, &[
@@ -158,7 +181,7 @@ fn each_dialect_keeps_its_own_rule_for_indices() -> Result<()> {
             ("gather", &[TABLE, &[3, -1]], Err("tosa.gather")),
         ]),
     ];
-    (dialects.into_iter()).try_for_each(|(source, cases)| check(&compile(source, "cpu")?, cases))
+    (dialects.into_iter()).try_for_each(|(source, cases)| check(ctx, place, source, cases))
 }
 
 #[test]

@@ -12,18 +12,13 @@ pub(crate) struct Format {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Kind {
     Integer,
-    /// It sizes buffers, so its sums and products may not wrap.
-    Index,
-    Float {
-        mantissa: u32,
-        bias: i32,
-    },
+    Float { mantissa: u32, bias: i32 },
 }
 
 impl Format {
     pub const INDEX: Self = Self {
         bits: 64,
-        kind: Kind::Index,
+        kind: Kind::Integer,
     };
 
     /// By MLIR's name for it.
@@ -169,8 +164,7 @@ struct Operands {
 impl Operands {
     fn signed(self, function: fn(i128, i128) -> Option<i128>) -> Option<u64> {
         let [a, b] = [self.a, self.b].map(|bits| self.from.signed(bits).into());
-        let exact = function(a, b)?;
-        (self.to != Format::INDEX || i64::try_from(exact).is_ok()).then_some(exact as u64)
+        Some(function(a, b)? as u64)
     }
 
     fn floats(self, function: fn(f64, f64) -> f64) -> Option<u64> {
@@ -302,7 +296,7 @@ impl Arithmetic {
         })
     }
 
-    /// `None` on a division by zero, or an index that overflows. With one operand, `b` is `a`.
+    /// `None` on a division by zero. With one operand, `b` is `a`.
     pub fn apply(&self, a: u64, b: u64) -> Option<u64> {
         let operands = Operands {
             a,
@@ -364,8 +358,7 @@ mod tests {
         assert_eq!(apply("arith.remsi", "i8", 0, 1, 0), None);
         assert_eq!(apply("affine.mod", "index", 0, -7, 4), Some(1));
         assert_eq!(apply("arith.shrsi", "i16", 0, -8, 2), Some(-2));
-        assert_eq!(apply("arith.muli", "i64", 0, 1 << 62, 4), Some(0));
-        assert_eq!(apply("arith.muli", "index", 0, 1 << 62, 4), None);
+        assert_eq!(apply("arith.muli", "index", 0, 1 << 62, 4), Some(0));
         let comparisons = (0..10).map(|predicate| apply("arith.cmpi", "i32", predicate, -1, 1));
         assert!(comparisons.eq([0, 1, 1, 1, 0, 0, 0, 0, 1, 1].map(Some)));
     }

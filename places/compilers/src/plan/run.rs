@@ -239,7 +239,7 @@ impl Run {
         let (result, value) = match *instruction {
             Instruction::Compute(result, ref arithmetic, [a, b]) => {
                 let number = arithmetic.apply(self.number(a)?, self.number(b)?);
-                let number = number.ok_or("it divides by zero, or an index overflows")?;
+                let number = number.ok_or("it divides by zero")?;
                 (result, Value::Number(number))
             }
             Instruction::Select(result, [condition, a, b]) => {
