@@ -76,7 +76,7 @@ pub mod mlir {
 
         /// # Safety
         /// Cannot be called.
-        pub unsafe fn result_extents(&self, _: Launch<'_>) -> Result<Vec<i64>> {
+        pub unsafe fn result_extents(&self, _: &dyn Caller, _: Launch<'_>) -> Result<Vec<i64>> {
             match *self {}
         }
 

@@ -37,6 +37,18 @@ const ROUNDS: &str =
     scf.yield %new : tensor<?x?x?xf32>
   }
   return %y : tensor<?x?x?xf32>
+}
+
+// Only the last round tells how long the result is.
+func.func @sized_late(%x: tensor<?x?x?xf32>, %scale: f32, %count: index) -> tensor<?xf32> {
+  %c0 = arith.constant 0 : index
+  %y = func.call @rounds(%x, %scale, %count) : (tensor<?x?x?xf32>, f32, index) -> tensor<?x?x?xf32>
+  %first = tensor.extract %y[%c0, %c0, %c0] : tensor<?x?x?xf32>
+  %whole = arith.fptosi %first : f32 to i8
+  %length = arith.index_castui %whole : i8 to index
+  %empty = tensor.empty(%length) : tensor<?xf32>
+  %all = linalg.fill ins(%first : f32) outs(%empty : tensor<?xf32>) -> tensor<?xf32>
+  return %all : tensor<?xf32>
 }";
 
 const SHAPE: [usize; 3] = [70, 130, 200];
@@ -124,19 +136,22 @@ fn a_call_uses_idle_workers_needs_none_and_stops_when_it_is_cancelled() {
         finished.wait()?;
         assert!(kept.to_vec()? == expected);
 
-        let request = ctx.group();
-        helped.0.store(false, Relaxed);
-        let running =
-            tracing::subscriber::with_default(Registry::default().with(helped.clone()), || {
-                let call = request.task((x.read(), endless.overwrite())).on(&cpu);
-                info_span!("call")
-                    .in_scope(|| call.arg(1f32).arg(i64::from(i32::MAX)).launch(&rounds))
-            });
-        while !helped.0.load(Relaxed) {
-            thread::yield_now();
+        let sized_late = Kernel::new("sized_late").mlir(ROUNDS);
+        for kernel in [&rounds, &sized_late] {
+            cpu.load(kernel).wait()?;
+            let (request, helped) = (ctx.group(), Helped::default());
+            let submit = || {
+                let call = request.task(x.read()).on(&cpu).arg(1f32).arg(100_000i64);
+                info_span!("call").in_scope(|| call.call(kernel).submit())
+            };
+            let running =
+                tracing::subscriber::with_default(Registry::default().with(helped.clone()), submit);
+            while !helped.0.load(Relaxed) {
+                thread::yield_now();
+            }
+            request.cancel();
+            assert_eq!(running.wait().unwrap_err().kind(), ErrorKind::Cancelled);
         }
-        request.cancel();
-        assert_eq!(running.wait().unwrap_err().kind(), ErrorKind::Cancelled);
         assert!(is_right(start())?);
         Ok(())
     });

@@ -138,10 +138,14 @@ impl MlirProgram {
     ///
     /// # Safety
     /// They have passed `check_arguments`, and the buffers are as for [`Program::expand`].
-    pub unsafe fn result_extents(&self, launch: Launch<'_>) -> Result<Vec<i64>> {
+    pub unsafe fn result_extents(
+        &self,
+        caller: &dyn Caller,
+        launch: Launch<'_>,
+    ) -> Result<Vec<i64>> {
         match &self.code {
             // SAFETY: the same contract.
-            Code::Cpu(function) => unsafe { function.result_extents(launch, &Alone) },
+            Code::Cpu(function) => unsafe { function.result_extents(launch, caller) },
             Code::Gpu(_) => Err(invalid("a plan tells its extents only in stages")),
         }
     }

@@ -7,11 +7,11 @@ use std::sync::{Arc, OnceLock};
 use std::task::{Poll, ready};
 
 use smallvec::SmallVec;
-use taskweft_compilers::mlir::MlirProgram;
-use taskweft_places::{Argument, Dimensions, Encoder, Kind, Program, Scalar};
+use taskweft_places::{Argument, Dimensions, Kind, Scalar};
 use taskweft_scheduler::device::{Access, Intent, Launch, Planned, Point, Request};
 
 use super::accumulator::Site;
+use super::host_call::HostCall;
 use super::running::{Running, Work};
 use super::stages::{self, Stages};
 use crate::base::element::ElementType;
@@ -50,13 +50,7 @@ pub(super) struct NewResults {
 /// The step that asks for the extents.
 struct Sizing {
     running: Running,
-    query: Arc<Query>,
     point: Option<Point>,
-}
-
-struct Query {
-    loaded: Arc<Loaded>,
-    extents: OnceLock<Vec<i64>>,
 }
 
 const ONE_ITEM: Dimensions = Dimensions {
@@ -65,32 +59,12 @@ const ONE_ITEM: Dimensions = Dimensions {
     shared_bytes: 0,
 };
 
-fn function(loaded: &Loaded) -> &MlirProgram {
-    match loaded {
-        Loaded::Mlir(function, ..) => function,
-        _ => unreachable!("a call's kernel is its MLIR alone"),
-    }
-}
-
 fn reading<'a>(accesses: &[DeviceUse<'a>]) -> SmallVec<[DeviceUse<'a>; 8]> {
     let reading = |&access| DeviceUse {
         writes: false,
         ..access
     };
     accesses.iter().map(reading).collect()
-}
-
-impl Program for Query {
-    unsafe fn expand(
-        &self,
-        launch: taskweft_places::Launch<'_>,
-        _: &mut dyn Encoder,
-    ) -> taskweft_places::Result<()> {
-        // SAFETY: the caller's promise, on a `cpu` place. `poll_made` checked the arguments.
-        let extents = unsafe { function(&self.loaded).result_extents(launch)? };
-        self.extents.get_or_init(|| extents);
-        Ok(())
-    }
 }
 
 impl NewResults {
@@ -119,7 +93,7 @@ impl NewResults {
         label: &Label,
         site: &mut Site<'_>,
     ) -> Poll<Result<()>> {
-        let (function, place, shared) = (function(loaded), site.place, site.state.shared());
+        let (function, place, shared) = (loaded.mlir(), site.place, site.state.shared());
         let blame = |fault| place.error(fault, "a call");
         let buffers: SmallVec<[Argument; 8]> =
             (accesses.iter().filter_map(Access::argument)).collect();
@@ -171,15 +145,13 @@ impl NewResults {
 
 impl Sizing {
     fn new(loaded: &Arc<Loaded>, label: &Label, site: &Site<'_>) -> Self {
-        let query = Arc::new(Query {
-            loaded: loaded.clone(),
-            extents: OnceLock::new(),
-        });
         // SAFETY: the task ends only after this step has retired (E7).
         let context = unsafe { site.state.context().for_any_thread(site.job) };
+        let work = Work::Sizes(loaded.clone(), OnceLock::new());
+        let mut running = Running::new(work, label.clone(), context);
+        running.host_call = Some(HostCall::new(site.state, site.job));
         Self {
-            running: Running::new(Work::Sizes(query.clone()), label.clone(), context),
-            query,
+            running,
             point: None,
         }
     }
@@ -226,6 +198,6 @@ impl Sizing {
             return Poll::Pending;
         }
         self.running.outcome()?;
-        Poll::Ready(Ok(self.query.extents.get().cloned().unwrap_or_default()))
+        Poll::Ready(Ok(self.running.take_extents()))
     }
 }

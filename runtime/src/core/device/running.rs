@@ -4,6 +4,7 @@ use std::ffi::c_void;
 use std::marker::PhantomPinned;
 use std::sync::{Arc, OnceLock};
 
+use taskweft_compilers::caller::Caller;
 use taskweft_compilers::plan::Stage;
 use taskweft_places::{Device, Encoder, Fault, FaultKind, Launch, Program, Stream};
 use taskweft_scheduler::device::Task;
@@ -54,8 +55,8 @@ pub(super) enum Work {
     Raw(Mutex<Option<RawBody>>),
     Lead(Mutex<Option<Box<Follower>>>),
     Step(Step, StepCode),
-    /// Asks a function for the extents of its results.
-    Sizes(Arc<dyn Program>),
+    /// Asks a function on a `cpu` place for the extents of its results.
+    Sizes(Arc<Loaded>, OnceLock<Vec<i64>>),
 }
 
 pub(super) struct Running {
@@ -100,6 +101,32 @@ impl Running {
         }
     }
 
+    /// What a step that asks for extents has found.
+    pub fn take_extents(&mut self) -> Vec<i64> {
+        match &mut self.work {
+            Work::Sizes(_, extents) => extents.take().unwrap_or_default(),
+            _ => Vec::new(),
+        }
+    }
+
+    /// Runs an MLIR function on a `cpu` place, as part of the task.
+    fn call_on_host<T>(
+        &self,
+        call: impl FnOnce(&dyn Caller) -> Result<T, Fault>,
+    ) -> Result<T, Fault> {
+        let terms = (self.host_call.as_ref()).expect("other loaded code is its own program");
+        match self.context.enter(|| terms.make(call)) {
+            (_, Some(cancellation)) => Err(self.raise(cancellation)),
+            (outcome, None) => outcome,
+        }
+    }
+
+    /// Keeps an error whole, to stand for the fault that the stream gets.
+    fn raise(&self, error: Error) -> Fault {
+        self.raised.get_or_init(|| error);
+        Fault::new(FaultKind::Failed, "the task's own code failed")
+    }
+
     /// Its failure, from the moment that its data shows it.
     pub fn failure(&self) -> Option<&Error> {
         self.failure.get()
@@ -134,8 +161,7 @@ impl Task<Error> for Running {
                 ..
             }
             | Work::Step(_, StepCode::Loaded(loaded)) => Some(loaded.program()),
-            Work::Kernel { .. } | Work::Raw(_) | Work::Step(..) => Some(self),
-            Work::Sizes(query) => Some(&**query),
+            Work::Kernel { .. } | Work::Raw(_) | Work::Step(..) | Work::Sizes(..) => Some(self),
             Work::Lead(_) => None,
         }
     }
@@ -144,7 +170,7 @@ impl Task<Error> for Running {
         match &self.work {
             Work::Step(Step::Clear, _) => Some("clear accumulator"),
             Work::Step(Step::Combine, _) => Some("combine accumulator"),
-            Work::Sizes(_) => Some("size results"),
+            Work::Sizes(..) => Some("size results"),
             _ => (self.label.name.as_deref()).or_else(|| Some(self.kernel()?.0.name())),
         }
     }
@@ -184,16 +210,18 @@ impl Program for Running {
                 loaded: Some(loaded),
                 ..
             } => {
-                let (Loaded::Mlir(program, _), Some(terms)) = (&**loaded, &self.host_call) else {
-                    unreachable!("other loaded code is its own program");
-                };
                 // SAFETY: the caller's promise.
-                let call =
-                    || terms.make(|caller| unsafe { program.expand_for(caller, launch, encoder) });
-                match self.context.enter(call) {
-                    (_, Some(cancellation)) => Err(cancellation),
-                    (outcome, None) => return outcome,
-                }
+                return self.call_on_host(|caller| unsafe {
+                    loaded.mlir().expand_for(caller, launch, encoder)
+                });
+            }
+            Work::Sizes(loaded, extents) => {
+                // SAFETY: the caller's promise, and the step is planned only once its arguments are checked.
+                let found = self.call_on_host(|caller| unsafe {
+                    loaded.mlir().result_extents(caller, launch)
+                })?;
+                extents.get_or_init(|| found);
+                Ok(())
             }
             Work::Kernel {
                 resolved, no_items, ..
@@ -225,11 +253,8 @@ impl Program for Running {
                     Ok(())
                 })
             }),
-            Work::Lead(_) | Work::Step(..) | Work::Sizes(_) => Ok(()),
+            Work::Lead(_) | Work::Step(..) => Ok(()),
         };
-        outcome.map_err(|error| {
-            self.raised.get_or_init(|| error);
-            Fault::new(FaultKind::Failed, "the task's own code failed")
-        })
+        outcome.map_err(|error| self.raise(error))
     }
 }

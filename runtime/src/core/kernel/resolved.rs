@@ -33,6 +33,14 @@ pub(crate) enum Loaded {
 }
 
 impl Loaded {
+    /// For a caller that knows it to be an MLIR function.
+    pub fn mlir(&self) -> &MlirProgram {
+        match self {
+            Self::Mlir(function, _) => function,
+            _ => unreachable!("the kernel was loaded from MLIR"),
+        }
+    }
+
     #[inline]
     pub fn program(&self) -> &dyn Program {
         match self {
