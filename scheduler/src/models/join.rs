@@ -103,7 +103,7 @@ fn a_waiter_steals_from_its_thief() {
 /// There is room for one guest. The job's own thread plays a second, and the other worker may steal.
 #[test]
 fn guests_never_share_a_list_of_halves() {
-    model(2, UNLIMITED, 2, |rig| {
+    model(2, UNLIMITED, 1, |rig| {
         let scheduler = rig.scheduler.clone();
         wait(rig.job(&[], move |job| {
             let (scheduler, parent) = (scheduler.clone(), job.parent());
