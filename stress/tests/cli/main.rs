@@ -1,6 +1,8 @@
 //! The `weft` command, run as a user runs it.
 
 mod bench;
+#[cfg(feature = "iree")]
+mod call;
 mod compile;
 mod flags;
 mod hardware;

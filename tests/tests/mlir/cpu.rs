@@ -13,7 +13,7 @@ use tracing::{Subscriber, info_span};
 use tracing_subscriber::layer::{self, Layer, SubscriberExt};
 use tracing_subscriber::registry::Registry;
 
-use crate::{iree_compile, uncached};
+use crate::{iree_compile, uncached, write_weight};
 
 /// Each round swaps the first and last axes, and scales. Its dispatch has workgroups along three axes.
 const ROUNDS: &str =
@@ -202,18 +202,10 @@ fn a_warm_call_touches_no_new_page() {
 const LENGTH: usize = 1 << 16;
 const BYTES: usize = 4 * LENGTH;
 
-/// An archive whose parameter `w` is all 3, and starts at a multiple of 64 bytes.
+/// An archive whose parameter `w` is all 3.
 fn threes(folder: &tempfile::TempDir) -> Result<ParameterArchive> {
-    let header =
-        format!(r#"{{"w":{{"dtype":"F32","shape":[{LENGTH}],"data_offsets":[0,{BYTES}]}}}}"#);
-    let header = format!("{header:120}").into_bytes();
-    let contents = 3f32.to_le_bytes().repeat(LENGTH);
     let path = folder.path().join("threes.safetensors");
-    fs::write(
-        &path,
-        [120u64.to_le_bytes().to_vec(), header, contents].concat(),
-    )
-    .unwrap();
+    write_weight(&path, &vec![3.0; LENGTH]);
     ParameterArchive::open(path)
 }
 

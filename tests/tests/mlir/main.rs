@@ -1,14 +1,17 @@
 //! MLIR kernels through the public API, with the real compiler.
 
 mod arguments;
+mod compiled;
 mod compiling;
 mod cpu;
 mod cpu_options;
 mod gpu;
 mod guards;
+mod results;
+mod weights;
 
-use std::env;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::{env, fs};
 
 use taskweft::compile::Compiler;
 use taskweft::{Context, Result};
@@ -33,4 +36,21 @@ fn uncached(compiler: Compiler) -> Result<Context> {
         .workers(1)
         .compiler(compiler.without_cache())
         .build()
+}
+
+/// Writes a `.safetensors` file whose one parameter, `w`, starts at a multiple of 64 bytes.
+fn write_weight(path: &Path, values: &[f32]) {
+    let (length, bytes) = (values.len(), size_of_val(values));
+    let header =
+        format!(r#"{{"w":{{"dtype":"F32","shape":[{length}],"data_offsets":[0,{bytes}]}}}}"#);
+    let mut file = [&120u64.to_le_bytes(), format!("{header:120}").as_bytes()].concat();
+    file.extend(values.iter().flat_map(|value| value.to_le_bytes()));
+    fs::write(path, file).unwrap();
+}
+
+/// It is an error whose text has all these parts.
+#[track_caller]
+fn assert_says<T>(outcome: Result<T>, parts: &[&str]) {
+    let error = outcome.err().expect("it fails").to_string();
+    assert!(parts.iter().all(|part| error.contains(part)), "{error}");
 }

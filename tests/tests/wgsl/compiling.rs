@@ -1,6 +1,6 @@
 //! The C compiler of `cpu` places, and the cache.
 
-use taskweft::compile::{Compiler, Language};
+use taskweft::compile::{Compiled, Compiler, Language};
 use taskweft::{Context, ErrorKind, Kernel, Source};
 use taskweft_places::testing::has_c_compiler;
 use taskweft_tests::{alone, watchdog};
@@ -70,6 +70,40 @@ fn a_module_compiles_whole_or_by_entry_and_is_cached() {
         assert_says(
             &task.launch(&fill).wait().unwrap_err(),
             &["no `var<uniform>` at binding 2"],
+        );
+        Ok(())
+    });
+}
+
+#[test]
+fn a_compiled_file_gives_each_entry_point_with_no_compiler() {
+    if !has_c_compiler() {
+        return;
+    }
+    let compile = |command: &mut std::process::Command| {
+        let path = std::path::Path::new(env!("CARGO_TARGET_TMPDIR")).join("two.weft");
+        let compiled =
+            (Compiler::new().without_cache()).compile(Language::Wgsl, &TWO.into(), "cpu");
+        compiled.unwrap().save(&path).unwrap();
+        command.env("COMPILED", path).env("TASKWEFT_CC", "/no/cc");
+    };
+    alone(compile, || {
+        let compiled = Compiled::load(std::env::var_os("COMPILED").unwrap())?;
+        let kernel = |name| Kernel::new(name).wgsl(compiled.clone());
+        let ctx = Context::new()?;
+        let (cpu, x, y) = (
+            ctx.place("cpu:0")?,
+            ctx.data(vec![[0u32; 4]]),
+            ctx.value(2u32),
+        );
+        ctx.task(x.write()).on(&cpu).launch(&kernel("fill"));
+        ctx.task((x.write(), y.read()))
+            .on(&cpu)
+            .launch(&kernel("add"));
+        assert_eq!(x.to_vec()?, [[9, 7, 7, 0]]);
+        assert_says(
+            &cpu.load(&kernel("absent")).wait().unwrap_err(),
+            &["absent", "fill"],
         );
         Ok(())
     });

@@ -6,6 +6,7 @@ mod includes;
 mod isolation;
 #[cfg(feature = "iree-runtime")]
 mod mlir;
+mod parameters;
 mod sources;
 mod support;
 mod tuning;
