@@ -7,6 +7,7 @@ source .ci/features.sh
 cargo clippy "${with[@]}" --all-targets -- -D warnings
 cargo test "${with[@]}" --test features --test mlir
 cargo test "${with[@]}" --lib --test compilers -- mlir::
+cargo test "${with[@]}" --test cli -- call::
 cargo test "${with[@]}" --doc -- future:: ndarray:: manual::futures manual::arrays
 
 cargo build "${with[@]}" --example server --example mlir

@@ -159,7 +159,7 @@ impl Job {
     }
 
     pub(super) fn run(&self, keep_plan: bool) -> Result<Artifact, CompileError> {
-        let (request, target, inputs) = (&self.request.in_memory()?, &self.target, &self.inputs);
+        let (request, target, inputs) = (&in_memory(&self.request)?, &self.target, &self.inputs);
         check(request)?;
         let mut artifact = match &self.maker {
             Maker::Ready(artifact) => return Ok(artifact.clone()),
@@ -211,6 +211,16 @@ impl Job {
     }
 }
 
+/// The same request, with a large file's bytes in `source`.
+pub(super) fn in_memory(request: &Request) -> Result<Request, CompileError> {
+    let mut own = request.clone();
+    if let Some(StandIn::File(file)) = &request.stand_in {
+        own.source = (file.read()).map_err(|why| CompileError::system("read it", why))?;
+        own.stand_in = None;
+    }
+    Ok(own)
+}
+
 /// The request as its compiler takes it. Only MLIR has a key with no look at its text.
 fn lower(request: &Request) -> Result<(Request, Option<wgsl::Origin>), CompileError> {
     if let Some(StandIn::Compiled(artifact)) = &request.stand_in {
@@ -220,8 +230,8 @@ fn lower(request: &Request) -> Result<(Request, Option<wgsl::Origin>), CompileEr
     }
     match request.language {
         Language::Mlir => Ok((request.clone(), None)),
-        Language::Wgsl => wgsl::lower(&request.in_memory()?).map(|(own, from)| (own, Some(from))),
-        _ => Ok((request.in_memory()?, None)),
+        Language::Wgsl => wgsl::lower(&in_memory(request)?).map(|(own, from)| (own, Some(from))),
+        _ => Ok((in_memory(request)?, None)),
     }
 }
 

@@ -122,18 +122,6 @@ impl Request {
         }
     }
 
-    /// The same, with a large file's bytes in `source`.
-    #[cfg(feature = "drivers")]
-    pub(super) fn in_memory(&self) -> Result<Self, super::CompileError> {
-        let mut request = self.clone();
-        if let Some(StandIn::File(file)) = &self.stand_in {
-            let read = file.read();
-            request.source = read.map_err(|why| super::CompileError::system("read it", why))?;
-            request.stand_in = None;
-        }
-        Ok(request)
-    }
-
     /// Replaces each path to the compiler's copy of the source with the user's name for it.
     pub(super) fn rename_source(&self, diagnostics: &str) -> String {
         let file = self.language.source_file();

@@ -2,7 +2,7 @@
 
 use taskweft_places::{Device, Fault, Kind};
 
-use super::job::explain;
+use super::job::{explain, in_memory};
 use super::wgsl::{order, source_of, verdict};
 use super::{CompileError, Request, StandIn};
 use crate::wgsl::WgslProgram;
@@ -15,7 +15,7 @@ pub fn load_shader(
     let source = match &request.stand_in {
         // wgpu compiles for itself, so it takes the source that the artifact holds.
         Some(StandIn::Compiled(artifact)) => Ok(source_of(artifact, request)),
-        _ => request.in_memory(),
+        _ => in_memory(request),
     };
     let loaded = source.and_then(|source| verdict(order(&source, Kind::Wgpu).load(device)));
     loaded.map_err(|error| explain(request, error))

@@ -45,7 +45,7 @@ impl Archive {
 
     #[cfg(not(feature = "drivers"))]
     fn read(_: &Path) -> io::Result<Self> {
-        Err(io::Error::other(crate::left_out::missing()))
+        Err(io::Error::other("enable the `drivers` feature of taskweft"))
     }
 
     #[cfg(feature = "drivers")]
