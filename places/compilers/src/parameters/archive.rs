@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::SystemTime;
 use std::{fmt, ptr};
 
-use super::table::Contents;
+use super::table::{Contents, Row};
 use crate::blob::Blob;
 
 /// An open `.irpa` or `.safetensors` file.
@@ -26,7 +26,7 @@ pub struct Archive {
 type Stamp = (u64, SystemTime);
 
 struct Entry {
-    contents: Contents,
+    row: Row,
     /// Made once, if the mapping does not serve.
     copy: Mutex<Option<Blob>>,
 }
@@ -70,13 +70,12 @@ impl Archive {
             Err("it is neither an .irpa nor a .safetensors file".into())
         };
         let (mut positions, mut entries) = (HashMap::new(), Vec::new());
-        for (name, contents) in table.map_err(io::Error::other)? {
-            if positions.contains_key(&name) {
-                return Err(io::Error::other(format!("it holds {name:?} twice")));
+        for row in table.map_err(io::Error::other)? {
+            if positions.insert(row.name.clone(), entries.len()).is_some() {
+                return Err(io::Error::other(format!("it holds {:?} twice", row.name)));
             }
-            positions.insert(name, entries.len());
             let copy = Mutex::default();
-            entries.push(Entry { contents, copy });
+            entries.push(Entry { row, copy });
         }
         Ok(Self {
             path: path.into(),
@@ -136,14 +135,35 @@ impl Parameter {
 
     /// Its size in bytes.
     pub fn size(&self) -> usize {
-        match &self.entry().contents {
+        match &self.entry().row.contents {
             Contents::Stored(range) => range.len(),
             Contents::Repeated { length, .. } => *length,
         }
     }
 
+    /// Says how it differs from a tensor of so many bytes, whose elements are in MLIR's words.
+    pub(crate) fn check(&self, element: &str, shape: &[usize], bytes: usize) -> Result<(), String> {
+        let path = self.archive.path.display();
+        // Plain bytes may stand for anything, and another rank is a reshape.
+        if let Some((dtype, own)) = &self.entry().row.tensor
+            && dtype != "U8"
+        {
+            let is_same_type = match dtype.as_str() {
+                "F16" | "BF16" | "F32" | "F64" => dtype.eq_ignore_ascii_case(element),
+                _ => dtype.starts_with('F') == element.starts_with(['f', 'b']),
+            };
+            if !is_same_type || (own.len() == shape.len() && own != shape) {
+                return Err(format!("{path} holds {dtype} of {own:?}"));
+            }
+        }
+        match self.size() {
+            own if own == bytes => Ok(()),
+            own => Err(format!("{path} holds {own} bytes, not {bytes}")),
+        }
+    }
+
     fn mapped(&self) -> Option<Blob> {
-        match &self.entry().contents {
+        match &self.entry().row.contents {
             Contents::Stored(range) => self.archive.mapping.slice(range.start, range.len()),
             Contents::Repeated { .. } => None,
         }
@@ -166,7 +186,7 @@ impl Parameter {
         if let Some(copy) = &*copy {
             return Ok(copy.clone());
         }
-        let made = Blob::filled(self.size(), |bytes| match &entry.contents {
+        let made = Blob::filled(self.size(), |bytes| match &entry.row.contents {
             // Past the mapping, whose pages would be resident beside the copy.
             Contents::Stored(range) => file.read_exact_at(bytes, range.start as u64),
             Contents::Repeated { pattern, .. } => {

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::table::{Contents, Table};
+use super::table::{Contents, Row, Table};
 
 const MAGIC: &[u8] = b"IRPA";
 const ENTRY_ALIGNMENT: usize = 16;
@@ -89,11 +89,7 @@ pub(super) fn read(file: &[u8]) -> Table {
     }
 }
 
-fn entry(
-    mut own: Span<'_>,
-    names: &Span<'_>,
-    storage: &Span<'_>,
-) -> Result<Option<(String, Contents)>, String> {
+fn entry(mut own: Span<'_>, names: &Span<'_>, storage: &Span<'_>) -> Result<Option<Row>, String> {
     let mut header = own.take(ENTRY_HEADER_BYTES)?;
     let (_size, kind, _flags) = (header.take(8)?, header.number(4)?, header.take(8)?);
     if kind == SKIPPED {
@@ -117,5 +113,9 @@ fn entry(
         }
         _ => return Err(format!("{name:?} is an entry of the unknown type {kind}")),
     };
-    Ok(Some((name, contents)))
+    Ok(Some(Row {
+        name,
+        contents,
+        tensor: None,
+    }))
 }

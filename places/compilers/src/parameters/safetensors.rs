@@ -5,7 +5,7 @@
 
 use json_event_parser::{JsonEvent, SliceJsonParser};
 
-use super::table::{Contents, Table};
+use super::table::{Contents, Row, Table};
 
 const LENGTH_BYTES: usize = 8;
 /// The format's own limit.
@@ -91,7 +91,11 @@ pub(super) fn read(file: &[u8]) -> Table {
         if end > data.len() {
             return Err(format!("it is cut short: {name:?} passes its end"));
         }
-        table.push((name, Contents::Stored(start + covered..start + end)));
+        table.push(Row {
+            name,
+            contents: Contents::Stored(start + covered..start + end),
+            tensor: Some((dtype, shape)),
+        });
         covered = end;
     }
     match data.len() - covered {
