@@ -62,6 +62,11 @@ impl Artifact {
         self.text(part::TARGET)
     }
 
+    /// The devices that its target is among.
+    pub fn family(&self) -> Option<Kind> {
+        family(self.target())
+    }
+
     /// A part that is text, or nothing.
     pub(crate) fn text(&self, part: &str) -> &str {
         let bytes = self.parts.get(part);

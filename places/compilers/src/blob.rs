@@ -1,13 +1,14 @@
 //! Bytes that are shared and never copied: a source, compiled code, or weights.
 
 use std::ops::{Deref, Range};
+use std::panic::RefUnwindSafe;
 use std::sync::Arc;
 use std::{fmt, io};
 
 /// Bytes in memory or in a mapped file. A clone or a slice copies none of them, and keeps their address.
 #[derive(Clone)]
 pub struct Blob {
-    owner: Arc<dyn AsRef<[u8]> + Send + Sync>,
+    owner: Arc<dyn AsRef<[u8]> + Send + Sync + RefUnwindSafe>,
     range: Range<usize>,
 }
 
@@ -16,7 +17,7 @@ impl Blob {
     pub const ALIGNMENT: usize = 64;
 
     /// Takes over bytes that stay where they are, and as they are.
-    pub fn new(owner: impl AsRef<[u8]> + Send + Sync + 'static) -> Self {
+    pub fn new(owner: impl AsRef<[u8]> + Send + Sync + RefUnwindSafe + 'static) -> Self {
         Self {
             range: 0..owner.as_ref().len(),
             owner: Arc::new(owner),

@@ -67,10 +67,10 @@ fn a_file_is_refused_where_it_does_not_fit() {
             Compiled::load(&path).map(Source::from)
         };
         let load = |source: Source| cpu.load(&Kernel::new("scale").mlir(source)).wait();
-        assert_says(
-            load(saved(SCALE.into(), "sm_80")?),
-            &["scale.weft", "sm_80"],
-        );
+        let foreign = saved(SCALE.into(), "sm_80")?;
+        assert_says(load(foreign.clone()), &["scale.weft", "sm_80"]);
+        cpu.load(&Kernel::new("scale").mlir(SCALE).mlir(foreign))
+            .wait()?;
         let as_text = Source::from_bytes(fs::read(&path).unwrap());
         assert_says(load(as_text), &["Compiled::load"]);
 

@@ -10,6 +10,7 @@ use std::sync::Arc;
 use taskweft_compilers::Blob;
 use taskweft_compilers::compile::{Language, LargeFile, Request, StandIn};
 use taskweft_compilers::parameters::Parameters;
+use taskweft_places::Kind;
 
 use super::archive::ParameterArchive;
 use crate::base::error::{Error, Result};
@@ -147,6 +148,11 @@ impl Source {
     pub fn parameters(mut self, archive: &ParameterArchive) -> Self {
         (self.parameters).add(archive.scope.clone(), archive.file.clone());
         self
+    }
+
+    /// Whether it is compiled already, and not for such a place.
+    pub(crate) fn is_foreign_to(&self, kind: Kind) -> bool {
+        matches!(&self.stand_in, Some(StandIn::Compiled(own)) if own.family() != Some(kind))
     }
 
     /// `name` is for a source that has none of its own.

@@ -29,6 +29,8 @@ impl Implementation {
             Self::Rust(_) => (kind == Kind::Cpu).then_some(0),
             Self::Binary(own, ..) => (unchecked && *own == kind).then_some(1),
             Self::Text(own, _) => (unchecked && *own == kind).then_some(2),
+            // If there is nothing else, its load says why it does not suit.
+            Self::Wgsl(source) | Self::Mlir(source) if source.is_foreign_to(kind) => Some(5),
             Self::Wgsl(_) => Some(3),
             Self::Mlir(_) => matches!(kind, Kind::Cpu | Kind::Cuda | Kind::Hip).then_some(4),
         }
@@ -140,7 +142,8 @@ impl Kernel {
     }
 
     /// For `cuda`, `hip` and (with the `iree` feature) `cpu` places: an MLIR function, compiled by IREE.
-    /// Its buffers are its tensor arguments and then its results.
+    /// The buffers of a launch are its tensor arguments and then its results, which a
+    /// [`call`](crate::DeviceTaskBuilder::call) makes itself.
     pub fn mlir(self, source: impl Into<Source>) -> Self {
         self.with(Implementation::Mlir(source.into()))
     }
@@ -181,12 +184,13 @@ impl Kernel {
     /// The kernel without the implementations that a place would prefer to its MLIR, if it has that.
     pub(crate) fn mlir_alone(&self) -> Option<&Self> {
         let all = &self.0.implementations;
-        let mlir = (all.iter()).find(|own| matches!(own, Implementation::Mlir(_)))?;
-        let alone = || Self::new(self.label()).with(mlir.clone());
-        Some(match all.len() {
-            1 => self,
-            _ => self.0.mlir_alone.get_or_init(alone),
-        })
+        let mlir = || (all.iter()).filter(|own| matches!(own, Implementation::Mlir(_)));
+        let alone = || (mlir().rev().cloned()).fold(Self::new(self.label()), Self::with);
+        match mlir().count() {
+            0 => None,
+            count if count == all.len() => Some(self),
+            _ => Some(self.0.mlir_alone.get_or_init(alone)),
+        }
     }
 
     /// The index of the best implementation for a place. Of equals, the one added last.
