@@ -2,7 +2,7 @@
 
 use std::env;
 
-use taskweft::compile::{Compiler, Language};
+use taskweft::compile::{Compiled, Compiler, Language};
 use taskweft::{Context, ErrorKind, Kernel, Source};
 use taskweft_places::testing::or_skip;
 use taskweft_places::{Kind, list, open};
@@ -51,6 +51,18 @@ fn a_cuda_12_driver_takes_code_from_nvrtc_12_alone() {
         says("this one is 12.2") && says("nvidia-cuda-nvrtc-cu12"),
         "{error}"
     );
+    // A compiled file needs no compiler that suits, but a chip that does.
+    let saved = |target| {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        (old.compile(Language::Cuda, &Source::new(TRAP), target))?.save(&file)?;
+        load(
+            &new,
+            Kernel::new("double_trap").cuda(Compiled::load(&file)?),
+        )
+    };
+    saved("sm_80").unwrap();
+    let error = saved("sm_90").unwrap_err();
+    assert!(error.to_string().contains("compiled for sm_90"), "{error}");
     // A later minor version's cubin loads, but its PTX does not.
     for (kernel, status) in [
         (binary(&new, "sm_80"), "(200)"),
