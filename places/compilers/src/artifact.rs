@@ -37,6 +37,8 @@ pub(crate) mod part {
     /// In MLIR's generic form, a `taskweft.function` for each public function, inside a `taskweft.functions`
     /// that lists what each status means.
     pub const SIGNATURES: &str = "signatures";
+    /// The scope, the name and the type of each parameter that it declares, each with a NUL behind it.
+    pub const PARAMETERS: &str = "parameters";
     /// The operations that are not fully guarded, one a line.
     pub const UNGUARDED: &str = "unguarded";
     /// For a GPU, the host's code after IREE's `executable-targets` phase, in MLIR's generic form. A

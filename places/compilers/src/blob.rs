@@ -92,7 +92,7 @@ impl AsRef<[u8]> for Blob {
 
 impl Default for Blob {
     fn default() -> Self {
-        Self::new(&[0u8; 0])
+        Self::new([0u8; 0])
     }
 }
 

@@ -69,7 +69,10 @@ fn a_compiled_file_runs_with_no_compiler_and_repeats_change_no_output() {
         "compile step.mlir --output step.weft",
     ));
     let signature = compiled["signatures"][0].as_str().unwrap();
-    assert!(signature.starts_with("step(mut f32[2], "), "{signature}");
+    assert!(
+        signature.starts_with("step(mut sum: f32[2], "),
+        "{signature}"
+    );
     assert_refused(
         &mut weft_in(&folder, "compile step.mlir -o ./step.mlir"),
         "would replace",

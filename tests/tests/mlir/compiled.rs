@@ -23,7 +23,7 @@ fn every_version_runs_with_no_compiler() {
             assert_eq!(compiled.target(), "cpu");
             assert_eq!(
                 compiled.signature("pick")?.to_string(),
-                "pick(ids: i32[?], f32[3], f32) -> (f32[?])"
+                "pick(ids: i32[?], table: f32[3], scale: f32) -> (f32[?])"
             );
             let pick = Kernel::new("pick").mlir(compiled);
             let call = |ids: Vec<i32>| {

@@ -14,10 +14,11 @@ func.func @front(%count: tensor<i64>, %x: tensor<?xf32>) -> tensor<?xf32> {
   %y = tensor.extract_slice %x[0] [%n] [1] : tensor<?xf32> to tensor<?xf32>
   return %y : tensor<?xf32>
 }
-func.func @mixed(%sum: tensor<2xi32> {iree.abi.output = 1 : index}, %n: index, %x: tensor<2xi32> {iree.abi.name = "x"})
+func.func @mixed(%sum: tensor<2xi32> {iree.abi.output = 1 : index}, %n: index, %x: tensor<2xi32>)
     -> (tensor<?x2xi1>, tensor<2xi32>, index) {
   %true = arith.constant true
-  %flags = tensor.splat %true[%n] : tensor<?x2xi1>
+  %empty = tensor.empty(%n) : tensor<?x2xi1>
+  %flags = linalg.fill ins(%true : i1) outs(%empty : tensor<?x2xi1>) -> tensor<?x2xi1>
   %new = arith.addi %sum, %x : tensor<2xi32>
   return %flags, %new, %n : tensor<?x2xi1>, tensor<2xi32>, index
 }"#;
@@ -36,7 +37,7 @@ fn a_call_gives_what_its_signature_says() {
         let signature = compiled.signature("mixed")?;
         assert_eq!(
             signature.to_string(),
-            "mixed(mut i32[2], index, x: i32[2]) -> (i1[?, 2], i32[2], i64[])"
+            "mixed(mut sum: i32[2], n: index, x: i32[2]) -> (i1[?, 2], i32[2], i64[])"
         );
         let replaced: Vec<_> = signature
             .results()

@@ -47,11 +47,15 @@ fn changed_weights_never_give_old_answers() {
         let second = open(&[30.0, 40.0])?;
         assert_eq!(shift(&ctx, &second)?, [31.0, 42.0]);
         assert_eq!(shift(&ctx, &first)?, [11.0, 22.0]);
-        assert_eq!(ctx.counters().compiles, 1);
+        assert_eq!(ctx.counters().compiles(), 1);
 
         File::create(&path).unwrap();
         assert_says(shift(&ctx, &second), &["my weights", "written to"]);
-        assert_says(shift(&ctx, &open(&[1.0; 3])?), &[r#""w""#, "12"]);
+        assert_says(shift(&ctx, &open(&[1.0; 3])?), &["2xf32", "F32 of [3]"]);
+        let integers = SHIFT.replace("f32", "i32").replace("addf", "addi");
+        write_weight(&path, &[1.0; 2]);
+        let integers = Source::new(integers).parameters(&ParameterArchive::open(&path)?);
+        assert_says(shift(&ctx, &kernel(integers)), &["2xi32", "F32 of [2]"]);
         assert_says(
             shift(&ctx, &kernel(SHIFT.into())),
             &["no parameter archive"],

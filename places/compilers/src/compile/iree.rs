@@ -190,6 +190,7 @@ fn build(
     );
     artifact.parts.extend([
         (part::SIGNATURES.into(), prepared.signatures.into()),
+        (part::PARAMETERS.into(), prepared.parameters.into()),
         (part::UNGUARDED.into(), unguarded.into()),
     ]);
 

@@ -17,6 +17,7 @@ mod prepare;
 mod results;
 mod signature;
 mod source;
+mod weights;
 
 use std::fmt;
 use std::sync::Arc;
@@ -100,7 +101,7 @@ pub fn load(
         Fault::new(FaultKind::Compile, message)
     };
     let signature = Signature::find(artifact, function).map_err(refuse)?;
-    parameters.check_unchanged().map_err(refuse)?;
+    weights::check(artifact, parameters).map_err(refuse)?;
     let target = artifact.text(part::TARGET);
     if family(target) != Some(info.kind) {
         return Err(refuse(format!("it was compiled for {target}")));

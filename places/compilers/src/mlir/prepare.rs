@@ -4,7 +4,7 @@ use super::entry_point::{self, updates_in_place};
 use super::ir::Module;
 use super::signature::{self, Signature};
 use super::source::{Declaration, Source};
-use super::{extents, guard};
+use super::{extents, guard, weights};
 
 /// The release whose lowerings and output the guards and the plans were written for.
 const TESTED_VERSION: &str = "3.14";
@@ -23,6 +23,8 @@ pub(crate) fn untested_version(version: &str) -> Option<String> {
 pub(crate) struct Prepared {
     /// For `part::SIGNATURES`.
     pub signatures: String,
+    /// For `part::PARAMETERS`.
+    pub parameters: String,
     /// One line for each operation that is not fully guarded.
     pub unguarded: Vec<String>,
 }
@@ -73,6 +75,7 @@ pub(crate) fn prepare(module: &mut Module<'_>, source: &Source) -> Result<Prepar
     }
     Ok(Prepared {
         signatures,
+        parameters: weights::declared(&module.root),
         unguarded: guards.unguarded,
     })
 }

@@ -45,7 +45,7 @@ impl Signature {
 }
 
 impl Value {
-    /// Its name, if the module keeps one, as in `iree.abi.name`.
+    /// Its name in the source, if it has one.
     pub fn name(&self) -> Option<&str> {
         self.0.name.as_deref()
     }
