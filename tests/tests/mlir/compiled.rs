@@ -3,43 +3,55 @@
 use std::fs;
 
 use taskweft::compile::{Compiled, Compiler, Language};
-use taskweft::{Kernel, Source};
-use taskweft_tests::watchdog;
+use taskweft::mlir::ParameterArchive;
+use taskweft::{Kernel, Result, Source};
+use taskweft_tests::{alone, double, watchdog};
 
-use crate::{SCALE, assert_says, iree_compile, uncached};
+use crate::{SCALE, assert_says, iree_compile, uncached, write_weight};
 
-/// `weft compile compiled/sample.mlir --option --iree-llvmcpu-target-cpu=x86-64 --output compiled/cpu-v1.weft`,
-/// from the release that brought in that version. Never write these anew.
-const SAMPLES: [&[u8]; 1] = [include_bytes!("compiled/cpu-v1.weft")];
+/// What `weft compile --output` made of `compiled/sample.mlir` in the release that brought in each version,
+/// with `--option --iree-llvmcpu-target-cpu=x86-64` or `--target sm_80`. Never write these anew.
+const FOR_CPU: [&[u8]; 1] = [include_bytes!("compiled/cpu-v1.weft")];
+const FOR_CUDA: [&[u8]; 1] = [include_bytes!("compiled/sm_80-v1.weft")];
+
+fn run_with_no_compiler(samples: &[&'static [u8]], place: &str) -> Result<()> {
+    let ctx = uncached(Compiler::new().iree_library("/no/compiler"))?;
+    let (place, file) = (ctx.place(place)?, tempfile::NamedTempFile::new().unwrap());
+    write_weight(file.path(), &[1.0, 2.0, 3.0]);
+    let weights = ParameterArchive::open(&file)?;
+    for &sample in samples {
+        let compiled = Compiled::from_bytes(sample)?;
+        assert_eq!(compiled.target(), place.info().target());
+        let signature = compiled.signature("pick")?.to_string();
+        assert_eq!(signature, "pick(ids: i32[?], scale: f32) -> (f32[?])");
+        let pick = Kernel::new("pick").mlir(Source::from(compiled).parameters(&weights));
+        let call = |ids: Vec<i32>| {
+            let task = ctx.task(ctx.data(ids).read()).on(&place);
+            task.arg(10f32).call(&pick).submit().wait()
+        };
+        assert_eq!(call(vec![2, 0])?[0].data::<f32>()?.to_vec()?, [30.0, 10.0]);
+        assert_says(call(vec![3]), &["tensor.extract"]);
+    }
+    ctx.close()
+}
 
 #[test]
 #[cfg_attr(not(target_arch = "x86_64"), ignore = "the samples are for x86-64")]
-fn every_version_runs_with_no_compiler() {
-    watchdog(|| {
-        let ctx = uncached(Compiler::new().iree_library("/no/compiler"))?;
-        let (cpu, table) = (ctx.place("cpu:0")?, ctx.data(vec![1f32, 2.0, 3.0]));
-        for sample in SAMPLES {
-            let compiled = Compiled::from_bytes(sample)?;
-            assert_eq!(compiled.target(), "cpu");
-            assert_eq!(
-                compiled.signature("pick")?.to_string(),
-                "pick(ids: i32[?], table: f32[3], scale: f32) -> (f32[?])"
-            );
-            let pick = Kernel::new("pick").mlir(compiled);
-            let call = |ids: Vec<i32>| {
-                let task = ctx.task((ctx.data(ids).read(), table.read())).on(&cpu);
-                task.arg(10f32).call(&pick).submit().wait()
-            };
-            assert_eq!(call(vec![2, 0])?[0].data::<f32>()?.to_vec()?, [30.0, 10.0]);
-            assert_says(call(vec![3]), &["tensor.extract"]);
-        }
-        Ok(())
-    });
+fn every_version_runs_on_the_cpu() {
+    watchdog(|| run_with_no_compiler(&FOR_CPU, "cpu:0"));
+}
+
+#[test]
+fn every_version_runs_on_the_double() {
+    alone(
+        |command| _ = double::attach(command),
+        || run_with_no_compiler(&FOR_CUDA, "cuda:0"),
+    );
 }
 
 #[test]
 fn a_damaged_file_is_refused() {
-    let sample = SAMPLES[0];
+    let sample = FOR_CPU[0];
     let flipped = |at: usize| {
         let mut bytes = sample.to_vec();
         bytes[at] ^= 2;

@@ -3,6 +3,7 @@
 //! IREE's code asks only for some bytes from a parameter's start, so it would take any other that is as long.
 
 use super::ir::{Attribute, Operation, Tensor};
+use super::signature::elements;
 use crate::artifact::{Artifact, part};
 use crate::parameters::Parameters;
 
@@ -38,9 +39,10 @@ pub(super) fn check(artifact: &Artifact, parameters: &Parameters) -> Result<(), 
     for &[scope, name, type_name] in fields.as_chunks().0 {
         if let Ok(parameter) = parameters.find(scope, name)
             && let Some(tensor) = Tensor::parse(type_name).filter(|own| own.encoding.is_none())
-            && let Some(bytes) = tensor.bytes()
+            && let Some([element, ..]) = elements(&tensor.element)
+            && let Some(shape) = tensor.shape.iter().copied().collect::<Option<Vec<_>>>()
         {
-            let shape: Vec<usize> = tensor.shape.iter().flatten().copied().collect();
+            let bytes = (shape.iter()).fold(element.size(), |all, &n| all.saturating_mul(n));
             (parameter.check(&tensor.element, &shape, bytes))
                 .map_err(|why| format!("its parameter {name:?} is a {type_name}, but {why}"))?;
         }

@@ -1,5 +1,7 @@
-// The source of the samples beside it. It has a dynamic result, a scalar and a guard.
-func.func @pick(%ids: tensor<?xi32> {iree.abi.name = "ids"}, %table: tensor<3xf32>, %scale: f32) -> tensor<?xf32> {
+// The source of the samples beside it. It has a dynamic result, a scalar, a guard and a parameter.
+util.global private @w = #flow.parameter.named<"model"::"w"> : tensor<3xf32>
+func.func @pick(%ids: tensor<?xi32>, %scale: f32) -> tensor<?xf32> {
+  %table = util.global.load @w : tensor<3xf32>
   %c0 = arith.constant 0 : index
   %n = tensor.dim %ids, %c0 : tensor<?xi32>
   %empty = tensor.empty(%n) : tensor<?xf32>
