@@ -11,7 +11,6 @@ use wgpu::{BufferUsages, ErrorFilter};
 
 use super::groups::Groups;
 use crate::error::{Fault, FaultKind, Result};
-use crate::locking::lock;
 use crate::panics::contain;
 
 /// A wait holds a lock that freeing a buffer needs, so it is made in short turns.
