@@ -109,7 +109,7 @@ fn comparison(test: &str, then: &str, own: Type) -> Option<Function> {
 fn conversion(modes: &[&str], from: Type, to: Type) -> Option<Function> {
     let whole: fn(f64) -> f64 = match modes {
         [] | ["rn"] => |value| value,
-        ["sat"] if to.class == b'f' => |value| value.max(0.0).min(1.0),
+        ["sat"] if to.class == b'f' => |value| if value > 0.0 { value.min(1.0) } else { 0.0 },
         ["rni"] => f64::round_ties_even,
         ["rzi"] => f64::trunc,
         ["rmi"] => f64::floor,

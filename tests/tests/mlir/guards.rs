@@ -278,3 +278,28 @@ fn what_cannot_be_guarded_is_named_or_refused() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn a_compile_warns_of_a_module_that_a_cpu_place_refuses() -> Result<()> {
+    const EXTERNAL: &str = "func.func private @other.count() -> i32
+    func.func @ask() -> i32 {
+      %count = call @other.count() : () -> i32
+      return %count : i32
+    }";
+    if iree_compile().is_none() {
+        return Ok(());
+    }
+    let compiled =
+        (Compiler::new().without_cache()).compile(Language::Mlir, &EXTERNAL.into(), "cpu")?;
+    let warnings = compiled.warnings().join("\n");
+    assert!(
+        warnings.contains("will refuse the module: it needs @other.count"),
+        "{warnings}"
+    );
+    let (ctx, ask) = (
+        uncached(Compiler::new())?,
+        Kernel::new("ask").mlir(compiled),
+    );
+    assert!(ctx.place("cpu:0")?.load(&ask).wait().is_err());
+    Ok(())
+}

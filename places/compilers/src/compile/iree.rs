@@ -188,6 +188,10 @@ fn build(
             .iter()
             .map(|line| format!("not guarded: {line}")),
     );
+    if let (false, Some(import)) = (keep_plan, prepared.imports.first()) {
+        let reason = format!("it needs @{import}, which is external");
+        warnings.push(format!("`cpu` places will refuse the module: {reason}"));
+    }
     artifact.parts.extend([
         (part::SIGNATURES.into(), prepared.signatures.into()),
         (part::PARAMETERS.into(), prepared.parameters.into()),

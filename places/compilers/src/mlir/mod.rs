@@ -46,7 +46,7 @@ fn invalid(message: impl Into<String>) -> Fault {
 
 /// One function of an MLIR artifact, loaded on one device.
 pub struct MlirProgram {
-    signature: Signature,
+    signature: Box<Signature>,
     parameters: Parameters,
     code: Code,
 }
@@ -118,7 +118,7 @@ pub fn load(
         Code::Gpu(outline.load(weights, &load_kernel)?)
     };
     Ok(MlirProgram {
-        signature,
+        signature: Box::new(signature),
         parameters: parameters.clone(),
         code,
     })

@@ -117,10 +117,8 @@ impl Program for HostKernel {
                 local_bytes: local.bytes,
             };
             // SAFETY: as above, and the caller's promise.
-            assert_eq!(
-                unsafe { (self.export)(ENVIRONMENT.as_ptr(), &dispatch, &group) },
-                0
-            );
+            let status = unsafe { (self.export)(ENVIRONMENT.as_ptr(), &dispatch, &group) };
+            assert_eq!(status, 0);
         }
         Ok(())
     }

@@ -1,7 +1,7 @@
 //! Makes a module that IREE has lowered to `linalg` ready to compile: guarded, and with entry points.
 
 use super::entry_point::{self, updates_in_place};
-use super::ir::Module;
+use super::ir::{Module, Operation};
 use super::signature::{self, Signature};
 use super::source::{Declaration, Source};
 use super::{extents, guard, weights};
@@ -27,6 +27,8 @@ pub(crate) struct Prepared {
     pub parameters: String,
     /// One line for each operation that is not fully guarded.
     pub unguarded: Vec<String>,
+    /// The functions that it declares, and that no module of a `cpu` place defines.
+    pub imports: Vec<String>,
 }
 
 /// Takes a module after IREE's `input` phase.
@@ -45,6 +47,12 @@ pub(crate) fn prepare(module: &mut Module<'_>, source: &Source) -> Result<Prepar
         let written = (source.functions.get(&*name)).filter(|own| counts(own) == counts(&lowered));
         headers.extend(signature::header(function, written.unwrap_or(&lowered)));
     }
+
+    let is_declaration = |own: &&Operation<'_>| own.name == "util.func" && own.body().is_none();
+    let declared = body.operations.iter().filter(is_declaration);
+    let imports = (declared.filter_map(|own| own.symbol().map(String::from)))
+        .filter(|name| !name.starts_with("hal.") && !name.starts_with("io_parameters."))
+        .collect();
 
     extents::simplify(body);
     let guards = guard::add(body, &mut module.values, &source.origins);
@@ -77,5 +85,6 @@ pub(crate) fn prepare(module: &mut Module<'_>, source: &Source) -> Result<Prepar
         signatures,
         parameters: weights::declared(&module.root),
         unguarded: guards.unguarded,
+        imports,
     })
 }

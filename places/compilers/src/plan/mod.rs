@@ -5,7 +5,7 @@
 //! the device has computed. Plans allocate nothing: a stage says what [`Memory`] it needs.
 
 pub(crate) mod code;
-mod memory;
+pub(crate) mod memory;
 pub(crate) mod numbers;
 mod residents;
 mod run;
@@ -14,7 +14,6 @@ mod stage;
 
 pub use code::Plan;
 pub use memory::Memory;
-pub(crate) use memory::{Range, Value};
 pub use residents::Residents;
 pub use run::Run;
 pub use stage::{MemoryUse, Stage};

@@ -7,13 +7,13 @@ use std::sync::{Arc, OnceLock};
 use std::task::{Poll, ready};
 
 use smallvec::SmallVec;
-use taskweft_places::{Argument, Dimensions, Kind, Scalar};
+use taskweft_places::{Argument, Kind, Scalar};
 use taskweft_scheduler::device::{Access, Intent, Launch, Planned, Point, Request};
 
 use super::accumulator::Site;
 use super::host_call::HostCall;
 use super::running::{Running, Work};
-use super::stages::{self, Stages};
+use super::stages::{self, ONE_ITEM, Stages};
 use crate::base::element::ElementType;
 use crate::base::error::{Error, Result};
 use crate::base::label::Label;
@@ -52,12 +52,6 @@ struct Sizing {
     running: Running,
     point: Option<Point>,
 }
-
-const ONE_ITEM: Dimensions = Dimensions {
-    items: [1; 3],
-    group: None,
-    shared_bytes: 0,
-};
 
 fn reading<'a>(accesses: &[DeviceUse<'a>]) -> SmallVec<[DeviceUse<'a>; 8]> {
     let reading = |&access| DeviceUse {

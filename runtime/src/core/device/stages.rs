@@ -25,6 +25,13 @@ use crate::core::engine::{Attempt, Engine};
 use crate::core::place::OpenPlace;
 use crate::core::shared::Shared;
 
+/// For a program that decides its own dimensions.
+pub(super) const ONE_ITEM: Dimensions = Dimensions {
+    items: [1; 3],
+    group: None,
+    shared_bytes: 0,
+};
+
 fn datum(memory: &Memory) -> Option<&Datum> {
     memory.record.get()?.downcast_ref()
 }
@@ -240,11 +247,7 @@ impl Stages {
                 intent: Intent::Launch(Launch {
                     task: &**awaited,
                     scalars: &[],
-                    dimensions: Dimensions {
-                        items: [1; 3],
-                        group: None,
-                        shared_bytes: 0,
-                    },
+                    dimensions: ONE_ITEM,
                     cost: None,
                     hint: None,
                     eager: true,

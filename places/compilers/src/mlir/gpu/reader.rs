@@ -7,8 +7,8 @@ use std::collections::HashMap;
 use super::affine::{self, Term};
 use super::globals::{Global, Globals};
 use crate::mlir::ir::{Operation, Region, Value};
-use crate::plan;
 use crate::plan::code::{Instruction, Label, Part, Register, Routine, Workgroup};
+use crate::plan::memory;
 use crate::plan::numbers::{Arithmetic, Format};
 
 /// Calls are inlined, to this depth and this many instructions.
@@ -137,17 +137,17 @@ fn refusal(operation: &Operation<'_>) -> String {
 }
 
 impl<'m> Reader<'m, '_> {
-    fn constant(&mut self, value: plan::Value) -> Register {
+    fn constant(&mut self, value: memory::Value) -> Register {
         self.routine.registers.push(value);
         self.routine.registers.len() - 1
     }
 
     fn fresh(&mut self) -> Register {
-        self.constant(plan::Value::Nothing)
+        self.constant(memory::Value::Nothing)
     }
 
     fn number(&mut self, bits: u64) -> Register {
-        self.constant(plan::Value::Number(bits))
+        self.constant(memory::Value::Number(bits))
     }
 
     fn register(&mut self, value: &Value) -> Register {
@@ -289,7 +289,7 @@ impl<'m> Reader<'m, '_> {
                         format(&operation.results, 0)?.literal(value.0)?
                     }
                 };
-                self.routine.registers[result] = plan::Value::Number(bits);
+                self.routine.registers[result] = memory::Value::Number(bits);
                 Some(())
             }
             ("arith.select", &[condition, a, b], &[result]) => {
@@ -312,7 +312,7 @@ impl<'m> Reader<'m, '_> {
                 Some(())
             }
             ("util.global.load", _, &[result]) if operation.results[0].ty.starts_with("!hal.") => {
-                self.routine.registers[result] = plan::Value::Nothing;
+                self.routine.registers[result] = memory::Value::Nothing;
                 Some(())
             }
             ("util.global.load" | "util.buffer.constant", [], &[result]) => {
@@ -324,7 +324,7 @@ impl<'m> Reader<'m, '_> {
                 self.emit(SetGlobal(global, value))
             }
             ("stream.resource.try_map", &[of, offset, bytes], &[is_mapped, _]) => {
-                self.routine.registers[is_mapped] = plan::Value::Number(1);
+                self.routine.registers[is_mapped] = memory::Value::Number(1);
                 self.weights(&operation.results[1], part(of, offset, bytes))
             }
             (name, ..) if name.starts_with("stream.cmd.parameter.") => self.parameters(operation),

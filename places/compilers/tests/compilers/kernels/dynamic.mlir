@@ -1,4 +1,4 @@
-// Functions that need the host between dispatches, which only `cpu` places run.
+// Functions with dynamic shapes, or that need the host between dispatches.
 
 func.func @double_repeatedly(%x: tensor<?xf32>, %times: index) -> tensor<?xf32> {
   %c0 = arith.constant 0 : index

@@ -1,4 +1,4 @@
-// Functions with static shapes, which every target runs.
+// Functions with static shapes.
 
 func.func private @product(%a: tensor<16x16xf32>, %b: tensor<16x16xf32>) -> tensor<16x16xf32> {
   %zero = arith.constant dense<0.0> : tensor<16x16xf32>
