@@ -93,12 +93,15 @@ fn a_size_that_comes_from_data_is_that_of_the_call_s_turn() {
             Ok(())
         });
 
-        // All are submitted before any runs, each between two writers of its count.
+        // All are submitted before any runs, each between two writers of its count, on the place or the host.
         let (gate, request) = (Gate::new(), ctx.group());
         let latch = gate.latch();
         ctx.task(count.write()).run(move |_| latch.pass());
         let calls = [2i64, 4, 5, 0, 1].map(|n| {
-            ctx.task(count.overwrite()).on(&cpu).arg(n).launch(&set);
+            match n % 4 {
+                0 => ctx.task(count.overwrite()).on(&cpu).arg(n).launch(&set),
+                _ => ctx.task(count.overwrite()).run(move |count| *count = n),
+            };
             let task = ctx.task((count.read(), x.read())).on(&cpu);
             (n as usize, task.call(&front).submit())
         });
