@@ -90,9 +90,18 @@ fn each_dialect_keeps_its_own_rule_for_indices() -> Result<()> {
 }
 
 #[test]
+fn a_wrong_index_in_an_initialiser_fails_each_call() -> Result<()> {
+    if iree_compile().is_none() {
+        return Ok(());
+    }
+    initialisers(&uncached(Compiler::new())?, "cpu:0")
+}
+
+#[test]
 fn the_guards_hold_on_a_gpu() {
     on_the_double(|ctx| {
         indices_and_extents(ctx, "cuda:0")?;
+        initialisers(ctx, "cuda:0")?;
         dialects(ctx, "cuda:0")
     });
 }
@@ -113,6 +122,10 @@ fn indices_and_extents(ctx: &Context, place: &str) -> Result<()> {
         ("chase", &[VALUES, &[0, 3], &[5]], Err(INDEX)),
         ("branch", &[VALUES, &[9, 0], &[0]], Ok(&[9, 0])),
         ("branch", &[VALUES, &[9, 0], &[1]], Err(INDEX)),
+        ("switch", &[VALUES, &[0, 3], &[1], &[1]], Ok(&[2, 1])),
+        ("switch", &[VALUES, &[2, 3], &[1], &[1]], Err(INDEX)),
+        ("switch", &[VALUES, &[2, 9], &[1], &[0]], Ok(&[2, 9])),
+        ("switch", &[VALUES, &[2, 9], &[2], &[1]], Ok(&[2, 9])),
         ("unless_negative", &[VALUES, &[-WILD, 2]], Ok(&[0, 7])),
         ("unless_negative", &[VALUES, &[-1, 4]], Err(INDEX)),
         ("shifted", &[&[1, 2, 3]], Ok(&[2, 3])),
@@ -139,6 +152,9 @@ fn indices_and_extents(ctx: &Context, place: &str) -> Result<()> {
         ("prefix", &[VALUES, &[0]], Ok(&[])),
         ("prefix", &[VALUES, &[5]], Err(SLICE)),
         ("prefix", &[VALUES, &[-1]], Err(SLICE)),
+        ("late", &[VALUES, &[2]], Ok(&[6])),
+        ("late", &[VALUES, &[WILD]], Err(SLICE)),
+        ("count", &[VALUES], Ok(&[1])),
         ("cast", &[&[1, 2]], Ok(&[1, 2])),
         ("cast", &[&[1]], Err("@cast failed")),
         ("cast", &[VALUES], Err("the extent of the result's type")),
@@ -156,6 +172,30 @@ fn indices_and_extents(ctx: &Context, place: &str) -> Result<()> {
         ("divide", &[&[7, i64::MIN], &[2, -1]], Err("overflows")),
     ];
     check(ctx, place, source, cases)
+}
+
+fn initialisers(ctx: &Context, place: &str) -> Result<()> {
+    let lookup = GUARDED.split_once("func.func @gather").unwrap().0;
+    for (id, outcome) in [(2, Ok(&[5, 7][..])), (3, Err("out of bounds"))] {
+        let source = format!(
+            "{lookup}
+            util.global private @found : !two
+            util.initializer {{
+              %three = arith.constant dense<[5, 6, 7]> : tensor<3xi64>
+              %values = tensor.cast %three : tensor<3xi64> to !any
+              %ids = arith.constant dense<[0, {id}]> : !two
+              %found = func.call @lookup(%values, %ids) : (!any, !two) -> !two
+              util.global.store %found, @found : !two
+              util.return
+            }}
+            func.func @main() -> !two {{
+              %found = util.global.load @found : !two
+              return %found : !two
+            }}"
+        );
+        check(ctx, place, source, &[("main", &[][..], outcome); 2])?;
+    }
+    Ok(())
 }
 
 fn dialects(ctx: &Context, place: &str) -> Result<()> {

@@ -202,7 +202,10 @@ fn build(
         if sandbox.is_isolated() {
             flags.insert(0, SEPARATE_BINARIES.into());
         }
-        let until_plan = with(&flags, &["--compile-to=executable-targets", GENERIC]);
+        let until_plan = with(
+            &flags,
+            &["--compile-to=executable-targets", GENERIC, LOCATIONS],
+        );
         let (plan, log) = sandbox.compile(&path, &until_plan)?;
         artifact.warnings.push(log);
         path = sandbox.write("plan.mlir", &plan)?;

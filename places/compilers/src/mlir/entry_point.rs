@@ -6,17 +6,50 @@
 //! buffers as they were.
 //!
 //! The entry point for sizes takes the same for the arguments alone, and returns the dynamic extents of
-//! the other buffers. IREE drops all work that those do not depend on.
+//! the other buffers. It changes nothing, so IREE drops all work that those do not depend on.
+
+use std::collections::{BTreeMap, HashMap};
 
 use super::guard::Carriers;
-use super::ir::{Operation, Tensor, Value, list, quoted};
+use super::ir::{Block, Operation, Tensor, Type, Value, list, quoted};
 use super::signature::{STATUS, Signature, Slot, Source};
 
+/// Globals by their symbols, with their types.
+pub(super) type State = BTreeMap<String, Type>;
+
+/// The globals that a call of a function may change.
+pub(super) fn state(module: &Block<'_>, function: &str) -> State {
+    let named = module
+        .operations
+        .iter()
+        .filter_map(|own| Some((own.symbol()?, own)));
+    let mut unseen: HashMap<_, _> = named.collect();
+    let (mut state, mut pending) = (State::new(), Vec::from_iter(unseen.remove(function)));
+    while let Some(function) = pending.pop() {
+        function.walk(&mut |operation| {
+            pending.extend(operation.callee().and_then(|callee| unseen.remove(&callee)));
+            if let ("util.global.store", Some(global), [value]) = (
+                operation.name,
+                operation.attribute("global"),
+                &operation.operands[..],
+            ) {
+                state.insert(global.0.into(), value.ty.clone());
+            }
+        });
+    }
+    state
+}
+
 /// The entry points of a function. With `in_place`, its tied results may go straight into their arguments.
-pub(super) fn write(signature: &Signature, carriers: &Carriers, in_place: bool) -> String {
+pub(super) fn write(
+    signature: &Signature,
+    carriers: &Carriers,
+    state: &State,
+    in_place: bool,
+) -> String {
     let mut lines = call_entry(signature, carriers, in_place);
     if let Some(name) = &signature.sizes_entry {
-        lines.extend(sizes_entry(name, signature, carriers));
+        lines.extend(sizes_entry(name, signature, carriers, state));
     }
     lines.join("\n") + "\n"
 }
@@ -119,9 +152,22 @@ fn call_entry(signature: &Signature, carriers: &Carriers, in_place: bool) -> Vec
     lines
 }
 
-fn sizes_entry(name: &str, signature: &Signature, carriers: &Carriers) -> Vec<String> {
+fn sizes_entry(
+    name: &str,
+    signature: &Signature,
+    carriers: &Carriers,
+    state: &State,
+) -> Vec<String> {
     let mut lines = Vec::new();
     let mut preserved = import(signature, false, &mut lines);
+    for (n, (global, ty)) in state.iter().enumerate() {
+        // IREE drops a store of what it can see was loaded, whatever was stored in between.
+        lines.push(format!(
+            "%loaded{n} = util.global.load {global} : {ty}
+             %kept{n} = util.optimization_barrier %loaded{n} : {ty}"
+        ));
+        preserved.push(format!("util.global.store %kept{n}, {global} : {ty}"));
+    }
     call(signature, carriers, &mut lines);
     let slots = signature.argument_slots();
     let outputs = (0..signature.results.len()).filter_map(|result| Output::new(signature, result));

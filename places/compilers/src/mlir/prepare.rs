@@ -78,7 +78,8 @@ pub(crate) fn prepare(module: &mut Module<'_>, source: &Source) -> Result<Prepar
         {
             function.set("sym_visibility", "\"private\"");
             let in_place = updates_in_place(&signature, function);
-            module.appended += &entry_point::write(&signature, carriers, in_place);
+            let state = entry_point::state(body, &name);
+            module.appended += &entry_point::write(&signature, carriers, &state, in_place);
         }
     }
     Ok(Prepared {

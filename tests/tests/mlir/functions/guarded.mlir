@@ -158,3 +158,53 @@ func.func @divide(%a: !two, %b: !two) -> !two {
   %quotient = arith.divsi %a, %b : !two
   return %quotient : !two
 }
+
+// Looks up twice in a `while` loop, but only in one case of each of two switches.
+func.func @switch(%values: !any, %ids: !two, %outer: index, %inner: index) -> !two {
+  %c0 = arith.constant 0 : index
+  %c1 = arith.constant 1 : index
+  %flag = arith.index_cast %outer : index to i32
+  cf.switch %flag : i32, [default: ^end(%ids : !two), 1: ^look, 2: ^end(%ids : !two)]
+^look:
+  %chosen = scf.index_switch %inner -> !two
+  case 1 {
+    %last:2 = scf.while (%i = %c0, %now = %ids) : (index, !two) -> (index, !two) {
+      %goes_on = arith.cmpi sle, %i, %inner : index
+      scf.condition(%goes_on) %i, %now : index, !two
+    } do {
+    ^bb0(%i: index, %now: !two):
+      %next = func.call @lookup(%values, %now) : (!any, !two) -> !two
+      %after = arith.addi %i, %c1 : index
+      scf.yield %after, %next : index, !two
+    }
+    scf.yield %last#1 : !two
+  }
+  default {
+    scf.yield %ids : !two
+  }
+  cf.br ^end(%chosen : !two)
+^end(%result: !two):
+  return %result : !two
+}
+
+// The extent comes from data, so its check stands between two dispatches. The second must not start.
+func.func @late(%values: tensor<4xi64>, %count: tensor<1xi64>) -> i64 {
+  %doubled = arith.addi %values, %values : tensor<4xi64>
+  %prefix = call @prefix(%doubled, %count) : (tensor<4xi64>, tensor<1xi64>) -> !any
+  %zero = arith.constant dense<0> : tensor<i64>
+  %sum = linalg.reduce { arith.addi } ins(%prefix : !any) outs(%zero : tensor<i64>) dimensions = [0]
+  %value = tensor.extract %sum[] : tensor<i64>
+  return %value : i64
+}
+
+util.global private mutable @calls = dense<0> : tensor<1xi64>
+
+// Asking for the size of its result is no call.
+func.func @count(%values: tensor<4xi64>) -> !any {
+  %before = util.global.load @calls : tensor<1xi64>
+  %one = arith.constant dense<1> : tensor<1xi64>
+  %now = arith.addi %before, %one : tensor<1xi64>
+  util.global.store %now, @calls : tensor<1xi64>
+  %prefix = call @prefix(%values, %now) : (tensor<4xi64>, tensor<1xi64>) -> !any
+  return %prefix : !any
+}

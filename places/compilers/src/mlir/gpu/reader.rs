@@ -333,7 +333,9 @@ impl<'m> Reader<'m, '_> {
                 self.emit(Allocate(result, bytes))
             }
             ("stream.resource.dealloca", &[range, ..], _) => self.emit(Release(range)),
-            ("hal.buffer.length", &[range], &[result]) => self.emit(Length(result, range)),
+            ("hal.buffer.length" | "stream.resource.size", &[range], &[result]) => {
+                self.emit(Length(result, range))
+            }
             (
                 "stream.resource.subview" | "stream.file.constant",
                 &[of, _, offset, bytes],

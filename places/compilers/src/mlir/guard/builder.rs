@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 use std::collections::HashMap;
-use std::mem;
+use std::{mem, slice};
 
 use super::range::{self, Comparison, Range};
 use crate::mlir::ir::{Block, Dictionary, Operation, Tensor, Type, Value, list};
@@ -148,7 +148,7 @@ impl<'a> Builder<'a> {
     pub fn unsigned(&mut self, value: &Value) -> Number {
         match &*value.ty {
             "index" | "i64" => self.index(value),
-            _ => Unknown(self.compute("arith.index_castui", &[value.clone()], "index")),
+            _ => Unknown(self.compute("arith.index_castui", slice::from_ref(value), "index")),
         }
     }
 

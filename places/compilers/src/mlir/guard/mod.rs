@@ -17,18 +17,18 @@ use std::mem;
 use super::ir::{Block, Operation, Tensor, Value};
 use super::source::Origins;
 use builder::{Builder, Known, Number};
-use loops::{Loops, axes, rank};
+use loops::{Loops, axes, rank, tokens};
 use state::Guard;
 pub(super) use status::Carriers;
 
 /// Operations that reach no memory by an index or an extent. So do those of `arith`, `math`, `complex`
 /// and `cf`.
-const HARMLESS: &str = "affine.apply affine.delinearize_index affine.linearize_index affine.max \
-    affine.min flow.tensor.constant flow.tensor.dynamic_constant iree_linalg_ext.yield linalg.index \
-    linalg.yield scf.condition scf.execute_region scf.for scf.if scf.index_switch scf.while scf.yield \
-    tensor.from_elements tensor.rank tensor.yield ub.poison util.align util.global.load \
-    util.global.store util.null util.numeric.optional_narrow util.optimization_barrier util.return \
-    util.scf.unreachable util.status.check_ok util.switch util.unfoldable_constant util.unreachable";
+const HARMLESS: &str = "affine.linearize_index flow.tensor.constant flow.tensor.dynamic_constant \
+    iree_linalg_ext.index iree_linalg_ext.yield linalg.yield scf.condition scf.execute_region scf.for \
+    scf.if scf.index_switch scf.while scf.yield tensor.rank tensor.yield ub.poison util.align \
+    util.global.load util.global.store util.null util.numeric.optional_narrow \
+    util.optimization_barrier util.return util.scf.unreachable util.status.check_ok util.switch \
+    util.unfoldable_constant util.unreachable";
 
 /// Operations that are safe if all their shapes are static, as MLIR's verifier has then checked them.
 const SAFE_IF_STATIC: &str = "flow.tensor.barrier flow.tensor.bitcast flow.tensor.clone \
@@ -220,6 +220,17 @@ impl<'a> Walk<'a, '_> {
                 let extent = kernel.loops.get(status::loop_of(operation)?)?;
                 guard.build.bound(&result, extent);
                 kernel.positions.insert(result.id, extent.clone());
+            }
+            // These may divide only by constants.
+            "affine.delinearize_index" => (operation.operands.len() == 1).then_some(())?,
+            "affine.apply" | "affine.max" | "affine.min" => {
+                let map = operation.attribute("map")?.0;
+                let mut pairs = tokens(map).zip(tokens(map).skip(1));
+                let is_constant = |token: &str| token.parse::<u64>().is_ok_and(|by| by > 0);
+                let divides = |token: &str| token == "mod" || token.ends_with("div");
+                pairs
+                    .all(|(a, b)| !divides(a) || is_constant(b))
+                    .then_some(())?;
             }
             "util.assume.int" => guard.check_assumptions(operation)?,
             "util.call" => {
