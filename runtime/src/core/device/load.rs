@@ -241,7 +241,7 @@ impl Loader {
             let load = self.on_device(move |device| {
                 let loaded = match language {
                     Language::Mlir => mlir::load(device, &artifact, &entry, &parameters)
-                        .map(|program| Loaded::Mlir(program, Default::default())),
+                        .map(|program| Loaded::Mlir(program.into(), Default::default())),
                     Language::Wgsl => job.load_wgsl(&**device, Some(&artifact)).map(Loaded::Wgsl),
                     _ => load_binary(device, &artifact.bytes, &entry),
                 };

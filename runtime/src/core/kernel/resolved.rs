@@ -27,7 +27,7 @@ type Reserved = OnceLock<Vec<Arc<Reservation>>>;
 
 /// Code that a driver has loaded. Only its place and running tasks own it, so closing unloads it.
 pub(crate) enum Loaded {
-    Mlir(MlirProgram, Reserved),
+    Mlir(Box<MlirProgram>, Reserved),
     Wgsl(WgslProgram),
     Unchecked(Arc<dyn Program>),
 }
@@ -44,7 +44,7 @@ impl Loaded {
     #[inline]
     pub fn program(&self) -> &dyn Program {
         match self {
-            Self::Mlir(program, _) => program,
+            Self::Mlir(program, _) => &**program,
             Self::Wgsl(program) => program,
             Self::Unchecked(program) => &**program,
         }
