@@ -37,9 +37,6 @@ use crate::parameters::Parameters;
 use crate::plan::{Plan, Run};
 use signature::Signature;
 
-/// IREE's code assumes that every buffer starts at a multiple of this.
-const ALIGNMENT: usize = 64;
-
 fn invalid(message: impl Into<String>) -> Fault {
     Fault::new(FaultKind::Invalid, message)
 }

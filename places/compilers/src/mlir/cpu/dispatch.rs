@@ -11,10 +11,9 @@ use std::time::Instant;
 
 use eerie_sys::runtime as iree;
 
-use super::memory::Line;
+use super::memory::{ALIGNMENT, Line};
 use super::object::{HEAP, OK, Owned, Subclass, check, lock, status};
 use crate::caller::{Alone, Caller};
-use crate::mlir::ALIGNMENT;
 
 /// A thread's share of a dispatch takes at least so many nanoseconds. Less is not worth waking it for.
 const LEAST_SHARE: u64 = 20_000;

@@ -5,8 +5,10 @@ use std::sync::Mutex;
 use memmap2::MmapMut;
 
 use super::object::lock;
-use crate::mlir::ALIGNMENT;
+use crate::blob::Blob;
 
+/// IREE's code assumes that every buffer starts at a multiple of this.
+pub(super) const ALIGNMENT: usize = Blob::ALIGNMENT;
 /// Sizes are rounded up to one of so many classes in each doubling, so that a longer input seldom needs more.
 const CLASSES: usize = 8;
 /// The usual size of one. Blocks from this size on ask for such pages.

@@ -11,12 +11,11 @@ use std::{ptr, slice};
 
 use taskweft_places::{Argument, Fault, FaultKind, Launch, Scalar, ScalarValue};
 
-use super::ALIGNMENT;
 use super::signature::{Signature, bits};
 use crate::artifact::Artifact;
 use crate::caller::{Caller, Resident};
 use crate::parameters::Parameters;
-use memory::Block;
+use memory::{ALIGNMENT, Block};
 use module::{Entry, Session, Value};
 
 pub(super) struct Function {
