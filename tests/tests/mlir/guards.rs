@@ -167,6 +167,10 @@ fn indices_and_extents(ctx: &Context, place: &str) -> Result<()> {
         ("ones", &[&[1 << 61]], Err("negative or too large")),
         ("assume", &[VALUES, &[1]], Ok(&[2])),
         ("assume", &[VALUES, &[WILD]], Err("assumes")),
+        ("sort", &[&[3, 1, 2], &[7, 8, 9]], Ok(&[1, 2, 3])),
+        ("sort", &[&[3, 1, 2], &[7]], Err("iree_linalg_ext.sort: axis 0 of operand")),
+        ("pool", &[VALUES], Ok(&[3, 7])),
+        ("pool", &[&[1, 2, 7]], Err("axis 1 of operand 0 is too short")),
         ("divide", &[&[7, -8], &[2, -1]], Ok(&[3, 8])),
         ("divide", &[&[7, 8], &[2, 0]], Err("division by zero")),
         ("divide", &[&[7, i64::MIN], &[2, -1]], Err("overflows")),
@@ -214,7 +218,11 @@ fn dialects(ctx: &Context, place: &str) -> Result<()> {
         ]),
         (include_str!("functions/stablehlo.mlir"), &[
             ("take", &[TABLE, &[WILD, -1]], Ok(&[7, 8, 1, 2])),
+            ("take_unsigned", &[TABLE, &[200, 1]], Ok(&[7, 8, 3, 4])),
             ("window", &[VALUES, &[WILD]], Ok(&[7, 0])),
+            ("put", &[VALUES, &[3], &[9]], Ok(&[1, 2, 7, 9])),
+            ("put", &[VALUES, &[4], &[9]], Err("out of bounds (stablehlo.scatter")),
+            ("put", &[VALUES, &[1 << 32], &[9]], Err("out of bounds (stablehlo.scatter")),
         ]),
         (include_str!("functions/tosa.mlir"), &[
             ("gather", &[TABLE, &[3, 0]], Ok(&[7, 8, 1, 2])),
@@ -316,6 +324,23 @@ fn what_cannot_be_guarded_is_named_or_refused() -> Result<()> {
         let error = compile(source, "cpu").unwrap_err().to_string();
         assert!(error.contains(NAMED), "{error}");
     }
+    Ok(())
+}
+
+#[test]
+fn a_lowering_that_hides_a_wrong_index_is_named() -> Result<()> {
+    const LENIENT: &str = include_str!("functions/lenient.mlir");
+    const WHY: &str = "it stays in bounds, but some wrong indices do not fail the task";
+    if iree_compile().is_none() {
+        return Ok(());
+    }
+    let error = compile(LENIENT, "cpu").unwrap_err().to_string();
+    let named: Vec<&str> = error.lines().filter(|line| line.contains(WHY)).collect();
+    let expected = [("onnx.GatherND", 9), ("torch.aten.select.int", 17)];
+    assert_eq!(
+        named,
+        expected.map(|(name, line)| format!("{name}: {WHY} (line {line})"))
+    );
     Ok(())
 }
 

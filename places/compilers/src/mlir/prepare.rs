@@ -85,7 +85,7 @@ pub(crate) fn prepare(module: &mut Module<'_>, source: &Source) -> Result<Prepar
     Ok(Prepared {
         signatures,
         parameters: weights::declared(&module.root),
-        unguarded: guards.unguarded,
+        unguarded: [source.unguarded.clone(), guards.unguarded].concat(),
         imports,
     })
 }

@@ -1,7 +1,7 @@
 //! Reads a source before IREE lowers it, for what the lowering loses: names, signs, changed arguments
 //! and the operations that the user wrote.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use super::ir::{Attribute, Module, Operation, Tensor, Type};
 
@@ -67,13 +67,17 @@ fn element(ty: &str) -> Option<String> {
     }
 }
 
-/// The names of the source's operations, by their locations. A lowering keeps those.
+/// The source's operations, by their locations. A lowering keeps those.
 #[derive(Default)]
-pub(super) struct Origins(HashMap<String, Vec<String>>);
+pub(super) struct Origins {
+    names: HashMap<String, Vec<String>>,
+    /// The gathers whose indices are unsigned, which a lowering forgets.
+    pub unsigned: HashSet<String>,
+}
 
 impl Origins {
     fn names(&self, location: &str) -> &[String] {
-        self.0.get(location).map_or(&[], |names| names)
+        self.names.get(location).map_or(&[], |names| names)
     }
 
     /// Whether what is at a location was made from one of these operations.
@@ -109,6 +113,8 @@ fn position(location: &str) -> Option<(&str, usize, usize)> {
 pub(crate) struct Source {
     pub(super) functions: HashMap<String, Declaration>,
     pub(super) origins: Origins,
+    /// One line for each operation whose lowering hides a wrong index from the guards.
+    pub(super) unguarded: Vec<String>,
     pub is_torch: bool,
     /// Whether the module has been changed, and must be compiled in place of the source.
     pub is_rewritten: bool,
@@ -117,26 +123,33 @@ pub(crate) struct Source {
 impl Source {
     /// `module` is the generic form of `text`, which is in the file named `file`.
     pub fn read(module: &mut Module<'_>, text: &[u8], file: &str) -> Result<Self, String> {
-        let mut source = Self::default();
+        let (mut source, mut constants) = (Self::default(), HashSet::new());
         module.root.walk(&mut |operation| {
             let values = operation.operands.iter().chain(&operation.results);
             source.is_torch |= values
                 .into_iter()
                 .any(|value| value.ty.starts_with("!torch."));
+            let name = operation
+                .attribute("name")
+                .filter(|_| operation.name == "torch.operator");
+            let name = name
+                .and_then(Attribute::string)
+                .unwrap_or(operation.name.into());
             if operation.location != "unknown" {
-                let location = operation.location.into();
-                let name = operation
-                    .attribute("name")
-                    .filter(|_| operation.name == "torch.operator");
-                let name = name
-                    .and_then(Attribute::string)
-                    .unwrap_or(operation.name.into());
-                source
-                    .origins
-                    .0
-                    .entry(location)
-                    .or_default()
-                    .push(name.into());
+                let names = source.origins.names.entry(operation.location.into());
+                names.or_default().push(name.to_string());
+                let indices = operation.operands.get(1).filter(|_| name == "stablehlo.gather");
+                if indices.and_then(|own| element(&own.ty)).is_some_and(|ty| ty.starts_with("ui")) {
+                    source.origins.unsigned.insert(operation.location.into());
+                }
+            }
+            if name == "torch.constant.int" {
+                constants.extend(operation.results.iter().map(|result| result.id));
+            } else if hides_wrong_index(&name, operation, &constants) {
+                let origin = source.origins.describe(operation.location, &name);
+                source.unguarded.push(format!(
+                    "{name}: it stays in bounds, but some wrong indices do not fail the task{origin}"
+                ));
             }
         });
         let blocks = module.root.regions.iter_mut().flatten();
@@ -173,6 +186,22 @@ impl Source {
             source.functions.insert(name, declaration);
         }
         Ok(source)
+    }
+}
+
+/// Whether IREE's lowering of an operation turns some wrong indices into others that are in bounds.
+fn hides_wrong_index(name: &str, operation: &Operation<'_>, constants: &HashSet<usize>) -> bool {
+    match (name, &operation.operands[..]) {
+        // The indices of several axes are merged into one, so a column past the end is in the next row.
+        ("onnx.GatherND" | "onnx.ScatterND", [_, indices, ..]) => {
+            !["[1]", ",1]"].iter().any(|last| indices.ty.contains(last))
+        }
+        // An index before the start is wrapped again, or clamped.
+        ("torch.aten.select.int" | "torch.aten.narrow", [_, _, index, ..]) => {
+            !constants.contains(&index.id)
+        }
+        ("torch.aten.narrow.Tensor", _) => true,
+        _ => false,
     }
 }
 

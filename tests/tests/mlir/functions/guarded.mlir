@@ -208,3 +208,20 @@ func.func @count(%values: tensor<4xi64>) -> !any {
   %prefix = call @prefix(%values, %now) : (tensor<4xi64>, tensor<1xi64>) -> !any
   return %prefix : !any
 }
+
+func.func @sort(%keys: !any, %into: !any) -> !any {
+  %sorted = iree_linalg_ext.sort dimension(0) ins(%keys : !any) outs(%into : !any) {
+  ^bb0(%a: i64, %b: i64):
+    %is_ordered = arith.cmpi sle, %a, %b : i64
+    iree_linalg_ext.yield %is_ordered : i1
+  } -> !any
+  return %sorted : !any
+}
+
+func.func @pool(%values: tensor<1x?x1xi64>) -> tensor<1x2x1xi64> {
+  %window = tensor.empty() : !two
+  %zeros = arith.constant dense<0> : tensor<1x2x1xi64>
+  %sums = linalg.pooling_nwc_sum {strides = dense<2> : tensor<1xi64>, dilations = dense<1> : tensor<1xi64>}
+      ins(%values, %window : tensor<1x?x1xi64>, !two) outs(%zeros : tensor<1x2x1xi64>) -> tensor<1x2x1xi64>
+  return %sums : tensor<1x2x1xi64>
+}

@@ -20,6 +20,9 @@ const WRAPPING: [&str; 4] = [
     "torch.aten._unsafe_index_put.hacked_twin",
 ];
 
+/// Those whose lowering cuts indices to 32 bits, which may bring a wrong one into bounds.
+const NARROWING: [&str; 1] = ["stablehlo.scatter"];
+
 impl<'a> Guard<'a, '_> {
     /// Guards the indices that follow the tensor at `position` among the operands.
     pub fn check_element(&mut self, operation: &mut Operation<'a>, position: usize) -> Option<()> {
@@ -239,6 +242,17 @@ impl<'a> Guard<'a, '_> {
         }
         let end = self.build.operation("linalg.yield", &[index], "");
         self.build.push(end);
+    }
+
+    /// Checks that an `arith.trunci` loses nothing, if it is of an index.
+    pub fn check_truncation(&mut self, operation: &Operation<'a>) -> Option<()> {
+        if self.origins.is_any(self.build.location, &NARROWING) {
+            let (_, greatest) = of_type(&operation.results.first()?.ty)?;
+            let index = self.build.index(operation.operands.first()?);
+            let fits = (self.build).compare(&index, NotAbove, &Known(greatest as i64));
+            self.expect(&fits, "an index is out of bounds");
+        }
+        Some(())
     }
 
     /// A processor traps on a division by zero, and on one that overflows.

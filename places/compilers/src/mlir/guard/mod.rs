@@ -232,6 +232,12 @@ impl<'a> Walk<'a, '_> {
                     .all(|(a, b)| !divides(a) || is_constant(b))
                     .then_some(())?;
             }
+            "arith.index_cast"
+                if guard.origins.unsigned.contains(operation.location) && !makes_tensor =>
+            {
+                operation.name = "arith.index_castui"
+            }
+            "arith.trunci" if !makes_tensor => guard.check_truncation(operation)?,
             "util.assume.int" => guard.check_assumptions(operation)?,
             "util.call" => {
                 let is_guarded = self.defined.contains(&*operation.callee()?);
