@@ -78,8 +78,10 @@ fn products_are_right_at_every_edge_of_a_tile() -> Result<(), BoxError> {
             [97, 129, 7],
         ];
         for [m, n, k] in sizes.into_iter().take(if name == "fixed" { 1 } else { 5 }) {
+            // More than IREE's third axis of workgroups can count.
+            let batch = if m == 1 { 70_000 } else { 3 };
             let shapes = match name {
-                "batch" => [vec![3, m, k], vec![3, k, n], vec![3, m, n]],
+                "batch" => [vec![batch, m, k], vec![batch, k, n], vec![batch, m, n]],
                 "shared" => [vec![3, m, k], vec![k, n], vec![3, m, n]],
                 "transposed" => [vec![m, k], vec![n, k], vec![m, n]],
                 _ => [vec![m, k], vec![k, n], vec![m, n]],

@@ -111,8 +111,11 @@ module attributes {transform.with_named_sequence} {
       %zeros = arith.constant dense<0.0> : !tile
       // A workgroup takes 48 rows by 64 columns, whose operands stay in the second-level cache.
       %x = flow.dispatch.workgroup.id[0] : index
-      %y = flow.dispatch.workgroup.id[1] : index
-      %z = flow.dispatch.workgroup.id[2] : index
+      // The second axis also counts the matrices, since IREE keeps only 16 bits of the third.
+      %band = flow.dispatch.workgroup.id[1] : index
+      %bands = affine.apply affine_map<()[M] -> (M ceildiv 48)>()[%M]
+      %y = arith.remui %band, %bands : index
+      %z = arith.divui %band, %bands : index
       %top = affine.apply affine_map<()[y] -> (y * 48)>()[%y]
       %rows = affine.min affine_map<()[M, top] -> (M - top, 48)>()[%M, %top]
       %start = affine.apply affine_map<()[x] -> (x * 64)>()[%x]
@@ -162,8 +165,10 @@ module attributes {transform.with_named_sequence} {
       flow.return
     } count(%N: index, %M: index, %B: index) -> (index, index, index) {
       %x = affine.apply affine_map<()[N] -> (N ceildiv 64)>()[%N]
-      %y = affine.apply affine_map<()[M] -> (M ceildiv 48)>()[%M]
-      flow.return %x, %y, %B : index, index, index
+      %bands = affine.apply affine_map<()[M] -> (M ceildiv 48)>()[%M]
+      %y = arith.muli %bands, %B : index
+      %z = arith.constant 1 : index
+      flow.return %x, %y, %z : index, index, index
     }
     util.return %result : tensor<?x?x?xf32>
   }
