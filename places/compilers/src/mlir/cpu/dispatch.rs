@@ -53,8 +53,8 @@ struct Grid {
     count_z: u16,
 }
 
-/// `iree_hal_executable_workgroup_state_v0_t`.
-#[repr(C)]
+/// `iree_hal_executable_workgroup_state_v0_t`, with the alignment that compiled code assumes.
+#[repr(C, align(16))]
 #[derive(Clone, Copy)]
 struct Workgroup {
     x: u32,
