@@ -13,7 +13,7 @@ use tracing::{Subscriber, info_span};
 use tracing_subscriber::layer::{self, Layer, SubscriberExt};
 use tracing_subscriber::registry::Registry;
 
-use crate::{iree_compile, uncached, write_weight};
+use crate::{assert_says, iree_compile, uncached, write_weight};
 
 /// Each round swaps the first and last axes, and scales. Its dispatch has workgroups along three axes.
 const ROUNDS: &str =
@@ -307,6 +307,40 @@ fn a_variable_is_its_kernels_own_copy_and_calls_take_turns_at_it() {
             (apply(&ctx, &cpu, &first)?, apply(&ctx, &cpu, &second)?),
             (104.0, 4.0)
         );
+        Ok(())
+    });
+}
+
+#[test]
+fn a_bad_index_leaves_nothing_in_a_variable() {
+    const TOTAL: &str = r#"!t = tensor<4xf32>
+    util.global private mutable @total = dense<0.0> : !t
+    func.func @add(%x: !t, %at: tensor<4xi32>) -> !t {
+      %old = util.global.load @total : !t
+      %new = linalg.generic {
+        indexing_maps = [affine_map<(i) -> (i)>, affine_map<(i) -> (i)>], iterator_types = ["parallel"]
+      } ins(%at : tensor<4xi32>) outs(%old : !t) {
+      ^bb0(%in: i32, %out: f32):
+        %index = arith.index_cast %in : i32 to index
+        %picked = tensor.extract %x[%index] : !t
+        %sum = arith.addf %out, %picked : f32
+        linalg.yield %sum : f32
+      } -> !t
+      util.global.store %new, @total : !t
+      return %new : !t
+    }"#;
+    let Some(_) = iree_compile() else { return };
+    watchdog(|| {
+        let ctx = uncached(Compiler::new())?;
+        let (cpu, kernel) = (ctx.place("cpu:0")?, Kernel::new("add").mlir(TOTAL));
+        let add = |at: i32| {
+            let (x, at) = (ctx.data(vec![1f32; 4]), ctx.data(vec![at; 4]));
+            let call = ctx.task((x.read(), at.read())).on(&cpu).call(&kernel);
+            call.submit().wait()?[0].data::<f32>()?.to_vec()
+        };
+        assert_eq!([add(0)?, add(3)?], [[1.0; 4], [2.0; 4]]);
+        assert_says(add(4), &["out of bounds"]);
+        assert_eq!(add(0)?, [1.0; 4]);
         Ok(())
     });
 }

@@ -54,6 +54,7 @@ impl Function {
     /// The arguments suit the signature. The buffers are initialised host memory, which nothing that conflicts
     /// uses during the call.
     pub unsafe fn call(&self, launch: Launch<'_>, caller: &dyn Caller) -> Result<(), Fault> {
+        self.session.spares().age();
         // SAFETY: the same contract.
         unsafe { self.try_call(launch, None, caller) }.map_err(|reason| self.failure(reason))
     }
@@ -125,17 +126,19 @@ impl Function {
             .zip(Scalar::values(launch.scalars));
         values.extend(scalars.map(value));
 
-        // SAFETY: the buffers are aligned, initialised and ours for this call, with the checked sizes.
-        // The entry point writes only to those of results.
-        unsafe { self.session.invoke(entry, &values, returned, caller)? };
-        if let Some(block) = status {
+        let verdict = || {
+            let Some(block) = status else { return Ok(()) };
             // SAFETY: the block is aligned, and the entry point has written its first four bytes.
             let code = unsafe { block.address().cast::<i32>().read() };
             self.session.spares().give_back(block);
-            if code != 0 {
-                return Err(self.signature.failure(code));
+            match code {
+                0 => Ok(()),
+                _ => Err(self.signature.failure(code)),
             }
-        }
+        };
+        // SAFETY: the buffers are aligned, initialised and ours for this call, with the checked sizes.
+        // The entry point writes only to those of results.
+        unsafe { (self.session).invoke(entry, &values, returned, caller, verdict)? };
 
         for ((slot, buffer), stand_in) in slots().zip(stand_ins) {
             let Some(stand_in) = stand_in else { continue };

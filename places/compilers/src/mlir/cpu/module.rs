@@ -325,7 +325,8 @@ impl Session {
         Ok(Entry(function))
     }
 
-    /// Calls a function, and fills `results` with the first that it returns, which are integers.
+    /// Calls a function, and fills `results` with the first that it returns, which are integers. If that or
+    /// then `verdict` fails, the globals are reset.
     ///
     /// # Safety
     /// The entry is this module's. Each buffer is aligned to 64 bytes, and valid for all that the function
@@ -336,11 +337,11 @@ impl Session {
         arguments: &[Value],
         results: &mut [i64],
         caller: &dyn Caller,
+        verdict: impl FnOnce() -> Result<(), String>,
     ) -> Result<(), String> {
         let _turn = self.module.prototype.is_none().then(|| lock(&self.turn));
         let reused = lock(&self.idle).pop();
         let context = reused.map_or_else(|| self.module.new_context(), Ok)?;
-        self.spares().age();
         // SAFETY: the caller's promise, and the calls follow the runtime's headers.
         unsafe {
             let list = || {
@@ -365,6 +366,7 @@ impl Session {
                 *result = value.__bindgen_anon_1.i64_;
             }
         }
+        verdict()?;
         lock(&self.idle).push(context);
         Ok(())
     }
