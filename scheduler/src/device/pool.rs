@@ -69,6 +69,8 @@ pub(crate) struct Pool {
     /// The bytes of all segments, idle ones included, and those that are reserved outside them.
     pub held: usize,
     pub peak: usize,
+    /// Those that are reserved outside them.
+    pub outside: usize,
     /// The bytes that the blocks' owners asked for, now and at most since the pool was last trimmed.
     alive: usize,
     most_alive: usize,
@@ -108,6 +110,7 @@ impl Pool {
             streams,
             held: 0,
             peak: 0,
+            outside: 0,
             alive: 0,
             most_alive: 0,
             outgrown: 0,
@@ -298,6 +301,7 @@ impl Pool {
         directory: &Directory<E>,
     ) -> Result<(), Shortage> {
         self.fit(bytes, limit, directory)?;
+        self.outside += bytes;
         self.held += bytes;
         self.alive += bytes;
         self.peak = self.peak.max(self.held);
@@ -305,6 +309,7 @@ impl Pool {
     }
 
     pub fn unreserve_outside(&mut self, bytes: usize) {
+        self.outside -= bytes;
         self.held -= bytes;
         self.alive -= bytes;
     }

@@ -259,10 +259,9 @@ fn weights_count_once_in_a_budget() {
             (apply(&ctx, &cpu, &plain)?, apply(&ctx, &cpu, &squared)?),
             (4.0, 10.0)
         );
-        assert_eq!(
-            earlier.prefetch(&cpu).wait().unwrap_err().kind(),
-            ErrorKind::OutOfMemory
-        );
+        let error = earlier.prefetch(&cpu).wait().unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::OutOfMemory);
+        assert!(error.to_string().contains("weights"), "{error}");
         assert_eq!(cpu.peak_memory(), 4 * BYTES);
 
         let error = place("cpu:1", BYTES)?.load(&plain).wait().unwrap_err();

@@ -143,10 +143,14 @@ impl<C: Client> State<C> {
             return Ok(());
         }
         let budget = self.settings.budget;
+        let weights = match self.pool.outside {
+            0 => String::new(),
+            bytes => format!(", or the {bytes} bytes of loaded kernels' weights"),
+        };
         match attempt.refusal.take() {
             Some(refusal) => Err(Stall::Fail(refusal.1)),
             None => Err(Stall::Fail(C::out_of_memory(format!(
-                "it needs {excess} bytes more than the budget of {budget} bytes on {} has left: the rest is pinned or its own",
+                "it needs {excess} bytes more than the budget of {budget} bytes on {} has left: the rest is pinned or its own{weights}",
                 self.name
             )))),
         }
