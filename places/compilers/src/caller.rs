@@ -15,10 +15,14 @@ pub trait Caller {
     fn is_cancelled(&self) -> bool;
 
     /// The most threads that a dispatch should use now, counting this one.
-    fn threads(&self) -> usize;
+    fn threads(&self) -> usize {
+        1
+    }
 
     /// Runs `work` so many times, on this thread and on any others that are idle, and waits for them.
-    fn spread(&self, threads: usize, work: &(dyn Fn() + Sync));
+    fn spread(&self, threads: usize, work: &(dyn Fn() + Sync)) {
+        (0..threads).for_each(|_| work());
+    }
 }
 
 /// A caller with one thread, which sees every call to its end.
@@ -27,13 +31,5 @@ pub(crate) struct Alone;
 impl Caller for Alone {
     fn is_cancelled(&self) -> bool {
         false
-    }
-
-    fn threads(&self) -> usize {
-        1
-    }
-
-    fn spread(&self, threads: usize, work: &(dyn Fn() + Sync)) {
-        (0..threads).for_each(|_| work());
     }
 }

@@ -81,6 +81,11 @@ pub mod mlir {
         }
 
         /// Cannot be called.
+        pub fn extents_from_shapes(&self, _: &[Argument], _: &[Scalar]) -> Option<Vec<i64>> {
+            match *self {}
+        }
+
+        /// Cannot be called.
         pub fn new_results(&self, _: &[i64]) -> Result<Vec<NewResult>> {
             match *self {}
         }

@@ -345,6 +345,43 @@ fn a_bad_index_leaves_nothing_in_a_variable() {
 }
 
 #[test]
+fn a_size_that_a_variable_tells_is_that_of_the_call_s_turn() {
+    const GROW: &str = "util.global private mutable @length = 0 : index
+    func.func @grow(%x: tensor<1xf32>) -> tensor<?xf32> {
+      %c1 = arith.constant 1 : index
+      %zero = arith.constant 0.0 : f32
+      %old = util.global.load @length : index
+      %new = arith.addi %old, %c1 : index
+      util.global.store %new, @length : index
+      %empty = tensor.empty(%new) : tensor<?xf32>
+      %all = linalg.fill ins(%zero : f32) outs(%empty : tensor<?xf32>) -> tensor<?xf32>
+      return %all : tensor<?xf32>
+    }";
+    let Some(_) = iree_compile() else { return };
+    watchdog(|| {
+        let ctx = uncached(Compiler::new())?;
+        let (cpu, grow) = (ctx.place("cpu:0")?, Kernel::new("grow").mlir(GROW));
+        cpu.load(&grow).wait()?;
+        let (x, gate) = (ctx.data(vec![0f32]), Gate::new());
+        // The calls are planned while the place is still busy with this.
+        let latch = std::sync::Mutex::new(Some(gate.latch()));
+        let busy = Kernel::new("busy").rust(move |_| {
+            latch.lock().unwrap().take().unwrap().pass();
+            Ok(())
+        });
+        ctx.task(x.write()).on(&cpu).launch(&busy);
+        let calls = [1, 2, 3].map(|n| (n, ctx.task(x.write()).on(&cpu).call(&grow).submit()));
+        gate.await_arrivals(1);
+        ctx.task(()).run(|()| ()).wait()?;
+        gate.open();
+        for (length, call) in calls {
+            assert_eq!(call.wait()?[0].shape(), [length]);
+        }
+        Ok(())
+    });
+}
+
+#[test]
 fn other_kinds_of_code_and_of_loading_work_too() {
     const ADD: &str = r#"!t = tensor<65536xf32>
     util.global private @w = #flow.parameter.named<"model"::"w"> : !t

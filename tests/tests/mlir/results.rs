@@ -2,6 +2,7 @@
 
 use taskweft::access::Untyped;
 use taskweft::compile::{Compiled, Compiler, Language};
+use taskweft::device::OperationKind;
 use taskweft::{ErrorKind, Kernel, Source};
 use taskweft_tests::{Gate, watchdog};
 
@@ -56,6 +57,7 @@ fn a_call_gives_what_its_signature_says() {
                 vec![sum.write().intact_if_skipped().into(), x.read().into()];
             ctx.task(accesses).on(&cpu).arg(n).call(&mixed).submit()
         };
+        cpu.start_trace(100);
         for n in [3, 0] {
             let [flags, count] = &call(n).wait()?[..] else {
                 panic!("the sum is no new data");
@@ -68,6 +70,10 @@ fn a_call_gives_what_its_signature_says() {
             assert_eq!(count.data::<i64>()?.to_vec()?, [n]);
             assert_says(count.data::<f64>(), &["i64", "f64"]);
         }
+        // A scalar tells the size, so the place is not asked for it.
+        let trace = cpu.take_trace();
+        let kinds = trace.operations().iter().map(|own| own.kind());
+        assert_eq!(kinds.filter(|&own| own == OperationKind::Launch).count(), 2);
         assert!(call(-1).wait().is_err() && call(1 << 50).wait().is_err());
         assert_eq!(sum.to_vec()?, [21, 42]);
 

@@ -148,6 +148,19 @@ impl MlirProgram {
         }
     }
 
+    /// On a `cpu` place, those extents if the arguments' shapes and the scalars tell them, which is mostly a
+    /// little arithmetic. They have passed `check_arguments`. It does not look at `Argument::buffer`.
+    pub fn extents_from_shapes(
+        &self,
+        buffers: &[Argument],
+        scalars: &[Scalar],
+    ) -> Option<Vec<i64>> {
+        match &self.code {
+            Code::Cpu(function) => function.extents_from_shapes(buffers, scalars),
+            Code::Gpu(_) => None,
+        }
+    }
+
     fn on_gpu(&self) -> Option<&gpu::Function> {
         match &self.code {
             Code::Cpu(_) => None,

@@ -64,6 +64,9 @@ pub(crate) fn prepare(module: &mut Module<'_>, source: &Source) -> Result<Prepar
         if is_carrier || !carriers.globals.is_empty() {
             header.set(signature::HAS_STATUS, "");
         }
+        if (header.symbol()).is_some_and(|name| !entry_point::state(body, &name).is_empty()) {
+            header.set(signature::HAS_STATE, "");
+        }
     }
     let signatures = signature::store(headers, &guards.failures);
 

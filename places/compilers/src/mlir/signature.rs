@@ -14,6 +14,8 @@ pub(super) const STATUS: &str = "tensor<i32>";
 
 /// The attribute of a header whose entry point takes a buffer for the status.
 pub(super) const HAS_STATUS: &str = "has_status";
+/// That of one whose function may change a global.
+pub(super) const HAS_STATE: &str = "has_state";
 
 /// The status for the check at a position. The greatest wins, so an earlier check comes first.
 pub(super) fn failure_code(position: usize) -> i32 {
@@ -99,6 +101,9 @@ pub(super) struct Signature {
     pub entry: String,
     /// The one that gives the dynamic extents of the results that replace no argument, if there are any.
     pub sizes_entry: Option<String>,
+    /// Whether a call may depend on those before it. Only `cpu` places ask.
+    #[cfg_attr(not(feature = "iree-runtime"), allow(dead_code))]
+    pub has_state: bool,
     pub arguments: Vec<(Source, Formal)>,
     pub results: Vec<Formal>,
     /// The results after these are the new contents of mutable arguments.
@@ -254,6 +259,7 @@ impl Signature {
             name: name.into(),
             entry: format!("call{position}_{plain}"),
             sizes_entry: None,
+            has_state: header.attribute(HAS_STATE).is_some(),
             arguments: Vec::new(),
             results: results.collect::<Result<_, _>>()?,
             declared_results: declared.ok_or(UNREADABLE)? as usize,

@@ -39,7 +39,7 @@ impl Returns for () {
 /// It must not move once it has been polled, since the engine refers to its step (E7).
 #[derive(Default)]
 pub(super) struct NewResults {
-    /// On a `cpu` place.
+    /// On a `cpu` place, if the arguments' shapes do not tell the extents.
     sizing: Option<Sizing>,
     /// The same on any other. Mostly that is arithmetic, which launches nothing.
     pub stages: Option<Stages>,
@@ -96,6 +96,10 @@ impl NewResults {
         }
         let extents = if !function.has_dynamic_results() {
             Vec::new()
+        } else if self.sizing.is_none()
+            && let Some(extents) = function.extents_from_shapes(&buffers, scalars)
+        {
+            extents
         } else if place.info.device.kind == Kind::Cpu {
             let new = || Sizing::new(loaded, label, site);
             let sizing = self.sizing.get_or_insert_with(new);
@@ -166,7 +170,7 @@ impl Sizing {
                     scalars,
                     dimensions: ONE_ITEM,
                     cost: None,
-                    // Mostly it is a little arithmetic.
+                    // Mostly it reads a few numbers.
                     hint: Some(0.0),
                     eager: true,
                     is_cancellable: site.state.group().is_some(),

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 
 use eerie_sys::runtime as iree;
 
-use super::memory::{Block, Spares};
+use super::memory::{Block, NOWHERE, Spares};
 use super::object::{HEAP, Owned, Subclass, lock, status, view};
 use crate::blob::Blob;
 
@@ -135,20 +135,33 @@ impl Allocator {
         }
     }
 
-    /// Wraps an argument's memory, which stays the caller's.
+    /// Wraps an argument's memory, which stays the caller's. With no address, the runtime refuses every
+    /// access but that of a dispatch.
     ///
     /// # Safety
     /// The allocator is alive. The memory is aligned, and valid for all that the module does with it.
-    pub unsafe fn borrow(self, address: *mut u8, bytes: usize) -> Result<Buffer, String> {
+    pub unsafe fn borrow(self, address: Option<*mut u8>, bytes: usize) -> Result<Buffer, String> {
+        let access = match address {
+            Some(_) => iree::iree_hal_memory_access_bits_t_IREE_HAL_MEMORY_ACCESS_ALL,
+            // This allows neither reads nor writes. No bits at all would stand for both.
+            None => iree::iree_hal_memory_access_bits_t_IREE_HAL_MEMORY_ACCESS_UNALIGNED,
+        };
         let parameters = iree::iree_hal_buffer_params_t {
             usage: iree::iree_hal_buffer_usage_bits_t_IREE_HAL_BUFFER_USAGE_DEFAULT,
-            access: iree::iree_hal_memory_access_bits_t_IREE_HAL_MEMORY_ACCESS_ALL as _,
+            access: access as _,
             type_: iree::iree_hal_memory_type_bits_t_IREE_HAL_MEMORY_TYPE_DEVICE_LOCAL
                 | iree::iree_hal_memory_type_bits_t_IREE_HAL_MEMORY_TYPE_HOST_VISIBLE,
             ..Default::default()
         };
         // SAFETY: the caller's promise.
-        unsafe { self.import(parameters, address, bytes, Default::default()) }
+        unsafe {
+            self.import(
+                parameters,
+                address.unwrap_or(NOWHERE),
+                bytes,
+                Default::default(),
+            )
+        }
     }
 
     /// # Safety

@@ -1,6 +1,6 @@
 //! Stands in for the functions of `cpu` places in a build without IREE's runtime.
 
-use taskweft_places::{Fault, Launch};
+use taskweft_places::{Argument, Fault, Launch, Scalar};
 
 use super::signature::Signature;
 use crate::artifact::Artifact;
@@ -23,6 +23,10 @@ impl Function {
     }
 
     pub unsafe fn call(&self, _: Launch<'_>, _: &dyn Caller) -> Result<(), Fault> {
+        match *self {}
+    }
+
+    pub fn extents_from_shapes(&self, _: &[Argument], _: &[Scalar]) -> Option<Vec<i64>> {
         match *self {}
     }
 

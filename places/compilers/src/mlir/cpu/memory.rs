@@ -9,6 +9,8 @@ use crate::blob::Blob;
 
 /// IREE's code assumes that every buffer starts at a multiple of this.
 pub(super) const ALIGNMENT: usize = Blob::ALIGNMENT;
+/// The address of a buffer that has no memory, since IREE takes no null.
+pub(super) const NOWHERE: *mut u8 = std::ptr::without_provenance_mut(ALIGNMENT);
 /// Sizes are rounded up to one of so many classes in each doubling, so that a longer input seldom needs more.
 const CLASSES: usize = 8;
 /// The usual size of one. Blocks from this size on ask for such pages.

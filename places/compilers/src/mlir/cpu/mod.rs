@@ -7,7 +7,8 @@ mod module;
 mod object;
 mod parameters;
 
-use std::{ptr, slice};
+use std::slice;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use taskweft_places::{Argument, Fault, FaultKind, Launch, Scalar, ScalarValue};
 
@@ -15,12 +16,14 @@ use super::signature::{Signature, bits};
 use crate::artifact::Artifact;
 use crate::caller::{Caller, Resident};
 use crate::parameters::Parameters;
-use memory::{ALIGNMENT, Block};
+use memory::{ALIGNMENT, Block, NOWHERE};
 use module::{Entry, Session, Value};
 
 pub(super) struct Function {
     entry: Entry,
     sizes_entry: Option<Entry>,
+    /// False once the sizes are known to need the arguments' contents, or if they may depend on other calls.
+    shapes_may_tell: AtomicBool,
     session: Session,
     signature: Signature,
 }
@@ -37,6 +40,7 @@ impl Function {
             sizes_entry: (signature.sizes_entry.as_ref())
                 .map(|name| session.entry(name))
                 .transpose()?,
+            shapes_may_tell: (!signature.has_state && !session.takes_turns()).into(),
             session,
             signature: signature.clone(),
         })
@@ -68,20 +72,45 @@ impl Function {
         launch: Launch<'_>,
         caller: &dyn Caller,
     ) -> Result<Vec<i64>, Fault> {
-        let results = &self.signature.buffers[launch.buffers.len()..];
-        let mut extents = vec![
-            0;
-            results
-                .iter()
-                .flat_map(|slot| slot.tensor.dynamic_axes())
-                .count()
-        ];
+        let mut extents = self.room_for_extents();
         if let Some(entry) = self.sizes_entry {
             // SAFETY: the same contract.
             unsafe { self.try_call(launch, Some((entry, &mut extents)), caller) }
                 .map_err(|reason| self.failure(reason))?;
+            self.shapes_may_tell.store(false, Relaxed);
         }
         Ok(extents)
+    }
+
+    /// The same with no buffer's contents, no dispatch and no wait. `None` if that fails.
+    pub fn extents_from_shapes(
+        &self,
+        buffers: &[Argument],
+        scalars: &[Scalar],
+    ) -> Option<Vec<i64>> {
+        let entry = (self.sizes_entry).filter(|_| self.shapes_may_tell.load(Relaxed))?;
+        let mut values = Vec::from_iter(buffers.iter().map(|own| Value::Buffer(None, own.bytes)));
+        values.extend(self.numbers(buffers, scalars));
+        let mut extents = self.room_for_extents();
+        // SAFETY: only a dispatch could reach such buffers, and this caller allows none.
+        let outcome =
+            unsafe { (self.session).invoke(entry, &values, &mut extents, &Cancelled, || Ok(())) };
+        outcome.ok().map(|()| extents)
+    }
+
+    fn room_for_extents(&self) -> Vec<i64> {
+        let results = &self.signature.buffers[self.signature.argument_slots().len()..];
+        let axes = results.iter().flat_map(|slot| slot.tensor.dynamic_axes());
+        axes.map(|_| 0).collect()
+    }
+
+    /// What an entry point takes after its buffers.
+    fn numbers(&self, buffers: &[Argument], scalars: &[Scalar]) -> impl Iterator<Item = Value> {
+        let extents = (self.signature.buffers.iter().zip(buffers)).flat_map(|(slot, buffer)| {
+            (slot.tensor.dynamic_axes()).map(|axis| Value::I64(buffer.shape[axis] as i64))
+        });
+        let scalars = self.signature.scalars.iter().zip(Scalar::values(scalars));
+        extents.chain(scalars.map(value))
     }
 
     fn failure(&self, reason: String) -> Fault {
@@ -98,7 +127,6 @@ impl Function {
     ) -> Result<(), String> {
         let is_call = sizes.is_none();
         let (entry, returned) = sizes.unwrap_or((self.entry, &mut []));
-        let slots = || self.signature.buffers.iter().zip(launch.buffers);
         // SAFETY: the caller's promise.
         let stand_in = |buffer| unsafe { self.stand_in(buffer) };
         let stand_ins = launch
@@ -109,22 +137,17 @@ impl Function {
         let mut values: Vec<Value> = Vec::new();
         for (buffer, stand_in) in launch.buffers.iter().zip(&stand_ins) {
             let address = stand_in.as_ref().map_or(address(buffer), Block::address);
-            values.push(Value::Buffer(address, buffer.bytes));
+            values.push(Value::Buffer(Some(address), buffer.bytes));
         }
         let status =
             (is_call && self.signature.has_status()).then(|| self.session.spares().take(4));
         let status = status.transpose()?;
-        values.extend(status.iter().map(|block| Value::Buffer(block.address(), 4)));
-        for (slot, buffer) in slots() {
-            let extents = slot.tensor.dynamic_axes().map(|axis| buffer.shape[axis]);
-            values.extend(extents.map(|extent| Value::I64(extent as i64)));
-        }
-        let scalars = self
-            .signature
-            .scalars
-            .iter()
-            .zip(Scalar::values(launch.scalars));
-        values.extend(scalars.map(value));
+        values.extend(
+            status
+                .iter()
+                .map(|block| Value::Buffer(Some(block.address()), 4)),
+        );
+        values.extend(self.numbers(launch.buffers, launch.scalars));
 
         let verdict = || {
             let Some(block) = status else { return Ok(()) };
@@ -140,7 +163,8 @@ impl Function {
         // The entry point writes only to those of results.
         unsafe { (self.session).invoke(entry, &values, returned, caller, verdict)? };
 
-        for ((slot, buffer), stand_in) in slots().zip(stand_ins) {
+        let slots = self.signature.buffers.iter().zip(launch.buffers);
+        for ((slot, buffer), stand_in) in slots.zip(stand_ins) {
             let Some(stand_in) = stand_in else { continue };
             if is_call && slot.result.is_some() {
                 // SAFETY: the task may write a result's buffer, and the stand-in is at least as long.
@@ -165,10 +189,19 @@ impl Function {
     }
 }
 
-/// Empty data has no memory, but IREE takes no null.
+/// Stops a call before its first dispatch.
+struct Cancelled;
+
+impl Caller for Cancelled {
+    fn is_cancelled(&self) -> bool {
+        true
+    }
+}
+
+/// Empty data has no memory.
 fn address(buffer: &Argument) -> *mut u8 {
     match buffer.buffer.0.is_null() {
-        true => ptr::without_provenance_mut(ALIGNMENT),
+        true => NOWHERE,
         false => buffer.buffer.0.cast(),
     }
 }

@@ -134,8 +134,8 @@ impl Proactors {
 /// An argument of a call.
 #[derive(Clone, Copy)]
 pub(super) enum Value {
-    /// An address and a size in bytes.
-    Buffer(*mut u8, usize),
+    /// An address, unless the call runs no dispatch and must do without the contents, and a size in bytes.
+    Buffer(Option<*mut u8>, usize),
     I32(i32),
     I64(i64),
     F32(f32),
@@ -307,6 +307,11 @@ impl Session {
         shared.chain([own]).filter(|own| own.bytes > 0).collect()
     }
 
+    /// Whether a call may have to wait for another.
+    pub fn takes_turns(&self) -> bool {
+        self.module.prototype.is_none()
+    }
+
     pub fn spares(&self) -> &Spares {
         &self.module.memory.spares
     }
@@ -339,7 +344,7 @@ impl Session {
         caller: &dyn Caller,
         verdict: impl FnOnce() -> Result<(), String>,
     ) -> Result<(), String> {
-        let _turn = self.module.prototype.is_none().then(|| lock(&self.turn));
+        let _turn = self.takes_turns().then(|| lock(&self.turn));
         let reused = lock(&self.idle).pop();
         let context = reused.map_or_else(|| self.module.new_context(), Ok)?;
         // SAFETY: the caller's promise, and the calls follow the runtime's headers.
