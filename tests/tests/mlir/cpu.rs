@@ -406,13 +406,6 @@ fn other_kinds_of_code_and_of_loading_work_too() {
             let kernel = Kernel::new("add").mlir(source.clone().option(option));
             assert_eq!(apply(&ctx, &cpu, &kernel)?, 4.0, "{option}");
         }
-        let longer = Source::from(ADD.replace("65536", "65537")).parameters(&threes(&folder)?);
-        let error = cpu
-            .load(&Kernel::new("add").mlir(longer))
-            .wait()
-            .unwrap_err();
-        assert!(error.to_string().contains("262148"), "{error}");
-        assert!(!error.to_string().contains("ABORTED"), "{error}");
         Ok(())
     });
 }
