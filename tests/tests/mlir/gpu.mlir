@@ -45,3 +45,18 @@ func.func @prefix(%x: tensor<4xf32>) -> tensor<?xf32> {
   return %y : tensor<?xf32>
 }
 
+
+// Multiplies by the number of its calls.
+util.global private mutable @tallied = 0.0 : f32
+
+func.func @tally(%x: tensor<?xf32>) -> tensor<?xf32> {
+  %one = arith.constant 1.0 : f32
+  %before = util.global.load @tallied : f32
+  %calls = arith.addf %before, %one : f32
+  util.global.store %calls, @tallied : f32
+  %y = linalg.map ins(%x : tensor<?xf32>) outs(%x : tensor<?xf32>) (%own: f32, %_: f32) {
+    %product = arith.mulf %own, %calls : f32
+    linalg.yield %product : f32
+  }
+  return %y : tensor<?xf32>
+}

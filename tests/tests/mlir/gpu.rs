@@ -199,6 +199,25 @@ fn dynamic_shapes_weights_and_control_flow_give_their_results() {
         assert_eq!(counts, Vec::from_iter(11..31));
         assert_eq!(run("remember", &[0.0; 2])?, [1.0, 2.0]);
 
+        // Sizing the results leaves them as they were.
+        let tally = kernel("tally");
+        for calls in [1.0, 2.0] {
+            assert_eq!(apply(ctx, place, &tally, &[1.0])?, [calls]);
+        }
+
+        // A call that fails with its turn still ends only after its accumulator is cleared.
+        let [x, total] = [1, 2].map(|length| ctx.data(vec![0f32; length]));
+        let into_total = |x: &Data<[f32]>| {
+            let task = ctx.task((x.read(), total.reduce(&Reduction::sum())));
+            task.on(place).launch(&tally)
+        };
+        into_total(&ctx.data(vec![0f32; 2])).wait()?;
+        place.hold()?;
+        let unfit = into_total(&x);
+        assert!(!unfit.is_finished());
+        place.release();
+        assert_fails(unfit.wait(), ErrorKind::Device, "extent");
+
         // Stages also serve a replay, and an accumulator.
         let (halve, mut graph) = (kernel("halve"), ctx.graph_builder());
         let [x, y, total] = [[9f32, 16.0], [0.0; 2], [1.0; 2]].map(|own| ctx.data(own.to_vec()));
@@ -217,6 +236,16 @@ fn dynamic_shapes_weights_and_control_flow_give_their_results() {
         eventually(|| double::count("launch") > launches + 5);
         group.cancel();
         assert_eq!(endless.wait().unwrap_err().kind(), ErrorKind::Cancelled);
+
+        // A call goes on once it has begun to write what must stay intact.
+        let [x, y] = [4f32, 0.0].map(|own| ctx.data(vec![own]));
+        let (group, accesses) = (ctx.group(), (x.read(), y.write().intact_if_skipped()));
+        place.hold()?;
+        let begun = group.task(accesses).on(place).launch(&halve);
+        group.cancel();
+        place.release();
+        begun.wait()?;
+        assert_eq!(y.to_vec()?, [0.5]);
 
         let hip = &ctx.place("hip:0")?;
         for (name, length) in [("square", 9), ("hoisted", 3), ("weighted", 4), ("ramp", 2)] {

@@ -355,6 +355,10 @@ impl Accumulator {
         }
     }
 
+    pub fn is_combined(&self) -> bool {
+        self.datum.is_none()
+    }
+
     /// Leaves any queue that its clearing waits in.
     pub fn stand_back(&mut self, engine: &Engine, place: &OpenPlace) {
         engine.abandon(&place.dispatcher, &mut self.early);

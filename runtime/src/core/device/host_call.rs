@@ -8,10 +8,9 @@ use taskweft_compilers::caller::Caller;
 use taskweft_scheduler::{JobContext, join};
 
 use crate::base::error::Error;
-use crate::core::access::data_accesses;
 use crate::core::group::GroupState;
 use crate::core::shared::Shared;
-use crate::core::task::{TaskState, lend_running_task};
+use crate::core::task::{TaskState, lend_running_task, may_stop_midway};
 
 /// The terms of a task's calls.
 pub(super) struct HostCall {
@@ -21,14 +20,10 @@ pub(super) struct HostCall {
 }
 
 impl HostCall {
-    /// A call that has begun to write data which must stay intact if it is cancelled goes on.
     pub fn new(state: &TaskState, job: &JobContext<'_>) -> Self {
-        // SAFETY: the accesses of a task that is being polled are granted.
-        let mut accesses = unsafe { data_accesses(job.accesses()) };
-        let may_stop = accesses.all(|own| own.poisons(true) == own.poisons(false));
         Self {
             shared: state.shared().share(),
-            group: state.group().filter(|_| may_stop).cloned(),
+            group: state.group().filter(|_| may_stop_midway(job)).cloned(),
         }
     }
 

@@ -20,7 +20,7 @@ use super::choice::Choice;
 use super::host_call::HostCall;
 use super::load::Loading;
 use super::results::{NewResults, Returns};
-use super::running::{Follower, RawBody, Running, Work};
+use super::running::{Follower, MlirCall, RawBody, Running, Work};
 use super::stages::{self, Stages};
 use crate::base::claim::Claim;
 use crate::base::error::{Error, Result};
@@ -33,7 +33,7 @@ use crate::core::engine::{Attempt, operation_id};
 use crate::core::kernel::{Code, Kernel, Loaded};
 use crate::core::place::OpenPlace;
 use crate::core::shared::Shared;
-use crate::core::task::{Body, BodyKind, TaskState, clear_poison};
+use crate::core::task::{Body, BodyKind, TaskState, clear_poison, may_stop_midway};
 
 /// What is to become of a datum's replica on a place.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -85,12 +85,8 @@ struct DeviceTask {
     loading: Option<PendingLoad>,
     attempt: Attempt,
     planned: Option<Planned<Error>>,
-    /// For an MLIR function on a CUDA or HIP place. Its launch is the last of these.
-    stages: Option<Box<Stages>>,
     /// One for each reducer, all made before any is cleared.
     accumulators: Vec<Accumulator>,
-    /// How many of those are combined.
-    combined: usize,
     /// Its turn to have large ones in the host's memory.
     host_turn: Option<Box<Claim>>,
     /// If it makes the buffers of its function's results.
@@ -199,9 +195,7 @@ impl<A: DeviceAccess, R: Returns> DeviceBody<A, R> {
                 loading: None,
                 attempt: Attempt::default(),
                 planned: None,
-                stages: None,
                 accumulators: Vec::new(),
-                combined: 0,
                 host_turn: None,
                 results: R::NEW_DATA.then(Box::default),
             },
@@ -297,12 +291,10 @@ impl<A: DeviceAccess, R: Returns> Body for DeviceBody<A, R> {
     fn stand_back(&mut self, state: &TaskState) {
         // The task that has its class or its memory may be waiting for a turn.
         self.task.host_turn = None;
-        let sizing = self
-            .task
-            .results
-            .as_mut()
-            .and_then(|own| own.stages.as_mut());
-        (self.task.stages.as_deref_mut().or(sizing).into_iter()).for_each(Stages::stand_back);
+        self.task
+            .stages_mut()
+            .into_iter()
+            .for_each(Stages::stand_back);
         if let Some(place) = self.task.spec.places.first() {
             let engine = &state.shared().engine;
             engine.abandon(&place.dispatcher, &mut self.task.attempt);
@@ -335,20 +327,20 @@ impl<A: DeviceAccess, R: Returns> Body for DeviceBody<A, R> {
 
     /// Once a launch has started, it is the engine that poisons its data. It does not between two stages.
     fn has_started(&self) -> bool {
-        (self.task.stages.as_ref()).is_some_and(|own| own.has_planned())
+        self.task.launch_stages().is_some_and(Stages::has_planned)
     }
 
     #[inline]
     fn finish(&mut self, outcome: Outcome<R>, _: &TaskState) -> Outcome<R> {
         contain(|| self.task.action = None);
+        if outcome.is_ok()
+            && let Some(stages) = self.task.stages_mut()
+        {
+            stages.finish();
+        }
         contain(|| self.task.running = None);
         if R::NEW_DATA {
             contain(|| self.task.results = None);
-        }
-        if let Some(mut stages) = self.task.stages.take()
-            && outcome.is_ok()
-        {
-            stages.finish();
         }
         if self.task.choice.is_some() {
             contain(|| self.task.choice = None);
@@ -383,8 +375,8 @@ impl DeviceTask {
                 Some(Action::Kernel(kernel, unchecked)) => Some((kernel, *unchecked)),
                 _ => None,
             };
-            // Accumulators and new results belong to their place. And a task that is offered its claim must not go off to
-            // wait for something else, such as a compile that needs that very memory.
+            // Accumulators and new results belong to their place. And a task that is offered its claim must not
+            // go off to wait for something else, such as a compile that needs that very memory.
             let may_change = kernel.is_some()
                 && spec.reducers.0.is_empty()
                 && self.results.is_none()
@@ -410,7 +402,7 @@ impl DeviceTask {
         }
         if is_new {
             spec.places = own.choice.place().into_iter().cloned().collect();
-            (self.loading, self.stages) = (None, None);
+            self.loading = None;
             if let (Some(_), Some((kernel, unchecked))) = (self.running.take(), &own.kernel) {
                 self.action = Some(Action::Kernel(kernel.clone(), *unchecked));
                 spec.scalars.0.drain(..spec.scalars.0.len() - own.scalars);
@@ -455,11 +447,24 @@ impl DeviceTask {
                 .take_if(|action| !matches!(action, Action::Keep(_))),
             resolved,
         ) {
-            (Some(Action::Kernel(kernel, _)), Some(resolved)) => Work::Kernel {
-                kernel,
-                resolved,
-                loaded,
-                no_items: self.spec.has_no_items(),
+            (Some(Action::Kernel(kernel, _)), Some(resolved)) => match loaded {
+                Some(loaded) if matches!(*loaded, Loaded::Mlir(..)) => {
+                    let is_on_cpu = self.spec.places[0].info.device.kind == Kind::Cpu;
+                    Work::Mlir(Box::new(MlirCall {
+                        kernel,
+                        resolved,
+                        loaded,
+                        host_call: is_on_cpu.then(|| HostCall::new(state, job)),
+                        stages: None,
+                        last_stage: None,
+                    }))
+                }
+                loaded => Work::Kernel {
+                    kernel,
+                    resolved,
+                    loaded,
+                    no_items: self.spec.has_no_items(),
+                },
             },
             (Some(Action::Raw(body)), _) => Work::Raw(Mutex::new(Some(body))),
             (Some(Action::Lead(follower)), _) => Work::Lead(Mutex::new(Some(follower))),
@@ -468,12 +473,6 @@ impl DeviceTask {
         // SAFETY: the task ends only after its launch has retired.
         let context = unsafe { state.context().for_any_thread(job) };
         self.running = Some(Running::new(work, state.label(), context));
-        if matches!(self.loaded(), Some(Loaded::Mlir(..)))
-            && self.spec.places[0].info.device.kind == Kind::Cpu
-            && let Some(running) = &mut self.running
-        {
-            running.host_call = Some(HostCall::new(state, job));
-        }
         Poll::Ready(Ok(()))
     }
 
@@ -519,6 +518,7 @@ impl DeviceTask {
     fn loaded(&self) -> Option<&Loaded> {
         match &self.running.as_ref()?.work {
             Work::Kernel { loaded, .. } => loaded.as_deref(),
+            Work::Mlir(call) => Some(&call.loaded),
             _ => None,
         }
     }
@@ -530,15 +530,8 @@ impl DeviceTask {
             return Poll::Ready(Ok(()));
         }
         let label = state.label_or(|| self.default_name());
-        let work = self.running.as_ref().map(|running| &running.work);
-        let (
-            Some(results),
-            Some(Work::Kernel {
-                loaded: Some(loaded),
-                ..
-            }),
-        ) = (&mut self.results, work)
-        else {
+        let call = self.running.as_ref().and_then(Running::mlir);
+        let (Some(results), Some(call)) = (&mut self.results, call) else {
             unreachable!("a call's function is loaded before its body is polled");
         };
         let accesses: Accesses<'_> = accesses_of(job).collect();
@@ -547,7 +540,7 @@ impl DeviceTask {
             .spec
             .site(self.submission, &mut self.attempt, state, job);
         // SAFETY: the accesses of a task that is being polled are granted.
-        ready!(unsafe { results.poll_made(loaded, arguments, &label, &mut site) })?;
+        ready!(unsafe { results.poll_made(&call.loaded, arguments, &label, &mut site) })?;
         Poll::Ready(self.check_signature(state, job))
     }
 
@@ -569,18 +562,81 @@ impl DeviceTask {
         };
         if let Some(run) = checked.map_err(|fault| self.spec.places[0].error(fault, "a launch"))? {
             let label = state.label_or(|| self.default_name());
-            self.stages = Some(Box::new(Stages::new(run, Some(label))));
+            let call = self.running.as_mut().and_then(Running::mlir_mut);
+            call.expect("only MLIR has plans").stages = Some(Stages::new(run, Some(label)));
         }
         Ok(())
     }
 
+    /// For an MLIR function on a CUDA or HIP place. Its launch is the last of these.
     #[inline]
-    fn has_begun_stages(&self) -> bool {
-        let sizing = self.results.as_ref().and_then(|own| own.stages.as_ref());
-        (self.stages.as_deref().or(sizing)).is_some_and(Stages::has_begun)
+    fn launch_stages(&self) -> Option<&Stages> {
+        self.running.as_ref()?.mlir()?.stages.as_ref()
     }
 
+    /// Those, or before them the ones that size its results.
+    #[inline]
+    fn stages_mut(&mut self) -> Option<&mut Stages> {
+        let own = self.running.as_mut()?.mlir_mut()?.stages.as_mut();
+        own.or_else(|| self.results.as_mut()?.stages.as_mut())
+    }
+
+    #[inline]
+    fn has_begun_stages(&self) -> bool {
+        let sizing = || self.results.as_ref()?.stages.as_ref();
+        (self.launch_stages().or_else(sizing)).is_some_and(Stages::has_begun)
+    }
+
+    /// A task that has planned nothing must be skipped, and so wait for what it follows and for the clearing
+    /// of its accumulators (E7). With a turn it would count as begun.
+    #[cold]
+    fn fail_unplanned(&mut self, why: Error) -> Error {
+        self.stages_mut().into_iter().for_each(Stages::give_up);
+        why
+    }
+
+    #[inline]
     fn poll_planned(&mut self, state: &TaskState, job: &mut JobContext<'_>) -> Poll<Result<()>> {
+        (self.try_to_plan(state, job)).map_err(|why| self.fail_unplanned(why))
+    }
+
+    /// Runs a plan's stages up to the last, which it leaves for the task's own launch.
+    #[inline(never)]
+    fn poll_stages(
+        call: &mut MlirCall,
+        (spec, submission, attempt): (&mut LaunchSpec, u64, &mut Attempt),
+        accesses: &[DeviceUse<'_>],
+        state: &TaskState,
+        job: &JobContext<'_>,
+    ) -> Poll<Result<()>> {
+        let (Some(stages), None) = (&mut call.stages, &call.last_stage) else {
+            return Poll::Ready(Ok(()));
+        };
+        let mut site = stages::Site {
+            shared: state.shared(),
+            place: &spec.places[0],
+            accesses,
+            scratch: &spec.scratch,
+            after: &spec.after,
+            priority: state.priority(),
+            submission,
+            attempt,
+            waker: &job.borrowed_waker(),
+            check: &|| match may_stop_midway(job) {
+                true => state.check_wanted(),
+                false => Ok(()),
+            },
+            // Later this could clear a stage's own failure.
+            planned: &|| clear_poison(job),
+        };
+        // SAFETY: `check_signature` started the run with these, and the accesses are granted.
+        let last = ready!(unsafe { stages.poll_last(&mut site) })?;
+        (spec.scratch).extend(Some(last.scratch_bytes()).filter(|&bytes| bytes > 0));
+        call.last_stage = Some(last);
+        Poll::Ready(Ok(()))
+    }
+
+    fn try_to_plan(&mut self, state: &TaskState, job: &mut JobContext<'_>) -> Poll<Result<()>> {
         let engine = &*state.shared().engine;
         let mut accesses = Accesses::new();
         for access in accesses_of(job) {
@@ -592,38 +648,19 @@ impl DeviceTask {
         if !self.accumulators.is_empty() {
             lend_accumulators(&self.accumulators, &mut accesses);
         }
-        if let (Some(stages), Some(running)) = (&mut self.stages, &mut self.running)
-            && running.stage.is_none()
-        {
-            let mut site = stages::Site {
-                shared: state.shared(),
-                place: &self.spec.places[0],
-                accesses: &accesses,
-                scratch: &self.spec.scratch,
-                after: &self.spec.after,
-                priority: state.priority(),
-                submission: self.submission,
-                attempt: &mut self.attempt,
-                waker: &job.borrowed_waker(),
-                check: &|| state.check_wanted(),
-                // Later this could clear a stage's own failure.
-                planned: &|| clear_poison(job),
-            };
-            // SAFETY: `check_signature` started the run with these, and the accesses are granted.
-            let last = ready!(unsafe { stages.poll_last(&mut site) })?;
-            let scratch = Some(last.scratch_bytes()).filter(|&bytes| bytes > 0);
-            self.spec.scratch.extend(scratch);
-            running.stage = Some(Box::new(last));
+        if let Some(call) = self.running.as_mut().and_then(Running::mlir_mut) {
+            let task = (&mut *self.spec, self.submission, &mut self.attempt);
+            ready!(Self::poll_stages(call, task, &accesses, state, job))?;
         }
         let spec = &*self.spec;
         let dimensions = spec.dimensions(&accesses);
-        if let Some(stage) = self.running.as_ref().and_then(|own| own.stage.as_ref()) {
-            let has_planned = self.stages.as_ref().is_some_and(|own| own.has_planned());
-            accesses = stages::accesses_of(stage, &accesses, !has_planned).collect();
-        }
         // A halo shifts a loop's blocks within their replicas, which MLIR's code cannot take.
         let has_halo = |access: &DeviceUse<'_>| access.datum.room().is_some_and(|own| own.has_halo);
-        if accesses.iter().any(has_halo) && !matches!(self.loaded(), Some(Loaded::Mlir(..))) {
+        if let Some(call) = self.running.as_ref().and_then(Running::mlir) {
+            if let (Some(stages), Some(last)) = (&call.stages, &call.last_stage) {
+                accesses = stages::accesses_of(last, &accesses, !stages.has_planned()).collect();
+            }
+        } else if accesses.iter().any(has_halo) {
             (accesses.iter_mut()).for_each(|access| access.is_unaligned = has_halo(access));
         }
         let intent = match (&self.running, &self.action) {
@@ -709,14 +746,13 @@ impl DeviceTask {
             ready!(self.poll_planned(state, job)).map_err(|why| self.blame_clearing(why))?;
             self.attempt = Attempt::default();
         }
-        if self.combined < self.accumulators.len() {
+        if !(self.accumulators.last()).is_some_and(Accumulator::is_combined) {
             let mut site = self
                 .spec
                 .site(self.submission, &mut self.attempt, state, job);
-            for accumulator in &mut self.accumulators[self.combined..] {
+            for accumulator in (self.accumulators.iter_mut()).filter(|own| !own.is_combined()) {
                 // SAFETY: A2; the accesses are released only below.
                 ready!(unsafe { accumulator.poll_combined(&mut site) });
-                self.combined += 1;
             }
             self.host_turn = None;
             job.release();

@@ -176,7 +176,7 @@ where
     }
 
     fn has_started(&self) -> bool {
-        self.stage == Stage::Ran
+        self.stage == Stage::Ran || self.device.has_started()
     }
 
     fn finish(&mut self, outcome: Outcome<()>, state: &TaskState) -> Outcome<()> {

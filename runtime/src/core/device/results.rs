@@ -12,7 +12,7 @@ use taskweft_scheduler::device::{Access, Intent, Launch, Planned, Point, Request
 
 use super::accumulator::Site;
 use super::host_call::HostCall;
-use super::running::{Running, Work};
+use super::running::{Running, SizesCall, Work};
 use super::stages::{self, ONE_ITEM, Stages};
 use crate::base::element::ElementType;
 use crate::base::error::{Error, Result};
@@ -73,7 +73,6 @@ impl NewResults {
     pub fn is_retired(&self, engine: &Engine) -> bool {
         let point = self.sizing.as_ref().and_then(|sizing| sizing.point);
         point.is_none_or(|point| engine.is_retired(point))
-            && !(self.stages.as_ref()).is_some_and(|own| own.is_in_flight(engine))
     }
 
     /// Checks the arguments, and makes the data.
@@ -124,11 +123,12 @@ impl NewResults {
                 planned: &|| {},
             };
             // SAFETY: the caller's promise, and the check above.
-            ready!(unsafe { stages.poll_all(&mut site) })?;
+            let outcome = ready!(unsafe { stages.poll_all(&mut site) });
+            // It has written none of the task's data, so even after a failure that task has yet to start.
+            let mut stages = self.stages.take().expect("it was made above");
+            outcome?;
             stages.finish();
-            let extents = Vec::from_iter(stages.run.results().iter().map(|&bits| bits as i64));
-            self.stages = None;
-            extents
+            Vec::from_iter(stages.run.results().iter().map(|&bits| bits as i64))
         };
         let results = function.new_results(&extents).map_err(blame)?;
         let data = results.iter().map(|result| {
@@ -145,11 +145,13 @@ impl Sizing {
     fn new(loaded: &Arc<Loaded>, label: &Label, site: &Site<'_>) -> Self {
         // SAFETY: the task ends only after this step has retired (E7).
         let context = unsafe { site.state.context().for_any_thread(site.job) };
-        let work = Work::Sizes(loaded.clone(), OnceLock::new());
-        let mut running = Running::new(work, label.clone(), context);
-        running.host_call = Some(HostCall::new(site.state, site.job));
+        let work = Work::Sizes(Box::new(SizesCall {
+            loaded: loaded.clone(),
+            host_call: HostCall::new(site.state, site.job),
+            extents: OnceLock::new(),
+        }));
         Self {
-            running,
+            running: Running::new(work, label.clone(), context),
             point: None,
         }
     }

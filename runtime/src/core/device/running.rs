@@ -12,6 +12,7 @@ use taskweft_scheduler::discard;
 use taskweft_scheduler::sync::Mutex;
 
 use super::host_call::HostCall;
+use super::stages::Stages;
 use crate::base::error::{Error, ErrorKind, Result, catch};
 use crate::base::label::Label;
 use crate::base::promise::PromiseGuard;
@@ -55,16 +56,33 @@ pub(super) enum Work {
     Raw(Mutex<Option<RawBody>>),
     Lead(Mutex<Option<Box<Follower>>>),
     Step(Step, StepCode),
-    /// Asks a function on a `cpu` place for the extents of its results.
-    Sizes(Arc<Loaded>, OnceLock<Vec<i64>>),
+    /// This and the next are boxed, so that other launches are no larger for them.
+    Mlir(Box<MlirCall>),
+    Sizes(Box<SizesCall>),
+}
+
+/// The launch of an MLIR function.
+pub(super) struct MlirCall {
+    pub kernel: Kernel,
+    pub resolved: Arc<Resolved>,
+    pub loaded: Arc<Loaded>,
+    /// On a `cpu` place.
+    pub host_call: Option<HostCall>,
+    /// On any other, once its arguments are checked. Nothing changes them while the launch is in flight.
+    pub stages: Option<Stages>,
+    /// The one that the launch runs, once the others have retired.
+    pub last_stage: Option<Stage>,
+}
+
+/// Asks a function on a `cpu` place for the extents of its results.
+pub(super) struct SizesCall {
+    pub loaded: Arc<Loaded>,
+    pub host_call: HostCall,
+    pub extents: OnceLock<Vec<i64>>,
 }
 
 pub(super) struct Running {
     pub work: Work,
-    /// For an MLIR function on a `cpu` place.
-    pub host_call: Option<HostCall>,
-    /// For one on any other: the last stage of its plan, once the others have retired.
-    pub stage: Option<Box<Stage>>,
     /// Its name is the one that the task was given.
     label: Label,
     /// So that what the user's code submits counts with this task.
@@ -81,8 +99,6 @@ impl Running {
     pub fn new(work: Work, label: Label, context: TaskContext) -> Self {
         Self {
             work,
-            host_call: None,
-            stage: None,
             label,
             context,
             raised: OnceLock::new(),
@@ -97,6 +113,23 @@ impl Running {
             Work::Kernel {
                 kernel, resolved, ..
             } => Some((kernel, resolved)),
+            Work::Mlir(call) => Some((&call.kernel, &call.resolved)),
+            _ => None,
+        }
+    }
+
+    #[inline]
+    pub fn mlir(&self) -> Option<&MlirCall> {
+        match &self.work {
+            Work::Mlir(call) => Some(call),
+            _ => None,
+        }
+    }
+
+    #[inline]
+    pub fn mlir_mut(&mut self) -> Option<&mut MlirCall> {
+        match &mut self.work {
+            Work::Mlir(call) => Some(call),
             _ => None,
         }
     }
@@ -104,7 +137,7 @@ impl Running {
     /// What a step that asks for extents has found.
     pub fn take_extents(&mut self) -> Vec<i64> {
         match &mut self.work {
-            Work::Sizes(_, extents) => extents.take().unwrap_or_default(),
+            Work::Sizes(call) => call.extents.take().unwrap_or_default(),
             _ => Vec::new(),
         }
     }
@@ -112,9 +145,9 @@ impl Running {
     /// Runs an MLIR function on a `cpu` place, as part of the task.
     fn call_on_host<T>(
         &self,
+        terms: &HostCall,
         call: impl FnOnce(&dyn Caller) -> Result<T, Fault>,
     ) -> Result<T, Fault> {
-        let terms = (self.host_call.as_ref()).expect("other loaded code is its own program");
         match self.context.enter(|| terms.make(call)) {
             (_, Some(cancellation)) => Err(self.raise(cancellation)),
             (outcome, None) => outcome,
@@ -151,17 +184,17 @@ impl Running {
 impl Task<Error> for Running {
     #[inline]
     fn program(&self) -> Option<&dyn Program> {
-        if let Some(stage) = &self.stage {
-            return Some(&**stage);
-        }
         match &self.work {
-            _ if self.host_call.is_some() => Some(self),
             Work::Kernel {
                 loaded: Some(loaded),
                 ..
             }
             | Work::Step(_, StepCode::Loaded(loaded)) => Some(loaded.program()),
             Work::Kernel { .. } | Work::Raw(_) | Work::Step(..) | Work::Sizes(..) => Some(self),
+            Work::Mlir(call) => Some(match &call.last_stage {
+                Some(stage) => stage,
+                None => self,
+            }),
             Work::Lead(_) => None,
         }
     }
@@ -206,21 +239,19 @@ impl Program for Running {
         encoder: &mut dyn Encoder,
     ) -> taskweft_places::Result<()> {
         let outcome = match &self.work {
-            Work::Kernel {
-                loaded: Some(loaded),
-                ..
-            } => {
+            Work::Mlir(call) => {
+                let terms = (call.host_call.as_ref()).expect("a stage is its own program");
                 // SAFETY: the caller's promise.
-                return self.call_on_host(|caller| unsafe {
-                    loaded.mlir().expand_for(caller, launch, encoder)
+                return self.call_on_host(terms, |caller| unsafe {
+                    call.loaded.mlir().expand_for(caller, launch, encoder)
                 });
             }
-            Work::Sizes(loaded, extents) => {
+            Work::Sizes(call) => {
                 // SAFETY: the caller's promise, and the step is planned only once its arguments are checked.
-                let found = self.call_on_host(|caller| unsafe {
-                    loaded.mlir().result_extents(caller, launch)
+                let found = self.call_on_host(&call.host_call, |caller| unsafe {
+                    call.loaded.mlir().result_extents(caller, launch)
                 })?;
-                extents.get_or_init(|| found);
+                call.extents.get_or_init(|| found);
                 Ok(())
             }
             Work::Kernel {

@@ -118,7 +118,7 @@ impl Task<Error> for Awaited {
     }
 }
 
-/// A run, and how far its launches have got. It must not drop while one is [in flight](Self::is_in_flight).
+/// A run, and how far its launches have got. It must not drop while one is in flight.
 pub(super) struct Stages {
     pub run: Run,
     /// That of its task. An initialiser has none.
@@ -156,6 +156,11 @@ impl Stages {
     /// Leaves the queue for the turn, while its task waits for something else.
     pub fn stand_back(&mut self) {
         self.turn.take_if(|(_, is_held)| !*is_held);
+    }
+
+    /// After a failure. If it has planned nothing, its task has not begun after all, and is skipped.
+    pub fn give_up(&mut self) {
+        self.turn = None;
     }
 
     fn poll_turn(&mut self, site: &mut Site<'_>) -> Poll<()> {
@@ -281,7 +286,7 @@ impl Stages {
     }
 
     /// Whether a stage has yet to retire, which will wake its task.
-    pub fn is_in_flight(&self, engine: &Engine) -> bool {
+    fn is_in_flight(&self, engine: &Engine) -> bool {
         (self.point).is_some_and(|point| !engine.is_retired(point))
     }
 }

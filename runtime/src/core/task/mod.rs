@@ -24,6 +24,6 @@ pub(crate) use internal::{
 };
 pub(crate) use options::TaskOptions;
 pub(crate) use permit::TaskPermit;
-pub(crate) use poison::{clear_poison, poison_accesses};
+pub(crate) use poison::{clear_poison, may_stop_midway, poison_accesses};
 pub(crate) use spec::TaskSpec;
 pub(crate) use state::TaskState;

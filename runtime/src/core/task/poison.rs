@@ -14,6 +14,12 @@ pub(crate) fn clear_poison(job: &JobContext<'_>) {
     }
 }
 
+/// Whether cancelling may stop a task that has started. It would poison data that is to stay intact.
+pub(crate) fn may_stop_midway(job: &JobContext<'_>) -> bool {
+    // SAFETY: the accesses of a task that is being polled are granted.
+    unsafe { data_accesses(job.accesses()) }.all(|own| own.poisons(true) == own.poisons(false))
+}
+
 /// Tells the engine how a host task's overwrites went.
 pub(super) fn end_overwrites(failed: bool, job: &JobContext<'_>) {
     // SAFETY: the accesses of a task that is being polled are granted.
