@@ -132,6 +132,9 @@ fn refusal(operation: &Operation<'_>) -> String {
             operation.attribute("callee").map_or("", |callee| callee.0)
         ),
         "util.buffer.constant" => "it has a constant of a kind that only `cpu` places read".into(),
+        "stream.cmd.dispatch" => {
+            "a dispatch chooses among specialised kernels, or has a constant that is no i32".into()
+        }
         name => format!("the host would have to run `{name}`, which only `cpu` places do"),
     }
 }
