@@ -25,6 +25,19 @@ const EXTENSIONS: [&str; 15] = [
     "lse", "sve", "sve2", "sme2", "xop",
 ];
 const FAMILIES: [&str; 5] = ["sse", "avx", "amx", "fma", "bmi"];
+/// Families that Linux does not list even where a processor has them, so no machine would seem to suit.
+const UNLISTED: [&str; 10] = [
+    "avx10",
+    "avxifma",
+    "avxneconvert",
+    "avxvnniint",
+    "amxavx512",
+    "amxcomplex",
+    "amxfp",
+    "amxmovrs",
+    "amxtf32",
+    "amxtranspose",
+];
 
 /// The lines of `/proc/cpuinfo` that describe the first processor.
 pub(super) fn description() -> &'static [String] {
@@ -52,10 +65,9 @@ fn list<'a>(architecture: &str, features: impl Iterator<Item = &'a str>) -> Stri
         let alias = ALIASES.iter().find(|(linux, _)| *linux == name);
         (alias.map_or(name, |(_, llvm)| llvm)).replace(['_', '-', '.'], "")
     };
-    // Linux does not list the versions of AVX10, whose instructions are those of AVX-512.
     let matters = |name: &String| {
-        let is_kin = FAMILIES.iter().any(|family| name.starts_with(family));
-        EXTENSIONS.contains(&name.as_str()) || (is_kin && !name.starts_with("avx10"))
+        let is_in = |families: &[&str]| families.iter().any(|family| name.starts_with(family));
+        EXTENSIONS.contains(&name.as_str()) || (is_in(&FAMILIES) && !is_in(&UNLISTED))
     };
     let extensions = features.map(spell).filter(matters);
     extensions.fold(architecture.into(), |all, name| all + " " + &name)
@@ -125,7 +137,7 @@ mod tests {
     #[test]
     fn linux_and_llvm_name_the_same_processor_alike() {
         let linux = "flags : pni sse4_1 hypervisor abm bmi1 avx512_vnni amx_tile aes";
-        let llvm = r#"{cpu_features = "+sse3,+sse4.1,+lzcnt,+bmi,-avx2,+avx512vnni,+amx-tile,+xsave",
+        let llvm = r#"{cpu_features = "+sse3,+sse4.1,+lzcnt,+bmi,-avx2,+avx512vnni,+amx-tile,+xsave,+amx-fp16,+avxifma",
             target_triple = "x86_64-unknown-unknown-eabi-elf"}"#;
         let expected = "x86_64 sse3 sse41 lzcnt bmi avx512vnni amxtile";
         assert_eq!(list("x86_64", linux.split(' ')), expected);
