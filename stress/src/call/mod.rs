@@ -4,7 +4,7 @@ mod dtype;
 mod invocation;
 mod npy;
 
-use std::path::{Path, PathBuf};
+use std::path::{self, Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use taskweft::compile::{Compiled, Language};
@@ -83,6 +83,22 @@ fn signature_of(compiled: &Compiled, args: &Args) -> Outcome<Signature> {
     compiled.signature(entry).map_err(Failure::input)
 }
 
+/// Refuses an output that would replace the module, its weights or another output.
+fn check_outputs(args: &Args) -> Outcome {
+    for (index, output) in args.output.iter().enumerate() {
+        let archives = args.parameters.iter().map(|word| split_scope(word).1);
+        check_not_an_input(output, archives.chain([&*args.file]))?;
+        let is_same = |other: &PathBuf| path::absolute(other).ok() == path::absolute(output).ok();
+        // Any number may go to `/dev/null`.
+        let is_device = output.exists() && !output.is_file();
+        if !is_device && args.output[..index].iter().any(is_same) {
+            let output = output.display();
+            return Err(Failure::input(format!("{output}: two outputs name it")));
+        }
+    }
+    Ok(())
+}
+
 /// A function that the place refuses is bad input, as is a call that does not suit it.
 fn blame(error: Error) -> Failure {
     match error.first_cause().kind() {
@@ -110,10 +126,7 @@ pub fn run(args: &Args, output: Output) -> Outcome {
     let inputs = args.inputs.iter().map(read).collect::<Outcome<Vec<_>>>()?;
     let archives = args.parameters.iter().map(|word| open_archive(word));
     let archives = archives.collect::<Outcome<Vec<_>>>()?;
-    for path in &args.output {
-        let archives = args.parameters.iter().map(|word| split_scope(word).1);
-        check_not_an_input(path, archives.chain([&*args.file]))?;
-    }
+    check_outputs(args)?;
     let source = args.compiler.apply(source_of(&args.file)?);
 
     let ctx = Context::new()?;

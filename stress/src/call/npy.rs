@@ -2,8 +2,8 @@
 //!
 //! The crates for them parse all of Python's literals, with a parser whose build needs a C compiler.
 
-use std::fs::{self, File};
-use std::io::{self, Write};
+use std::fs::File;
+use std::io::{self, Read, Write};
 use std::path::Path;
 
 use super::dtype::Dtype;
@@ -57,7 +57,13 @@ fn parse_header(header: &str) -> Option<(&str, bool, Vec<usize>)> {
 
 impl Array {
     pub fn read(path: &Path) -> io::Result<Self> {
-        Self::parse(fs::read(path)?).map_err(io::Error::other)
+        let (mut file, mut bytes) = (File::open(path)?, Vec::new());
+        (&file).take(MAGIC.len() as u64).read_to_end(&mut bytes)?;
+        // Any other file is refused unread, however long it is.
+        if bytes == MAGIC {
+            file.read_to_end(&mut bytes)?;
+        }
+        Self::parse(bytes).map_err(io::Error::other)
     }
 
     fn parse(mut bytes: Vec<u8>) -> Result<Self, String> {

@@ -104,6 +104,8 @@ fn a_compiled_file_runs_with_no_compiler_and_repeats_change_no_output() {
             "sum ids table --output a --output b --output c",
             "2 outputs",
         ),
+        ("sum /dev/zero table", "not an .npy file"),
+        ("sum ids table --output a --output ./a", "two outputs name"),
         ("sum ids table --entry leap", "step"),
         (
             "sum ids table --parameters model=sum",
@@ -112,6 +114,23 @@ fn a_compiled_file_runs_with_no_compiler_and_repeats_change_no_output() {
         ("sum ids table --option -O2", "compiled already"),
     ] {
         assert_refused(&mut call(words), cause);
+    }
+}
+
+#[test]
+fn strict_refuses_what_is_not_guarded_also_once_it_is_compiled() {
+    let external = "func.func private @other.count() -> i32
+        func.func @ask() -> i32 {
+          %n = call @other.count() : () -> i32
+          return %n : i32
+        }";
+    let Some(folder) = folder_with(&[("ask.mlir", external.into())]) else {
+        return;
+    };
+    let (_, warnings) = finish(&mut weft_in(&folder, "compile ask.mlir -o ask.weft"), 0);
+    assert!(warnings.contains("not guarded: util.call"), "{warnings}");
+    for words in ["compile ask.mlir --strict", "call ask.weft --strict"] {
+        assert_refused(&mut weft_in(&folder, words), "the source is strict");
     }
 }
 
