@@ -26,7 +26,7 @@ use crate::base::error::{Error, ErrorKind, Result, catch};
 use crate::base::label::Label;
 use crate::core::access::Reducer;
 use crate::core::data::{Datum, DeviceUse, Poison};
-use crate::core::engine::{Attempt, Engine};
+use crate::core::engine::{Attempt, Client, Engine};
 use crate::core::kernel::Code;
 use crate::core::place::OpenPlace;
 use crate::core::task::{TaskState, spawn_helper};
@@ -45,6 +45,29 @@ pub(super) struct Site<'a> {
     pub after: &'a [Event],
     pub submission: u64,
     pub attempt: &'a mut Attempt,
+}
+
+impl Site<'_> {
+    /// Plans one step, and leaves its point.
+    ///
+    /// # Safety
+    /// As for [`Engine::plan`].
+    pub unsafe fn poll_planned(
+        &mut self,
+        request: &Request<'_, Client, DeviceUse<'_>>,
+        point: &mut Option<Point>,
+    ) -> Poll<Result<()>> {
+        let (engine, dispatcher) = (&*self.state.shared().engine, &*self.place.dispatcher);
+        let waker = self.job.borrowed_waker();
+        // SAFETY: the caller's promise.
+        let (planned, follow_up) =
+            unsafe { engine.plan(dispatcher, request, self.attempt, &waker) };
+        if let Poll::Ready(Ok(Planned::Launch(own))) = planned {
+            *point = Some(own);
+        }
+        engine.follow_up(dispatcher, follow_up);
+        planned.map_ok(drop)
+    }
 }
 
 /// It must not move once it has been polled, since the engine refers to its launches (E7).
@@ -153,7 +176,6 @@ impl StepLaunch {
         accesses: &[DeviceUse<'_>],
         site: &mut Site<'_>,
     ) -> Poll<Result<()>> {
-        let (engine, dispatcher) = (&*site.state.shared().engine, &*site.place.dispatcher);
         let combines = step == Step::Combine;
         let scalars = scalars(reducer, combines);
         let request = Request {
@@ -176,16 +198,9 @@ impl StepLaunch {
             // Only the kernel waits for the clearing.
             attended: !combines || site.job.is_attended(),
         };
-        let waker = site.job.borrowed_waker();
         // SAFETY: the caller's promise, with A2, and these are the step's arguments. The accumulator stays
         // in place, and its task ends only once `is_retired` (E7).
-        let (planned, follow_up) =
-            unsafe { engine.plan(dispatcher, &request, site.attempt, &waker) };
-        if let Poll::Ready(Ok(Planned::Launch(point))) = planned {
-            self.point = Some(point);
-        }
-        engine.follow_up(dispatcher, follow_up);
-        planned.map_ok(drop)
+        unsafe { site.poll_planned(&request, &mut self.point) }
     }
 }
 

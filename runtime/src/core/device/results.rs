@@ -8,7 +8,7 @@ use std::task::{Poll, ready};
 
 use smallvec::SmallVec;
 use taskweft_places::{Argument, Kind, Scalar};
-use taskweft_scheduler::device::{Access, Intent, Launch, Planned, Point, Request};
+use taskweft_scheduler::device::{Access, Intent, Launch, Point, Request};
 
 use super::accumulator::Site;
 use super::host_call::HostCall;
@@ -164,7 +164,7 @@ impl Sizing {
         scalars: &[Scalar],
         site: &mut Site<'_>,
     ) -> Poll<Result<Vec<i64>>> {
-        let (engine, dispatcher) = (&*site.state.shared().engine, &*site.place.dispatcher);
+        let engine = &*site.state.shared().engine;
         if self.point.is_none() {
             let request = Request {
                 intent: Intent::Launch(Launch {
@@ -184,15 +184,8 @@ impl Sizing {
                 submission: site.submission,
                 attended: false,
             };
-            let waker = site.job.borrowed_waker();
             // SAFETY: the caller's promise. This stays in place, and its task ends only once `is_retired` (E7).
-            let (planned, follow_up) =
-                unsafe { engine.plan(dispatcher, &request, site.attempt, &waker) };
-            if let Poll::Ready(Ok(Planned::Launch(point))) = planned {
-                self.point = Some(point);
-            }
-            engine.follow_up(dispatcher, follow_up);
-            ready!(planned)?;
+            ready!(unsafe { site.poll_planned(&request, &mut self.point) })?;
         }
         if self.point.is_some_and(|point| !engine.is_retired(point)) {
             return Poll::Pending;
