@@ -14,7 +14,9 @@ origin=$(python runtime/examples/embed/import_model.py "$TASKWEFT_TEST_MINILM")
 
 # The example itself checks that a bad id fails one request, and that a dropped request stops.
 python tests/models/embeddings.py "$built/examples/embed" "$TASKWEFT_TEST_MINILM" "$origin"
-cargo test --locked "${with[@]}" --lib --test mlir -- --ignored minilm
+cargo test --locked "${with[@]}" --lib --test mlir -- --ignored minilm | tee "$scratch/tests"
+# A filter that matches nothing would pass.
+[ "$(grep -c '^test result: ok. [1-9]' "$scratch/tests")" -ge 2 ]
 # The results must agree. No ratio is judged on a shared machine.
 python stress/peers/compare_models.py "$built/weft" "$origin/onnx/model.onnx" "$TASKWEFT_TEST_MINILM/model.mlir" \
     --parameters "$TASKWEFT_TEST_MINILM/model.irpa" --quick

@@ -108,3 +108,20 @@ fn a_compiled_file_gives_each_entry_point_with_no_compiler() {
         Ok(())
     });
 }
+
+#[test]
+fn compiled_code_that_does_not_serve_is_made_anew_from_its_source() {
+    if !has_c_compiler() {
+        return;
+    }
+    watchdog(|| {
+        let compiler = Compiler::new().without_cache();
+        let other = compiler.compile(Language::Wgsl, &Source::new(TWO).entry("add"), "cpu")?;
+        let ctx = Context::builder().compiler(compiler).build()?;
+        let (fill, x) = (Kernel::new("fill").wgsl(other), ctx.data(vec![[0u32; 4]]));
+        ctx.task(x.write()).on(&ctx.place("cpu:0")?).launch(&fill);
+        assert_eq!(x.to_vec()?, [[7, 7, 7, 0]]);
+        assert_eq!(ctx.counters().compiles(), 1);
+        Ok(())
+    });
+}
