@@ -18,7 +18,7 @@ fn bad_flags_are_refused_with_their_cause() {
         ("replay --place cuda:9999", "cuda"),
         ("replay no-such-file.json", "no-such-file.json"),
         ("replay --schedule no/such/folder", "cannot write"),
-        ("compile kernel.c", ".mlir, .cu or .hip"),
+        ("compile kernel.c", "must end in .wgsl, .mlir"),
         ("compile no-such-file.cu", "cannot read"),
     ] {
         assert_refused(&mut weft(words), cause);

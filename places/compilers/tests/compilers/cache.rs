@@ -11,8 +11,13 @@ use taskweft_compilers::compile::*;
 
 use crate::support::*;
 
-/// Copies its input to its output, and counts its runs.
-const COPIER: &str = r#"echo >> "$0.runs"; [ $# = 1 ] || cat "$1" > "$3""#;
+/// Lowers any source to an empty module, gives the source itself as the code, and counts its runs.
+const COPIER: &str = r#"echo >> "$0.runs"
+case "$*" in
+    --version) echo compiler version 3.14.0 ;;
+    *op-generic*) echo '"builtin.module"() ({ ^bb0: }) : () -> ()' > "$3" ;;
+    *) cat "${1%/*}/taskweft-source.mlir" > "$3" ;;
+esac"#;
 
 fn copier(folder: &Path) -> Settings {
     let path = folder.join("iree-compile");
