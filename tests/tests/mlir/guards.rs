@@ -82,6 +82,23 @@ fn no_index_or_extent_leaves_its_buffer() -> Result<()> {
 }
 
 #[test]
+fn attention_and_top_k_need_extents_that_agree() -> Result<()> {
+    if iree_compile().is_none() {
+        return Ok(());
+    }
+    #[rustfmt::skip]
+    let cases: &[Case] = &[
+        ("top", &[VALUES, &[0, 0]], Ok(&[7, 2])),
+        ("top", &[TABLE, &[0, 0]], Err("topk: axis 0 of operand 1 does not match operand 0")),
+        // A query of zeros takes the mean of the values.
+        ("attend", &[&[0, 0], VALUES, VALUES], Ok(&[4, 1])),
+        ("attend", &[&[0, 0], TABLE, VALUES], Err("attention: axis 1 of operand 2 does not match operand 1")),
+    ];
+    let source = include_str!("functions/extents.mlir");
+    check(&uncached(Compiler::new())?, "cpu:0", source, cases)
+}
+
+#[test]
 fn each_dialect_keeps_its_own_rule_for_indices() -> Result<()> {
     if iree_compile().is_none() {
         return Ok(());
@@ -171,6 +188,16 @@ fn indices_and_extents(ctx: &Context, place: &str) -> Result<()> {
         ("sort", &[&[3, 1, 2], &[7]], Err("iree_linalg_ext.sort: axis 0 of operand")),
         ("pool", &[VALUES], Ok(&[3, 7])),
         ("pool", &[&[1, 2, 7]], Err("axis 1 of operand 0 is too short")),
+        ("skewed", &[&[1]], Err("axis 0 of operand 0 is too short")),
+        ("promise", &[VALUES, &[0, 1]], Ok(&[1, 9])),
+        ("promise", &[VALUES, &[0, WILD]], Err("assumes")),
+        ("either", &[TABLE, &[9], &[0]], Ok(&[9])),
+        ("either", &[&[9], TABLE, &[0]], Ok(TABLE)),
+        ("either", &[TABLE, &[9], &[1]], Ok(TABLE)),
+        ("either_block", &[TABLE, &[9], &[0]], Ok(&[9])),
+        ("either_block", &[&[9], TABLE, &[0]], Ok(TABLE)),
+        ("either_edge", &[&[1], &[9], &[0]], Ok(&[9])),
+        ("either_edge", &[TABLE, &[9], &[0]], Err("differ in shape")),
         ("divide", &[&[7, -8], &[2, -1]], Ok(&[3, 8])),
         ("divide", &[&[7, 8], &[2, 0]], Err("division by zero")),
         ("divide", &[&[7, i64::MIN], &[2, -1]], Err("overflows")),
@@ -220,6 +247,7 @@ fn dialects(ctx: &Context, place: &str) -> Result<()> {
             ("take", &[TABLE, &[WILD, -1]], Ok(&[7, 8, 1, 2])),
             ("take_unsigned", &[TABLE, &[200, 1]], Ok(&[7, 8, 3, 4])),
             ("window", &[VALUES, &[WILD]], Ok(&[7, 0])),
+            ("paste", &[VALUES, &[5, 6], &[WILD]], Ok(&[1, 2, 5, 6])),
             ("put", &[VALUES, &[3], &[9]], Ok(&[1, 2, 7, 9])),
             ("put", &[VALUES, &[4], &[9]], Err("out of bounds (stablehlo.scatter")),
             ("put", &[VALUES, &[1 << 32], &[9]], Err("out of bounds (stablehlo.scatter")),

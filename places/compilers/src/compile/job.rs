@@ -22,7 +22,7 @@ use crate::wgsl::signature::symbol;
 
 /// Part of every cache key. Raise the number when the same request would give another artifact, as
 /// after a change to the entry format, our flags or the MLIR entry points.
-const FORMAT: &str = concat!("taskweft ", env!("CARGO_PKG_VERSION"), " format 8");
+const FORMAT: &str = concat!("taskweft ", env!("CARGO_PKG_VERSION"), " format 9");
 
 /// What compiles a request.
 enum Maker {

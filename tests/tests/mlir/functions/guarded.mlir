@@ -225,3 +225,59 @@ func.func @pool(%values: tensor<1x?x1xi64>) -> tensor<1x2x1xi64> {
       ins(%values, %window : tensor<1x?x1xi64>, !two) outs(%zeros : tensor<1x2x1xi64>) -> tensor<1x2x1xi64>
   return %sums : tensor<1x2x1xi64>
 }
+
+// Only the corners where i = j are in bounds.
+func.func @skewed(%values: tensor<1xi64>) -> tensor<2x2xi64> {
+  %empty = tensor.empty() : tensor<2x2xi64>
+  %found = linalg.generic {indexing_maps = [affine_map<(i, j) -> (i - j)>, affine_map<(i, j) -> (i, j)>],
+      iterator_types = ["parallel", "parallel"]} ins(%values : tensor<1xi64>) outs(%empty : tensor<2x2xi64>) {
+  ^bb0(%value: i64, %unused: i64):
+    linalg.yield %value : i64
+  } -> tensor<2x2xi64>
+  return %found : tensor<2x2xi64>
+}
+
+// Each index seems to be below 4, if the kernel's promises are believed.
+func.func @promise(%values: tensor<4xi64>, %ids: !two) -> !two {
+  %c3 = arith.constant 3 : index
+  %found = tensor.generate {
+  ^bb0(%i: index):
+    %id = tensor.extract %ids[%i] : !two
+    %index = arith.index_cast %id : i64 to index
+    %assumed = util.assume.int %index<umin = 0, umax = 3> : index
+    %mirrored = arith.subi %c3, %index overflow<nuw> : index
+    %a = tensor.extract %values[%assumed] : tensor<4xi64>
+    %b = tensor.extract %values[%mirrored] : tensor<4xi64>
+    %sum = arith.addi %a, %b : i64
+    tensor.yield %sum : i64
+  } : !two
+  return %found : !two
+}
+
+func.func @either(%a: !any, %b: !any, %choice: index) -> !any {
+  %is_first = arith.index_cast %choice : index to i1
+  %chosen = scf.if %is_first -> !any {
+    scf.yield %a : !any
+  } else {
+    scf.yield %b : !any
+  }
+  return %chosen : !any
+}
+
+func.func @either_block(%a: !any, %b: !any, %choice: index) -> !any {
+  %is_first = arith.index_cast %choice : index to i1
+  cf.cond_br %is_first, ^first, ^second
+^first:
+  cf.br ^end(%a : !any)
+^second:
+  cf.br ^end(%b : !any)
+^end(%chosen: !any):
+  return %chosen : !any
+}
+
+func.func @either_edge(%a: !any, %b: !any, %choice: index) -> !any {
+  %is_first = arith.index_cast %choice : index to i1
+  cf.cond_br %is_first, ^end(%a : !any), ^end(%b : !any)
+^end(%chosen: !any):
+  return %chosen : !any
+}

@@ -21,6 +21,11 @@ module @jit_f attributes {mhlo.num_partitions = 1 : i32, mhlo.num_replicas = 1 :
     return %window : tensor<2xi64>
   }
 
+  func.func public @paste(%values: tensor<4xi64>, %part: tensor<2xi64>, %start: tensor<i64>) -> tensor<4xi64> {
+    %new = stablehlo.dynamic_update_slice %values, %part, %start : (tensor<4xi64>, tensor<2xi64>, tensor<i64>) -> tensor<4xi64>
+    return %new : tensor<4xi64>
+  }
+
   func.func public @put(%values: tensor<4xi64>, %at: tensor<1x1xi64>, %update: tensor<1xi64>) -> tensor<4xi64> {
     %new = "stablehlo.scatter"(%values, %at, %update) ({
     ^bb0(%old: tensor<i64>, %given: tensor<i64>):

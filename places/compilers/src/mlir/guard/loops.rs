@@ -127,18 +127,16 @@ impl Guard<'_, '_> {
             .into_iter()
             .map(|l| Some(l?.0))
             .collect::<Option<_>>()?;
-        // MLIR's verifier has checked the windows of an operation with static shapes.
-        if operands.iter().any(Value::has_dynamic_shape) {
-            for (index, extent, place) in windows {
-                let is_idle = self.build.is_empty(&extents);
-                for end in Bounds::of(index, &extents, &mut self.build)? {
-                    let is_inside = self.build.compare(&end, Below, &extent);
-                    let holds = self.build.or(&is_inside, &is_idle);
-                    self.require(
-                        &holds,
-                        &format!("{place} is too short for the other operands"),
-                    );
-                }
+        // Static ones too: MLIR's verifier tries only the first point of the loops and the last.
+        for (index, extent, place) in windows {
+            let is_idle = self.build.is_empty(&extents);
+            for end in Bounds::of(index, &extents, &mut self.build)? {
+                let is_inside = self.build.compare(&end, Below, &extent);
+                let holds = self.build.or(&is_inside, &is_idle);
+                self.require(
+                    &holds,
+                    &format!("{place} is too short for the other operands"),
+                );
             }
         }
         Some(Loops { maps, extents })

@@ -3,6 +3,7 @@
 //! The host checks extents, and stops the call. The device mends indices, and raises a status. An
 //! operation that is not known to be safe is reported.
 
+mod branches;
 mod builder;
 mod indices;
 mod loops;
@@ -39,6 +40,10 @@ const SAFE_IF_STATIC: &str = "flow.tensor.barrier flow.tensor.bitcast flow.tenso
 
 const DIVISIONS: &str = "arith.ceildivsi arith.ceildivui arith.divsi arith.divui arith.floordivsi \
     arith.remsi arith.remui";
+
+/// The attributes of `arith` that promise something of the operands. Data may break the promise, and a
+/// compiler that trusts it would drop a guard.
+const PROMISES: [&str; 3] = ["isExact", "nonNeg", "overflowFlags"];
 
 fn is_among(names: &str, operation: &Operation<'_>) -> bool {
     names.split(' ').any(|name| name == operation.name)
@@ -120,8 +125,12 @@ enum Inside {
 
 impl<'a> Walk<'a, '_> {
     fn regions(&mut self, operation: &mut Operation<'a>) {
-        for block in operation.regions.iter_mut().flatten() {
+        let regions = operation.regions.iter_mut();
+        for (position, block) in regions.flat_map(|region| region.iter_mut().enumerate()) {
             let outer = self.guard.build.open();
+            if position > 0 {
+                self.guard.keep_block_apart(block);
+            }
             self.read_extents(&block.arguments);
             for operation in mem::take(&mut block.operations) {
                 self.operation(operation);
@@ -141,6 +150,9 @@ impl<'a> Walk<'a, '_> {
     fn operation(&mut self, mut operation: Operation<'a>) {
         let (name, location) = (operation.name, operation.location);
         (self.guard.subject, self.guard.build.location) = (name, location);
+        if operation.name.starts_with("arith.") {
+            (operation.attributes).retain(|(name, _)| !PROMISES.contains(name));
+        }
         match self.check(&mut operation) {
             None => self
                 .guard
@@ -150,6 +162,9 @@ impl<'a> Walk<'a, '_> {
                 self.set_conditional(true);
                 self.regions(&mut operation);
                 self.set_conditional(is_conditional == Some(true));
+                if is_among("scf.if scf.index_switch", &operation) {
+                    self.guard.keep_sides_apart(&mut operation);
+                }
             }
             Some(Inside::Kernel(loops)) => {
                 let extents = loops.as_ref().map_or(&[][..], |loops| &loops.extents);
@@ -239,6 +254,7 @@ impl<'a> Walk<'a, '_> {
             }
             "arith.trunci" if !makes_tensor => guard.check_truncation(operation)?,
             "util.assume.int" => guard.check_assumptions(operation)?,
+            "cf.cond_br" => guard.check_choice(operation)?,
             "util.call" => {
                 let is_guarded = self.defined.contains(&*operation.callee()?);
                 (is_guarded && guard.kernel.is_none()).then_some(())?;

@@ -3,7 +3,7 @@
 use super::builder::{FALSE, Known, Number, TRUE};
 use super::range::Comparison::{Equal, NotAbove};
 use super::state::Guard;
-use crate::mlir::ir::{Operation, Tensor, Value};
+use crate::mlir::ir::{Operation, Tensor, Value, list};
 
 /// In a list of static numbers, stands for the next operand.
 const DYNAMIC: i64 = i64::MIN;
@@ -162,7 +162,7 @@ impl<'a> Guard<'a, '_> {
     }
 
     /// IREE drops the checks that an assumption makes needless, so the assumption is checked.
-    pub fn check_assumptions(&mut self, operation: &Operation<'a>) -> Option<()> {
+    pub fn check_assumptions(&mut self, operation: &mut Operation<'a>) -> Option<()> {
         let lists = operation.attribute("assumptions")?.items()?;
         for (operand, alternatives) in operation.operands.iter().zip(lists) {
             let (number, alternatives) = (self.build.unsigned(operand), alternatives.items()?);
@@ -187,6 +187,14 @@ impl<'a> Guard<'a, '_> {
                 &any,
                 "a number is not in the range that the function assumes",
             );
+        }
+        if self.kernel.is_some() {
+            // A kernel goes on after a failed check, and then needs those others.
+            let nothing = operation
+                .operands
+                .iter()
+                .map(|_| "[#util.int.assumption<>]");
+            operation.set("assumptions", format!("[{}]", list(nothing)));
         }
         Some(())
     }
