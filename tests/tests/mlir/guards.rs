@@ -333,6 +333,15 @@ fn a_signature_has_the_names_and_signs_of_its_source() -> Result<()> {
 }
 
 #[test]
+fn a_resource_that_is_cut_short_is_refused() {
+    if iree_compile().is_some() {
+        let error = compile(TORCH.replace("0000000000000000\"", "\""), "cpu").unwrap_err();
+        let expected = "is a tensor<2x2xi64>, but has 24 bytes";
+        assert!(error.to_string().contains(expected), "{error}");
+    }
+}
+
+#[test]
 fn what_cannot_be_guarded_is_named_or_refused() -> Result<()> {
     const BY_HAND: &str = "func.func @main(%x: tensor<4xf32>) -> tensor<4xf32> {
       %y = flow.dispatch.region -> (tensor<4xf32>) {

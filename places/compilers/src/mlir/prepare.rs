@@ -33,6 +33,7 @@ pub(crate) struct Prepared {
 
 /// Takes a module after IREE's `input` phase.
 pub(crate) fn prepare(module: &mut Module<'_>, source: &Source) -> Result<Prepared, String> {
+    weights::check_resources(module)?;
     let Some(body) = module.root.regions.iter_mut().flatten().next() else {
         return Err("the module has no body".into());
     };
