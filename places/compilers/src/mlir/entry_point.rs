@@ -152,6 +152,30 @@ fn call_entry(signature: &Signature, carriers: &Carriers, in_place: bool) -> Vec
     lines
 }
 
+/// Loads a global to store it again later, and gives its name. IREE drops a store of what it can see was
+/// loaded, whatever was stored in between. It keeps each dynamic extent in a global of its own.
+fn keep(n: usize, global: &str, ty: &str, lines: &mut Vec<String>) -> String {
+    lines.push(format!(
+        "%loaded{n} = util.global.load {global} : {ty}
+         %kept{n} = util.optimization_barrier %loaded{n} : {ty}"
+    ));
+    let Some(tensor) = Tensor::parse(ty).filter(|own| own.dynamic_axes().next().is_some()) else {
+        return format!("%kept{n}");
+    };
+    for axis in tensor.dynamic_axes() {
+        lines.push(format!(
+            "%axis{n}_{axis} = arith.constant {axis} : index
+             %loaded{n}_{axis} = tensor.dim %loaded{n}, %axis{n}_{axis} : {ty}
+             %kept{n}_{axis} = util.optimization_barrier %loaded{n}_{axis} : index"
+        ));
+    }
+    let tensor = sized(&tensor, &format!("%kept{n}"));
+    lines.push(format!(
+        "%shaped{n} = flow.tensor.tie_shape %kept{n} : {tensor}"
+    ));
+    format!("%shaped{n}")
+}
+
 fn sizes_entry(
     name: &str,
     signature: &Signature,
@@ -161,12 +185,8 @@ fn sizes_entry(
     let mut lines = Vec::new();
     let mut preserved = import(signature, false, &mut lines);
     for (n, (global, ty)) in state.iter().enumerate() {
-        // IREE drops a store of what it can see was loaded, whatever was stored in between.
-        lines.push(format!(
-            "%loaded{n} = util.global.load {global} : {ty}
-             %kept{n} = util.optimization_barrier %loaded{n} : {ty}"
-        ));
-        preserved.push(format!("util.global.store %kept{n}, {global} : {ty}"));
+        let kept = keep(n, global, ty, &mut lines);
+        preserved.push(format!("util.global.store {kept}, {global} : {ty}"));
     }
     call(signature, carriers, &mut lines);
     let slots = signature.argument_slots();
