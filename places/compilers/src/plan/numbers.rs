@@ -221,6 +221,14 @@ fn floor_division(a: i128, b: i128) -> Option<i128> {
     (a * b.signum()).checked_div_euclid(b.abs())
 }
 
+/// A NaN wins, and -0 is less than 0.
+fn minimum(a: f64, b: f64) -> f64 {
+    match a.is_nan() || b.is_nan() {
+        true => f64::NAN,
+        false => std::cmp::min_by(a, b, f64::total_cmp),
+    }
+}
+
 impl Arithmetic {
     /// By MLIR's name for it, and for a comparison MLIR's number for the predicate.
     pub fn new(name: &str, predicate: u8, from: Format, to: Format) -> Option<Self> {
@@ -268,8 +276,8 @@ impl Arithmetic {
             "arith.remf" => |o| o.floats(|a, b| a % b),
             "arith.minnumf" => |o| o.floats(f64::min),
             "arith.maxnumf" => |o| o.floats(f64::max),
-            "arith.minimumf" => |o| o.floats(|a, b| if a < b || a.is_nan() { a } else { b }),
-            "arith.maximumf" => |o| o.floats(|a, b| if a > b || a.is_nan() { a } else { b }),
+            "arith.minimumf" => |o| o.floats(minimum),
+            "arith.maximumf" => |o| o.floats(|a, b| -minimum(-a, -b)),
             "math.floor" => |o| o.floats(|a, _| a.floor()),
             "math.ceil" => |o| o.floats(|a, _| a.ceil()),
             "math.trunc" => |o| o.floats(|a, _| a.trunc()),
@@ -339,6 +347,19 @@ mod tests {
         for bits in (0..=0x7c00).step_by(31).chain([0x7c00, 0xfc00]) {
             assert_eq!(half.round(half.float(bits).unwrap()), Some(bits));
         }
+    }
+
+    #[test]
+    fn extremes_order_the_zeros_and_keep_a_nan() {
+        let apply = |name, a: f64, b: f64| {
+            let arithmetic = Arithmetic::new(name, 0, format("f64"), format("f64")).unwrap();
+            f64::from_bits(arithmetic.apply(a.to_bits(), b.to_bits()).unwrap())
+        };
+        for (a, b) in [(0.0, -0.0), (-0.0, 0.0)] {
+            assert!(apply("arith.minimumf", a, b).is_sign_negative());
+            assert!(apply("arith.maximumf", a, b).is_sign_positive());
+        }
+        assert!(apply("arith.maximumf", 1.0, f64::NAN).is_nan());
     }
 
     #[test]
