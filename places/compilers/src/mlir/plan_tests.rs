@@ -446,6 +446,15 @@ fn gpu_plans_are_read_or_refused_with_the_reason() {
             "{untyped}"
         );
 
+        // IREE leaves no binary whose name is no file's, and another does not stand in for it.
+        let mut binaries = 0;
+        artifact.parts.retain(|name, _| {
+            binaries += usize::from(name.starts_with(part::BINARY));
+            !name.starts_with(part::BINARY) || binaries == 1
+        });
+        let refused = refusals(&artifact, kind);
+        assert!(refused.iter().any(|own| own.contains("left no binary")));
+
         (artifact.parts).insert(part::VERSION.into(), "3.140.0".into());
         assert!(refusals(&artifact, kind)[0].contains("IREE 3.140.0"));
     }

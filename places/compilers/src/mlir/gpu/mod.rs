@@ -59,7 +59,7 @@ impl<'a> Outline<'a> {
             routines.push(reader.function(entry)?);
         }
         let with_binary = |kernel: Kernel| match binary(artifact, &kernel) {
-            Some(binary) => Ok((kernel, binary)),
+            Some((binary, entry)) => Ok((Kernel { entry, ..kernel }, binary)),
             None => Err(format!("the compiler left no binary for {}", kernel.entry)),
         };
         Ok(Self {
@@ -120,20 +120,35 @@ impl<'a> Outline<'a> {
     }
 }
 
-/// The device binary that holds a kernel: its own, or else the one that all were linked into.
-fn binary<'a>(artifact: &'a Artifact, kernel: &Kernel) -> Option<&'a [u8]> {
+/// The device binary that holds a kernel, which is its own or else the one that all were linked into, and
+/// the kernel's name there.
+fn binary<'a>(artifact: &'a Artifact, kernel: &Kernel) -> Option<(&'a [u8], String)> {
     let binaries = || {
         artifact.parts.iter().filter_map(|(name, bytes)| {
             let (stem, extension) = name.strip_prefix(part::BINARY)?.rsplit_once('.')?;
-            let is_code = ["ptx", "hsaco", "so"].contains(&extension);
-            is_code.then_some((stem, &bytes[..]))
+            let entry = match extension {
+                "ptx" => ptx_name(&kernel.entry),
+                "hsaco" | "so" => kernel.entry.clone(),
+                _ => return None,
+            };
+            Some((stem, &bytes[..], entry))
         })
     };
     // One executable's name may be the end of another's.
-    let own = binaries().filter(|(stem, _)| stem.ends_with(&kernel.binary));
-    let own = own.min_by_key(|(stem, _)| stem.len());
-    let linked = || binaries().next().filter(|_| binaries().count() == 1);
-    Some(own.or_else(linked)?.1)
+    let own = binaries().filter(|(stem, ..)| stem.ends_with(&kernel.binary));
+    let own = own.min_by_key(|(stem, ..)| stem.len());
+    let linked = || binaries().find(|(stem, ..)| stem.contains("_linked"));
+    own.or_else(|| linked().filter(|_| binaries().count() == 1))
+        .map(|(_, binary, entry)| (binary, entry))
+}
+
+/// IREE replaces each byte that PTX may not have in a name.
+fn ptx_name(symbol: &str) -> String {
+    let allowed = |byte: u8| match byte.is_ascii_alphanumeric() {
+        true => char::from(byte),
+        false => '_',
+    };
+    symbol.bytes().map(allowed).collect()
 }
 
 /// One function, loaded on one device.
