@@ -45,7 +45,6 @@ func.func @prefix(%x: tensor<4xf32>) -> tensor<?xf32> {
   return %y : tensor<?xf32>
 }
 
-
 // Multiplies by the number of its calls.
 util.global private mutable @tallied = 0.0 : f32
 
@@ -58,5 +57,33 @@ func.func @tally(%x: tensor<?xf32>) -> tensor<?xf32> {
     %product = arith.mulf %own, %calls : f32
     linalg.yield %product : f32
   }
+  return %y : tensor<?xf32>
+}
+
+// Gives all that it has been given so far, behind a 7.
+util.global private mutable @history : tensor<?xf32>
+util.initializer {
+  %seven = arith.constant dense<7.0> : tensor<1xf32>
+  %first = tensor.cast %seven : tensor<1xf32> to tensor<?xf32>
+  util.global.store %first, @history : tensor<?xf32>
+  util.return
+}
+
+func.func @append(%x: tensor<?xf32>) -> tensor<?xf32> {
+  %before = util.global.load @history : tensor<?xf32>
+  %all = tensor.concat dim(0) %before, %x : (tensor<?xf32>, tensor<?xf32>) -> tensor<?xf32>
+  util.global.store %all, @history : tensor<?xf32>
+  return %all : tensor<?xf32>
+}
+
+// Its kernel is named after it, as far as PTX allows.
+util.func private @"nég.1"(%x: tensor<?xf32>) -> tensor<?xf32> attributes {inlining_policy = #util.inline.never} {
+  %y = arith.negf %x : tensor<?xf32>
+  util.return %y : tensor<?xf32>
+}
+
+func.func @oddly_named(%x: tensor<?xf32>) -> tensor<?xf32> {
+  %minus = util.call @"nég.1"(%x) : (tensor<?xf32>) -> tensor<?xf32>
+  %y = arith.mulf %minus, %x : tensor<?xf32>
   return %y : tensor<?xf32>
 }

@@ -125,6 +125,7 @@ fn dynamic_shapes_weights_and_control_flow_give_their_results() {
             run("initialised", &[0.0; 5])?[..],
             [3f32.sqrt(), 1.0, 2f32.sqrt(), 3f32.sqrt(), 2.0]
         );
+        assert_eq!(run("oddly_named", &[3.0])?, [-9.0]);
         assert_eq!(run("halve", &[12.0, 32.0])?, [0.75, 2.0]);
         assert_eq!(run("prefix", &[2.0, 5.0, 6.0, 7.0])?, [2.0, 5.0]);
         assert_fails(run("prefix", &[5.0; 4]), ErrorKind::Device, "@prefix");
@@ -172,14 +173,21 @@ fn dynamic_shapes_weights_and_control_flow_give_their_results() {
 
         // A call that fails after its first stage has not overwritten its result.
         let (x, result) = (ctx.data(vec![3f32; 4]), ctx.data(vec![8f32, 9.0]));
-        let task = ctx
-            .task((x.read(), result.overwrite()))
-            .on(place)
-            .launch(&kernel("prefix"));
-        assert_fails(task.wait(), ErrorKind::Device, "extent");
+        let prefix = kernel("prefix");
+        let prefix_of = |x: &Data<[f32]>| {
+            let task = ctx.task((x.read(), result.overwrite()));
+            task.on(place).launch(&prefix)
+        };
+        assert_fails(prefix_of(&x).wait(), ErrorKind::Device, "extent");
         assert!(result.to_vec().is_err());
         result.clear_failure().wait()?;
         assert_eq!(result.to_vec()?, [8.0, 9.0]);
+
+        // One that follows it, and succeeds, makes the result good.
+        let failing = prefix_of(&x);
+        prefix_of(&ctx.data(vec![2f32; 4])).wait()?;
+        assert!(failing.wait().is_err());
+        assert_eq!(result.to_vec()?, [2.0; 2]);
 
         // Calls that overlap take turns with a kernel's mutable globals.
         let (remember, x) = (kernel("remember"), ctx.data(vec![1f32, 10.0]));
@@ -204,6 +212,15 @@ fn dynamic_shapes_weights_and_control_flow_give_their_results() {
         for calls in [1.0, 2.0] {
             assert_eq!(apply(ctx, place, &tally, &[1.0])?, [calls]);
         }
+
+        // No other call comes between the sizing of a result and its launch.
+        let (append, x) = (kernel("append"), ctx.data(vec![1f32]));
+        assert_eq!(apply(ctx, place, &append, &[2.0])?, [7.0, 2.0]);
+        place.hold()?;
+        let calls = [(); 3].map(|()| ctx.task(x.read()).on(place).call(&append).submit());
+        place.release();
+        calls.into_iter().try_for_each(|own| own.wait().map(drop))?;
+        assert_eq!(apply(ctx, place, &append, &[])?, [7.0, 2.0, 1.0, 1.0, 1.0]);
 
         // A call that fails with its turn still ends only after its accumulator is cleared.
         let [x, total] = [1, 2].map(|length| ctx.data(vec![0f32; length]));
@@ -254,7 +271,7 @@ fn dynamic_shapes_weights_and_control_flow_give_their_results() {
                 length
             );
         }
-        ["prefix", "look_up", "constants", "halve"]
+        ["prefix", "look_up", "constants", "halve", "oddly_named"]
             .into_iter()
             .try_for_each(|name| hip.load(&kernel(name)).wait())
     });

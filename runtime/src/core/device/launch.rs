@@ -540,8 +540,13 @@ impl DeviceTask {
             .spec
             .site(self.submission, &mut self.attempt, state, job);
         // SAFETY: the accesses of a task that is being polled are granted.
-        ready!(unsafe { results.poll_made(&call.loaded, arguments, &label, &mut site) })?;
-        Poll::Ready(self.check_signature(state, job))
+        let turn =
+            ready!(unsafe { results.poll_made(&call.loaded, arguments, &label, &mut site) })?;
+        self.check_signature(state, job)?;
+        if let Some((stages, turn)) = self.stages_mut().zip(turn) {
+            stages.take_turn(turn);
+        }
+        Poll::Ready(Ok(()))
     }
 
     /// Checks the arguments of a WGSL or MLIR function, and starts its plan if it has one.

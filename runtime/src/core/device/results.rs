@@ -14,6 +14,7 @@ use super::accumulator::Site;
 use super::host_call::HostCall;
 use super::running::{Running, SizesCall, Work};
 use super::stages::{self, ONE_ITEM, Stages};
+use crate::base::claim::Claim;
 use crate::base::element::ElementType;
 use crate::base::error::{Error, Result};
 use crate::base::label::Label;
@@ -75,7 +76,8 @@ impl NewResults {
         point.is_none_or(|point| engine.is_retired(point))
     }
 
-    /// Checks the arguments, and makes the data.
+    /// Checks the arguments, and makes the data. If the extents came from mutable globals, this gives the
+    /// turn with those, which the launch must keep.
     ///
     /// # Safety
     /// The accesses are the task's own, and are granted.
@@ -85,7 +87,7 @@ impl NewResults {
         (accesses, scalars): (&[DeviceUse<'_>], &[Scalar]),
         label: &Label,
         site: &mut Site<'_>,
-    ) -> Poll<Result<()>> {
+    ) -> Poll<Result<Option<Claim>>> {
         let (function, place, shared) = (loaded.mlir(), site.place, site.state.shared());
         let blame = |fault| place.error(fault, "a call");
         let buffers: SmallVec<[Argument; 8]> =
@@ -93,6 +95,7 @@ impl NewResults {
         if self.sizing.is_none() && self.stages.is_none() {
             function.check_arguments(&buffers, scalars).map_err(blame)?;
         }
+        let mut turn = None;
         let extents = if !function.has_dynamic_results() {
             Vec::new()
         } else if self.sizing.is_none()
@@ -125,10 +128,11 @@ impl NewResults {
             // SAFETY: the caller's promise, and the check above.
             let outcome = ready!(unsafe { stages.poll_all(&mut site) });
             // It has written none of the task's data, so even after a failure that task has yet to start.
-            let mut stages = self.stages.take().expect("it was made above");
+            let stages = self.stages.take().expect("it was made above");
             outcome?;
-            stages.finish();
-            Vec::from_iter(stages.run.results().iter().map(|&bits| bits as i64))
+            let extents = Vec::from_iter(stages.run.results().iter().map(|&bits| bits as i64));
+            turn = stages.pass_turn();
+            extents
         };
         let results = function.new_results(&extents).map_err(blame)?;
         let data = results.iter().map(|result| {
@@ -137,7 +141,7 @@ impl NewResults {
             Ok(DatumRef::new(&shared.scheduler, datum))
         });
         self.data = Some(data.collect::<Result<_, Error>>()?);
-        Poll::Ready(Ok(()))
+        Poll::Ready(Ok(turn))
     }
 }
 

@@ -183,6 +183,17 @@ impl Stages {
         self.turn = None;
     }
 
+    /// The same, but it gives its turn for [another run](Self::take_turn) of its task.
+    pub fn pass_turn(mut self) -> Option<Claim> {
+        self.run.finish();
+        self.turn.map(|(claim, _)| claim)
+    }
+
+    /// Goes on with a turn that is held, so that it finds the globals as the run before it did.
+    pub fn take_turn(&mut self, turn: Claim) {
+        self.turn = Some((turn, true));
+    }
+
     /// Launches each stage but the last, once the one before has retired. Gives the last.
     ///
     /// # Safety
