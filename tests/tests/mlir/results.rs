@@ -16,12 +16,14 @@ func.func @front(%count: tensor<i64>, %x: tensor<?xf32>) -> tensor<?xf32> {
   return %y : tensor<?xf32>
 }
 func.func @mixed(%sum: tensor<2xi32> {iree.abi.output = 1 : index}, %n: index, %x: tensor<2xi32>)
-    -> (tensor<?x2xi1>, tensor<2xi32>, index) {
+    -> (tensor<?x2xi1>, tensor<2xi32>, index, i1) {
   %true = arith.constant true
   %empty = tensor.empty(%n) : tensor<?x2xi1>
   %flags = linalg.fill ins(%true : i1) outs(%empty : tensor<?x2xi1>) -> tensor<?x2xi1>
   %new = arith.addi %sum, %x : tensor<2xi32>
-  return %flags, %new, %n : tensor<?x2xi1>, tensor<2xi32>, index
+  %zero = arith.constant 0 : index
+  %any = arith.cmpi ne, %n, %zero : index
+  return %flags, %new, %n, %any : tensor<?x2xi1>, tensor<2xi32>, index, i1
 }"#;
 
 fn functions() -> taskweft::Result<Compiled> {
@@ -38,14 +40,14 @@ fn a_call_gives_what_its_signature_says() {
         let signature = compiled.signature("mixed")?;
         assert_eq!(
             signature.to_string(),
-            "mixed(mut sum: i32[2], n: index, x: i32[2]) -> (i1[?, 2], i32[2], i64[])"
+            "mixed(mut sum: i32[2], n: index, x: i32[2]) -> (i1[?, 2], i32[2], i64[], i1[])"
         );
         let replaced: Vec<_> = signature
             .results()
             .iter()
             .map(|own| own.replaces())
             .collect();
-        assert_eq!(replaced, [None, Some(0), None]);
+        assert_eq!(replaced, [None, Some(0), None, None]);
 
         let ctx = uncached(Compiler::new())?;
         // A place would prefer the Rust to launch.
@@ -59,7 +61,7 @@ fn a_call_gives_what_its_signature_says() {
         };
         cpu.start_trace(100);
         for n in [3, 0] {
-            let [flags, count] = &call(n).wait()?[..] else {
+            let [flags, count, any] = &call(n).wait()?[..] else {
                 panic!("the sum is no new data");
             };
             assert_eq!(
@@ -68,6 +70,7 @@ fn a_call_gives_what_its_signature_says() {
             );
             assert_eq!(flags.data::<u8>()?.into_vec()?, vec![1; 2 * n as usize]);
             assert_eq!(count.data::<i64>()?.to_vec()?, [n]);
+            assert_eq!(any.data::<u8>()?.to_vec()?, [u8::from(n != 0)]);
             assert_says(count.data::<f64>(), &["i64", "f64"]);
         }
         // A scalar tells the size, so the place is not asked for it.

@@ -282,7 +282,12 @@ impl<'a> Output<'a> {
             value = format!("%i{r}");
         }
         if Tensor::parse(self.returned).is_none() {
-            lines.push(format!("%v{r} = tensor.from_elements {value} : {tensor}"));
+            // IREE cannot compile `tensor.from_elements` of an `i1`.
+            let element = &tensor.element;
+            lines.push(format!(
+                "%hollow{r} = tensor.empty() : {tensor}
+                 %v{r} = linalg.fill ins({value} : {element}) outs(%hollow{r} : {tensor}) -> {tensor}"
+            ));
             value = format!("%v{r}");
         }
         for axis in tensor.dynamic_axes() {
