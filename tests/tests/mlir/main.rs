@@ -39,13 +39,21 @@ fn uncached(compiler: Compiler) -> Result<Context> {
 }
 
 /// Writes a `.safetensors` file whose one parameter, `w`, starts at a multiple of 64 bytes.
-fn write_weight(path: &Path, values: &[f32]) {
-    let (length, bytes) = (values.len(), size_of_val(values));
+fn write_tensor(path: &Path, dtype: &str, shape: &[usize], bytes: &[u8]) {
+    let end = bytes.len();
     let header =
-        format!(r#"{{"w":{{"dtype":"F32","shape":[{length}],"data_offsets":[0,{bytes}]}}}}"#);
-    let mut file = [&120u64.to_le_bytes(), format!("{header:120}").as_bytes()].concat();
-    file.extend(values.iter().flat_map(|value| value.to_le_bytes()));
-    fs::write(path, file).unwrap();
+        format!(r#"{{"w":{{"dtype":"{dtype}","shape":{shape:?},"data_offsets":[0,{end}]}}}}"#);
+    let header = format!("{header:120}");
+    fs::write(
+        path,
+        [&120u64.to_le_bytes(), header.as_bytes(), bytes].concat(),
+    )
+    .unwrap();
+}
+
+fn write_weight(path: &Path, values: &[f32]) {
+    let bytes = Vec::from_iter(values.iter().flat_map(|value| value.to_le_bytes()));
+    write_tensor(path, "F32", &[values.len()], &bytes);
 }
 
 /// It is an error whose text has all these parts.

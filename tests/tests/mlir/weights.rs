@@ -7,7 +7,7 @@ use taskweft::mlir::ParameterArchive;
 use taskweft::{Context, ErrorKind, Kernel, Result, Source};
 use taskweft_tests::watchdog;
 
-use crate::{assert_says, iree_compile, write_weight};
+use crate::{assert_says, iree_compile, write_tensor, write_weight};
 
 const SHIFT: &str = r#"util.global private @w = #flow.parameter.named<"model"::"w"> : tensor<2xf32>
 func.func @shift(%x: tensor<2xf32>) -> tensor<2xf32> {
@@ -68,6 +68,38 @@ fn changed_weights_never_give_old_answers() {
             write_weight(&path, &[weight; 2]);
             let expected = [weight + 1.0, weight + 2.0];
             assert_eq!(shift(&ctx, &kernel(folded.clone()))?, expected);
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn a_weight_of_another_type_is_refused_though_it_is_as_long() {
+    let Some(_) = iree_compile() else { return };
+    watchdog(|| {
+        let (ctx, file) = (Context::new()?, tempfile::NamedTempFile::new().unwrap());
+        let cpu = ctx.place("cpu:0")?;
+        for (tensor, own, other) in [
+            ("8xf8E4M3FN", ("F8_E4M3", &[8][..]), ("F8_E5M2", &[8][..])),
+            ("1xi64", ("U64", &[1, 1]), ("I32", &[1, 2])),
+        ] {
+            let source = Source::new(format!(
+                r#"util.global private @w = #flow.parameter.named<"w"> : tensor<{tensor}>
+                func.func @weight() -> tensor<{tensor}> {{
+                  %w = util.global.load @w : tensor<{tensor}>
+                  return %w : tensor<{tensor}>
+                }}"#
+            ));
+            let compiled =
+                (Compiler::new().without_cache()).compile(Language::Mlir, &source, "cpu")?;
+            let load = |(dtype, shape): (&str, &[usize])| {
+                write_tensor(file.path(), dtype, shape, &[0; 8]);
+                let source =
+                    Source::from(compiled.clone()).parameters(&ParameterArchive::open(&file)?);
+                cpu.load(&Kernel::new("weight").mlir(source)).wait()
+            };
+            load(own)?;
+            assert_says(load(other), &[tensor, other.0]);
         }
         Ok(())
     });

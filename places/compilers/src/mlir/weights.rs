@@ -13,7 +13,7 @@ fn named(attribute: Attribute<'_>) -> Option<[String; 3]> {
     let kinds = ["#flow.parameter.named<", "#stream.parameter.named<"];
     let inside = (kinds.iter()).find_map(|kind| attribute.0.strip_prefix(kind))?;
     let first = Attribute(inside).string()?.into_owned();
-    // A printed string has its quotes escaped as `\22`.
+    // Neither holds a quote, since IREE cannot read back such a name.
     let (scope, name) = match inside[1..].split_once('"')?.1.strip_prefix("::") {
         Some(second) => (first, Attribute(second).string()?.into_owned()),
         None => (String::new(), first),

@@ -116,6 +116,18 @@ impl fmt::Debug for Archive {
     }
 }
 
+/// Whether a `.safetensors` type has the bits of one of MLIR's. An integer's sign does not count.
+fn is_same_type(dtype: &str, element: &str) -> bool {
+    let element = element.to_uppercase();
+    let dtype = (dtype.strip_prefix('U')).map_or(dtype.replace('_', ""), |bits| format!("I{bits}"));
+    match element.trim_start_matches(['S', 'U']) {
+        "I1" | "I8" => dtype == "I8" || dtype == "BOOL",
+        "INDEX" => dtype == "I64",
+        "COMPLEX<F32>" => dtype == "C64",
+        own => matches!(own.strip_prefix(&dtype), Some("" | "FN" | "FNU")),
+    }
+}
+
 /// One parameter of an archive, which it keeps open.
 #[derive(Clone, Debug)]
 pub struct Parameter {
@@ -147,14 +159,9 @@ impl Parameter {
         // Plain bytes may stand for anything, and another rank is a reshape.
         if let Some((dtype, own)) = &self.entry().row.tensor
             && dtype != "U8"
+            && (!is_same_type(dtype, element) || (own.len() == shape.len() && own != shape))
         {
-            let is_same_type = match dtype.as_str() {
-                "F16" | "BF16" | "F32" | "F64" => dtype.eq_ignore_ascii_case(element),
-                _ => dtype.starts_with('F') == element.starts_with(['f', 'b']),
-            };
-            if !is_same_type || (own.len() == shape.len() && own != shape) {
-                return Err(format!("{path} holds {dtype} of {own:?}"));
-            }
+            return Err(format!("{path} holds {dtype} of {own:?}"));
         }
         match self.size() {
             own if own == bytes => Ok(()),
