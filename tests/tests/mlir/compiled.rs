@@ -10,9 +10,10 @@ use taskweft_tests::{alone, double, watchdog};
 use crate::{SCALE, assert_says, iree_compile, uncached, write_weight};
 
 /// What `weft compile --output` made of `compiled/sample.mlir` in the release that brought in each version,
-/// with `--option --iree-llvmcpu-target-cpu=x86-64` or `--target sm_80`. Never write these anew.
+/// with `--option --iree-llvmcpu-target-cpu=x86-64` or a `--target`. Never write these anew.
 const FOR_CPU: [&[u8]; 1] = [include_bytes!("compiled/cpu-v1.weft")];
 const FOR_CUDA: [&[u8]; 1] = [include_bytes!("compiled/sm_80-v1.weft")];
+const FOR_HIP: [&[u8]; 1] = [include_bytes!("compiled/gfx90a-v1.weft")];
 
 fn run_with_no_compiler(samples: &[&'static [u8]], place: &str) -> Result<()> {
     let ctx = uncached(Compiler::new().iree_library("/no/compiler"))?;
@@ -25,6 +26,11 @@ fn run_with_no_compiler(samples: &[&'static [u8]], place: &str) -> Result<()> {
         let signature = compiled.signature("pick")?.to_string();
         assert_eq!(signature, "pick(ids: i32[?], scale: f32) -> (f32[?])");
         let pick = Kernel::new("pick").mlir(Source::from(compiled).parameters(&weights));
+        place.load(&pick).wait()?;
+        // The double cannot run IREE's code for HIP.
+        if place.info().target().starts_with("gfx") {
+            continue;
+        }
         let call = |ids: Vec<i32>| {
             let task = ctx.task(ctx.data(ids).read()).on(&place);
             task.arg(10f32).call(&pick).submit().wait()
@@ -44,8 +50,11 @@ fn every_version_runs_on_the_cpu() {
 #[test]
 fn every_version_runs_on_the_double() {
     alone(
-        |command| _ = double::attach(command),
-        || run_with_no_compiler(&FOR_CUDA, "cuda:0"),
+        |command| _ = double::attach(command).env("TASKWEFT_DOUBLE_IDLE_KERNELS", "1"),
+        || {
+            run_with_no_compiler(&FOR_CUDA, "cuda:0")?;
+            run_with_no_compiler(&FOR_HIP, "hip:0")
+        },
     );
 }
 
