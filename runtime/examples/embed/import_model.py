@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Import all-MiniLM-L6-v2 into a folder, for the `embed` example.
 
-    pip install iree-base-compiler onnx huggingface_hub
+    pip install 'iree-base-compiler==3.14.*' onnx huggingface_hub
     import_model.py minilm [--from NAME_OR_FOLDER]
 
 It writes the function (model.mlir), its weights (model.irpa) and its vocabulary (vocab.txt).

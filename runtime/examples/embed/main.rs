@@ -1,7 +1,7 @@
 //! Embeds sentences with all-MiniLM-L6-v2, for many tokio clients at once.
 //!
 //! ```sh
-//! pip install iree-base-compiler onnx huggingface_hub
+//! pip install 'iree-base-compiler==3.14.*' onnx huggingface_hub
 //! runtime/examples/embed/import_model.py minilm
 //! cargo run --release -p taskweft --features iree,tokio --example embed -- minilm "A sentence." "Another."
 //! ```
