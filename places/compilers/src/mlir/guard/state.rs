@@ -89,7 +89,7 @@ impl Guard<'_, '_> {
     fn assert(&mut self, condition: &Number, message: &str, is_deferrable: bool) {
         let condition = self.build.operand(condition, "i1");
         let mut assertion = self.build.operation("cf.assert", &[condition], "");
-        if is_deferrable {
+        if is_deferrable || self.kernel.is_some() {
             assertion = assertion.with(DEFERRABLE, "");
         }
         self.build.once(assertion.with("msg", quoted(message)));
