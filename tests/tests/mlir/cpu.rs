@@ -382,6 +382,29 @@ fn a_size_that_a_variable_tells_is_that_of_the_call_s_turn() {
 }
 
 #[test]
+fn a_failed_assertion_gives_its_whole_message_and_no_more() {
+    let Some(_) = iree_compile() else { return };
+    watchdog(|| {
+        let message = "it is false; ".repeat(200) + "so it fails;";
+        let text = format!(
+            "func.func @check(%x: tensor<1xf32>, %holds: i1) -> tensor<1xf32> {{
+               cf.assert %holds, {message:?}
+               return %x : tensor<1xf32>
+             }}"
+        );
+        let (ctx, check) = (uncached(Compiler::new())?, Kernel::new("check").mlir(text));
+        let x = ctx.data(vec![0f32]);
+        let call = ctx.task(x.read()).on(&ctx.place("cpu:0")?).arg(0u8);
+        let error = call.call(&check).submit().wait().unwrap_err().to_string();
+        assert!(
+            error.ends_with(&format!("@check failed: {message}")),
+            "{error}"
+        );
+        Ok(())
+    });
+}
+
+#[test]
 fn other_kinds_of_code_and_of_loading_work_too() {
     const ADD: &str = r#"!t = tensor<65536xf32>
     util.global private @w = #flow.parameter.named<"model"::"w"> : !t

@@ -42,14 +42,16 @@ pub(super) unsafe fn check(status: iree::iree_status_t) -> Result<(), String> {
     if status.is_null() {
         return Ok(());
     }
-    let mut text = [0u8; 2048];
     let mut length = 0;
-    // SAFETY: the caller's promise. The runtime writes at most the given capacity.
-    unsafe {
+    // SAFETY: the caller's promise. The runtime writes at most the given capacity, and ends with a zero.
+    let text = unsafe {
+        iree::iree_status_format(status, 0, null_mut(), &mut length);
+        let mut text = vec![0u8; length + 1];
         iree::iree_status_format(status, text.len(), text.as_mut_ptr().cast(), &mut length);
         iree::iree_status_free(status);
-    }
-    let text = String::from_utf8_lossy(&text[..length.min(text.len())]);
+        text
+    };
+    let text = String::from_utf8_lossy(&text);
     Err(cause(text.trim_end_matches('\0')).into())
 }
 
@@ -62,10 +64,9 @@ fn cause(status: &str) -> &str {
     ];
     let end = ends.iter().filter_map(|end| status.find(end)).min();
     let status = &status[..end.unwrap_or(status.len())];
-    status
-        .split_once("; ")
-        .map_or(status, |(_, cause)| cause)
-        .trim_end()
+    // The list of calls may be empty.
+    let status = status.strip_suffix("; ").unwrap_or(status);
+    status.split_once("; ").map_or(status, |(_, cause)| cause)
 }
 
 /// The outcome of one of our functions, for the runtime that has called it.
