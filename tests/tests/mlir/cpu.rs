@@ -202,11 +202,12 @@ fn a_warm_call_touches_no_new_page() {
 const LENGTH: usize = 1 << 16;
 const BYTES: usize = 4 * LENGTH;
 
-/// An archive whose parameter `w` is all 3.
-fn threes(folder: &tempfile::TempDir) -> Result<ParameterArchive> {
+/// A source whose parameter `w` is all 3.
+fn with_threes(text: &'static str) -> Result<Source> {
+    let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("threes.safetensors");
     write_weight(&path, &vec![3.0; LENGTH]);
-    ParameterArchive::open(path)
+    Ok(Source::from(text).parameters(&ParameterArchive::open(path)?))
 }
 
 /// The first element of what a function makes of ones.
@@ -243,8 +244,7 @@ fn weights_count_once_in_a_budget() {
     }"#;
     let Some(_) = iree_compile() else { return };
     watchdog(|| {
-        let (ctx, folder) = (uncached(Compiler::new())?, tempfile::tempdir().unwrap());
-        let source = Source::from(TWO).parameters(&threes(&folder)?);
+        let (ctx, source) = (uncached(Compiler::new())?, with_threes(TWO)?);
         let [plain, squared] =
             ["plain", "squared"].map(|name| Kernel::new(name).mlir(source.clone()));
         let place = |name, budget| ctx.place_builder(name).memory_budget(budget).open();
@@ -288,24 +288,41 @@ fn a_variable_is_its_kernels_own_copy_and_calls_take_turns_at_it() {
       util.global.store %new, @total : !t
       return %new : !t
     }"#;
+    /// Its variable is in no buffer. The loop changes nothing, and is long enough for calls to overlap.
+    const COUNT: &str = "!t = tensor<65536xf32>
+    util.global private mutable @count = 3.0 : f32
+    func.func @add(%x: !t) -> !t {
+      %one = arith.constant 1.0 : f32
+      %old = util.global.load @count : f32
+      %new = arith.addf %old, %one : f32
+      util.global.store %new, @count : f32
+      %all = linalg.fill ins(%new : f32) outs(%x : !t) -> !t
+      %c0 = arith.constant 0 : index
+      %c1 = arith.constant 1 : index
+      %rounds = arith.constant 50 : index
+      %y = scf.for %i = %c0 to %rounds step %c1 iter_args(%v = %all) -> !t {
+        %same = arith.mulf %v, %x : !t
+        scf.yield %same : !t
+      }
+      return %y : !t
+    }";
     let Some(_) = iree_compile() else { return };
     watchdog(|| {
-        let (ctx, folder) = (uncached(Compiler::new())?, tempfile::tempdir().unwrap());
-        let (cpu, source) = (
-            ctx.place("cpu:0")?,
-            Source::from(TOTAL).parameters(&threes(&folder)?),
-        );
-        let [first, second] = [(); 2].map(|()| Kernel::new("add").mlir(source.clone()));
+        let ctx = uncached(Compiler::new())?;
+        let cpu = ctx.place_builder("cpu:0").streams(2).open()?;
         let x = ctx.data(vec![1f32; LENGTH]);
-        for _ in 0..100 {
-            let y = ctx.data_from_shape::<f32>(&[LENGTH])?;
-            ctx.task((x.read(), y.overwrite())).on(&cpu).launch(&first);
+        for source in [with_threes(TOTAL)?, COUNT.into()] {
+            let [first, second] = [(); 2].map(|()| Kernel::new("add").mlir(source.clone()));
+            for _ in 0..100 {
+                let y = ctx.data_from_shape::<f32>(&[LENGTH])?;
+                ctx.task((x.read(), y.overwrite())).on(&cpu).launch(&first);
+            }
+            ctx.wait_all()?;
+            assert_eq!(
+                (apply(&ctx, &cpu, &first)?, apply(&ctx, &cpu, &second)?),
+                (104.0, 4.0)
+            );
         }
-        ctx.wait_all()?;
-        assert_eq!(
-            (apply(&ctx, &cpu, &first)?, apply(&ctx, &cpu, &second)?),
-            (104.0, 4.0)
-        );
         Ok(())
     });
 }
@@ -415,11 +432,8 @@ fn other_kinds_of_code_and_of_loading_work_too() {
     }"#;
     let Some(_) = iree_compile() else { return };
     watchdog(|| {
-        let (ctx, folder) = (uncached(Compiler::new())?, tempfile::tempdir().unwrap());
-        let (cpu, source) = (
-            ctx.place("cpu:0")?,
-            Source::from(ADD).parameters(&threes(&folder)?),
-        );
+        let (ctx, source) = (uncached(Compiler::new())?, with_threes(ADD)?);
+        let cpu = ctx.place("cpu:0")?;
         for option in [
             "--iree-hal-local-target-device-backends=vmvx",
             "--iree-llvmcpu-link-embedded=false",

@@ -34,13 +34,13 @@ impl Function {
         signature: &Signature,
         parameters: &Parameters,
     ) -> Result<Self, String> {
-        let session = Session::open(artifact, parameters)?;
+        let session = Session::open(artifact, parameters, signature.has_state)?;
         Ok(Self {
             entry: session.entry(&signature.entry)?,
             sizes_entry: (signature.sizes_entry.as_ref())
                 .map(|name| session.entry(name))
                 .transpose()?,
-            shapes_may_tell: (!signature.has_state && !session.takes_turns()).into(),
+            shapes_may_tell: (!session.takes_turns()).into(),
             session,
             signature: signature.clone(),
         })

@@ -257,8 +257,8 @@ fn shared_slot(key: Key, parameters: &Parameters) -> Arc<Mutex<Weak<Module>>> {
 pub(super) struct Session {
     /// As many as calls have overlapped.
     idle: Mutex<Vec<Context>>,
-    /// With no prototype, calls take turns in one context, rather than each initialising its own.
-    turn: Mutex<()>,
+    /// Calls take turns in one context if they change its globals, or would each have to initialise their own.
+    turn: Option<Mutex<()>>,
     module: Arc<Module>,
 }
 
@@ -268,7 +268,12 @@ unsafe impl Send for Session {}
 unsafe impl Sync for Session {}
 
 impl Session {
-    pub fn open(artifact: &Artifact, parameters: &Parameters) -> Result<Self, String> {
+    /// With `has_state`, its calls may change globals.
+    pub fn open(
+        artifact: &Artifact,
+        parameters: &Parameters,
+        has_state: bool,
+    ) -> Result<Self, String> {
         let slot = shared_slot(artifact.key, parameters);
         let mut slot = lock(&slot);
         // A source that cannot be cached has a key that does not cover all its inputs.
@@ -282,7 +287,7 @@ impl Session {
         }
         Ok(Self {
             idle: Mutex::new(Vec::from_iter(first)),
-            turn: Mutex::default(),
+            turn: (has_state || module.prototype.is_none()).then(Mutex::default),
             module,
         })
     }
@@ -309,7 +314,7 @@ impl Session {
 
     /// Whether a call may have to wait for another.
     pub fn takes_turns(&self) -> bool {
-        self.module.prototype.is_none()
+        self.turn.is_some()
     }
 
     pub fn spares(&self) -> &Spares {
@@ -344,7 +349,7 @@ impl Session {
         caller: &dyn Caller,
         verdict: impl FnOnce() -> Result<(), String>,
     ) -> Result<(), String> {
-        let _turn = self.takes_turns().then(|| lock(&self.turn));
+        let _turn = self.turn.as_ref().map(lock);
         let reused = lock(&self.idle).pop();
         let context = reused.map_or_else(|| self.module.new_context(), Ok)?;
         // SAFETY: the caller's promise, and the calls follow the runtime's headers.
