@@ -1,7 +1,8 @@
 //! Interprets the PTX that IREE makes, which has no C text to compile for the host.
 //!
 //! It knows the instructions for integers, `f32` and `f64`. A block's threads run one after another, each
-//! until it waits at a barrier or a shuffle. Any access outside the arguments' allocations traps.
+//! until it waits at a barrier or a shuffle. Any access outside the arguments' allocations traps, but for the
+//! end of an aligned load: LLVM loads four elements where it needs three, which no GPU minds.
 
 mod arithmetic;
 mod parse;
@@ -76,23 +77,24 @@ struct Memory {
 }
 
 impl Memory {
+    /// Those of so many bytes that lie inside the same memory as the first.
     fn at<'a>(&'a mut self, local: &'a mut [u8], address: u64, bytes: usize) -> &'a mut [u8] {
         let (start, offset) = (address as usize, (address % SPACE) as usize);
-        let is_inside = |own: &Range<usize>| own.contains(&start) && bytes <= own.end - start;
         let space = match address / SPACE * SPACE {
             _ if !start.is_multiple_of(bytes) => trap(),
             SHARED => &mut self.shared[..],
             LOCAL => local,
             CONSTANT => &mut self.constants,
             PARAMETERS => &mut self.parameters,
-            _ if self.allocations.iter().any(is_inside) => {
+            _ => {
+                let whole = self.allocations.iter().find(|own| own.contains(&start));
+                let bytes = bytes.min(whole.unwrap_or_else(|| trap()).end - start);
                 // SAFETY: the call keeps the allocation alive. If the code under test lacks a wait this
                 // races, as a host kernel does.
                 return unsafe {
                     slice::from_raw_parts_mut(ptr::with_exposed_provenance_mut(start), bytes)
                 };
             }
-            _ => trap(),
         };
         (space.get_mut(offset..offset + bytes)).unwrap_or_else(|| trap())
     }
@@ -194,7 +196,16 @@ impl Kernel {
                         registers[*base].wrapping_add(registers[*offset]),
                         own.bytes(),
                     );
-                    let bytes = memory.at(local, address, size * values.len());
+                    let (wanted, mut padded) = (size * values.len(), [0xff; 32]);
+                    let mut bytes = memory.at(local, address, wanted);
+                    match action {
+                        _ if bytes.len() == wanted => {}
+                        Action::Store(..) => trap(),
+                        _ => {
+                            padded[..bytes.len()].copy_from_slice(bytes);
+                            bytes = &mut padded[..wanted];
+                        }
+                    }
                     for (bytes, value) in bytes.chunks_exact_mut(size).zip(values) {
                         if let Action::Store(..) = action {
                             bytes.copy_from_slice(&registers[*value].to_le_bytes()[..size]);

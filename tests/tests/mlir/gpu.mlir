@@ -87,3 +87,14 @@ func.func @oddly_named(%x: tensor<?xf32>) -> tensor<?xf32> {
   %y = arith.mulf %minus, %x : tensor<?xf32>
   return %y : tensor<?xf32>
 }
+
+// Its kernel loads four elements at once.
+func.func @sorted(%x: tensor<3xf32>) -> tensor<3xf32> {
+  %empty = tensor.empty() : tensor<3xf32>
+  %y = iree_linalg_ext.sort dimension(0) ins(%x : tensor<3xf32>) outs(%empty : tensor<3xf32>) {
+  ^bb0(%a: f32, %b: f32):
+    %is_less = arith.cmpf olt, %a, %b : f32
+    iree_linalg_ext.yield %is_less : i1
+  } -> tensor<3xf32>
+  return %y : tensor<3xf32>
+}

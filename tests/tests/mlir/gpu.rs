@@ -126,6 +126,7 @@ fn dynamic_shapes_weights_and_control_flow_give_their_results() {
             [3f32.sqrt(), 1.0, 2f32.sqrt(), 3f32.sqrt(), 2.0]
         );
         assert_eq!(run("oddly_named", &[3.0])?, [-9.0]);
+        assert_eq!(run("sorted", &[3.0, 1.0, 2.0])?, [1.0, 2.0, 3.0]);
         assert_eq!(run("halve", &[12.0, 32.0])?, [0.75, 2.0]);
         assert_eq!(run("prefix", &[2.0, 5.0, 6.0, 7.0])?, [2.0, 5.0]);
         assert_fails(run("prefix", &[5.0; 4]), ErrorKind::Device, "@prefix");
