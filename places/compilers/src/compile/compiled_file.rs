@@ -1,6 +1,6 @@
 //! An artifact in a file of the user's, which runs where no compiler is installed.
 //!
-//! The file is a header of 64 bytes and an [entry](super::entry), whose key is the header's digest. The
+//! The file is a header of 64 bytes and an [entry], whose key is the header's digest. The
 //! header is `MAGIC`, the format's version as a little-endian `u32`, and zeros. Every later release
 //! must load each version, and the tests keep a sample of each.
 
