@@ -119,7 +119,8 @@ fn floats(table: &mut Table) {
             "clamp(x, min(y, 1), max(y, 1)) + 8 * saturate(x)"
                 => x.clamp(y.min(1.0), y.max(1.0)) + 8.0 * x.clamp(0.0, 1.0),
             "ceil(x) + 16 * floor(y)" => x.ceil() + 16.0 * y.floor(),
-            "round(x) + 16 * trunc(y)" => x.round_ties_even() + 16.0 * y.trunc(),
+            "round(x + 0.0625) + 16 * trunc(y)" => (x + 0.0625).round() + 16.0 * y.trunc(),
+            format!("round({ty}(x))") => x.round_ties_even(),
             "fract(x)" => x - x.floor(),
             "modf(x).fract + 16 * modf(vec2(x, y)).whole.y" => x.fract() + 16.0 * y.trunc(),
             "frexp(x).fract" => x / (x.abs().log2().floor() + 1.0).exp2(),

@@ -9,8 +9,13 @@ use crate::{numbers, random};
 pub const ITEMS: usize = 64;
 
 /// Where a driver behind wgpu takes more of the room that WGSL gives it: `asin` and `acos` are as good as
-/// 4,096 steps of an `f32`, and a subnormal `f16` may become zero.
-const LATITUDE: [(&str, f64); 2] = [("asin(", 2e-3), ("quantizeToF16(", 1.0 / 16384.0)];
+/// 4,096 steps of an `f32`, and a subnormal `f16` may become zero. On some processors lavapipe rounds a
+/// tie of `f64`, which is no part of WGSL, towards zero.
+const LATITUDE: [(&str, f64); 3] = [
+    ("asin(", 2e-3),
+    ("quantizeToF16(", 1.0 / 16384.0),
+    ("round(f64(x))", 0.5),
+];
 
 #[derive(Debug)]
 enum Expected {
