@@ -197,6 +197,31 @@ impl FromIterator<Point> for Points {
     }
 }
 
+/// Operations of which any one may let a device go on, as the first one on each stream.
+///
+/// To wait for a later one instead could be to wait for the device itself.
+#[derive(Default)]
+pub(crate) struct Earliest(SmallVec<[Point; 4]>);
+
+impl Earliest {
+    pub fn add(&mut self, point: Point) {
+        match self.0.iter_mut().find(|own| own.stream == point.stream) {
+            Some(own) => own.number = own.number.min(point.number),
+            None => self.0.push(point),
+        }
+    }
+
+    #[inline]
+    pub fn iter(&self) -> impl Iterator<Item = Point> + '_ {
+        self.0.iter().copied()
+    }
+
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+}
+
 #[cfg(all(test, not(loom)))]
 mod tests {
     use super::*;

@@ -199,7 +199,7 @@ impl<C: Client> Engine<C> {
                     Poll::Pending
                 }
                 Err(Stall::Memory(blockers)) => {
-                    self.ring_after(dispatcher, &blockers);
+                    self.ring_after(dispatcher, blockers.iter());
                     Poll::Pending
                 }
                 Err(stall) => match self.resolve(stall, attempt, waker, true) {

@@ -14,7 +14,7 @@ use super::{Backend, Dispatcher, Engine, State};
 use crate::device::client::{Client, Event, OperationKind};
 use crate::device::cost::Lesson;
 use crate::device::lock::assert_unlocked;
-use crate::device::point::{Input, Point, Points};
+use crate::device::point::{Earliest, Input, Point};
 use crate::device::ring::{Command, Record, Work};
 use crate::sync::Ordering;
 use crate::unwind::contain;
@@ -56,7 +56,7 @@ impl Poller {
 #[derive(Default)]
 struct Retired {
     /// Other devices' operations that hold up this one's.
-    blockers: Points,
+    blockers: Earliest,
     failures: usize,
 }
 
@@ -123,7 +123,7 @@ impl<C: Client> Engine<C> {
             dispatcher.staging_doorbell.ring();
         }
         if !retired.blockers.is_empty() {
-            self.ring_after(dispatcher, &retired.blockers);
+            self.ring_after(dispatcher, retired.blockers.iter());
         }
         if retired.failures > 0 {
             self.sweep_failures(retired.failures);
@@ -235,7 +235,7 @@ impl<C: Client> State<C> {
         let mut again = true;
         while std::mem::take(&mut again) {
             let (start, mut stuck) = (self.unretired, false);
-            retired.blockers.reset(None);
+            retired.blockers = Earliest::default();
             for stream in 0..self.rings.len() {
                 while self.rings[stream].retired
                     < self.rings[stream].completed.min(self.rings[stream].sent)
@@ -247,9 +247,9 @@ impl<C: Client> State<C> {
                     let mut awaited = oldest.iter().flat_map(|command| &command.awaited);
                     if let Some(&wait) = awaited.find(|&&wait| !self.directory.is_retired(wait)) {
                         stuck = true;
-                        retired
-                            .blockers
-                            .extend((wait.stream.device() != self.index).then_some(wait));
+                        if wait.stream.device() != self.index {
+                            retired.blockers.add(wait);
+                        }
                         break;
                     }
                     self.retire_oldest(stream, retired);

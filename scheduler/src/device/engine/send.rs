@@ -15,7 +15,7 @@ use super::{Backend, Dispatcher, Engine, State};
 use crate::device::block::Block;
 use crate::device::client::{Client, OperationKind, Stager};
 use crate::device::lock::{DeviceGuard, assert_unlocked};
-use crate::device::point::{Point, Points};
+use crate::device::point::{Earliest, Point};
 use crate::device::ring::{Command, Record, Role, Work};
 use crate::sync::MODELLED;
 
@@ -46,8 +46,8 @@ impl<C: Client> Sender<C> {
 /// Other devices' operations that must be sent, or must retire, before this one can send on.
 #[derive(Default)]
 struct Blockers {
-    unsent: Points,
-    lost: Points,
+    unsent: Earliest,
+    lost: Earliest,
 }
 
 /// Whom a sender has to tell, once it has let go of the lock.
@@ -247,7 +247,7 @@ impl<C: Client> Engine<C> {
             }
         }
         if !blockers.lost.is_empty() {
-            self.ring_after(dispatcher, &blockers.lost);
+            self.ring_after(dispatcher, blockers.lost.iter());
         }
     }
 

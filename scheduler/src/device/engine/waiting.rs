@@ -7,7 +7,7 @@ use super::retire::Poll;
 use super::{Dispatcher, Engine, Sleep, State};
 use crate::device::client::{Client, OperationKind};
 use crate::device::cost::Estimate;
-use crate::device::point::{Point, Points};
+use crate::device::point::Point;
 use crate::device::ring::{Record, Ring};
 use crate::sync::{MODELLED, Ordering, thread};
 use crate::unwind::contain;
@@ -121,11 +121,12 @@ impl<C: Client> Engine<C> {
     }
 
     /// Wakes the device's completion thread when any of these, if it is another device's, has retired.
-    pub(super) fn ring_after(&self, dispatcher: &Dispatcher<C>, points: &Points) {
-        for point in points
-            .iter()
-            .filter(|point| point.stream.device() != dispatcher.index)
-        {
+    pub(super) fn ring_after(
+        &self,
+        dispatcher: &Dispatcher<C>,
+        points: impl Iterator<Item = Point>,
+    ) {
+        for point in points.filter(|point| point.stream.device() != dispatcher.index) {
             self.wake_after(point, &dispatcher.waker(), true);
         }
     }

@@ -1,10 +1,12 @@
 //! The order of retirement, and the failures that it carries (E3, E4, E6).
 
+use std::sync::Arc;
+
 use super::client::Run::{Failing, Fatal, Long};
 use super::client::{Datum, Failure};
 use super::driver::Pace;
-use super::rig::{ONE_STREAM, Rig, Setup};
-use crate::sync::explore::{explore, warm_up};
+use super::rig::{Job, ONE_STREAM, Rig, Setup};
+use crate::sync::explore::{explore, race, warm_up};
 
 const TWO_DEVICES: Setup = Setup {
     devices: 2,
@@ -92,6 +94,51 @@ fn a_copy_between_devices_follows_its_writer() {
         rig.serve(1);
         let _second = rig.launch(1, Long, [y.read(), z.write()]);
         assert_eq!(rig.on_host(z.read()), Ok(111));
+        rig.stop();
+    });
+}
+
+/// The second device waits for two operations of one stream, and the later of them waits for it in turn.
+fn there_and_back_twice(rig: &Arc<Rig>) -> [Job; 4] {
+    let ([x, y], z) = (Datum::tokens(), Datum::new(8, 0));
+    [
+        rig.launch(0, Long, [x.write()]),
+        rig.launch(1, Long, [x.read(), y.write()]),
+        rig.launch(0, Long, [y.read(), z.write()]),
+        rig.launch(1, Long, [z.read()]),
+    ]
+}
+
+#[test]
+fn a_device_retires_again_when_the_first_of_its_blockers_has() {
+    explore(1, || {
+        let rig = Rig::new(TWO_DEVICES);
+        let jobs = warm_up(|| there_and_back_twice(&rig));
+        rig.serve(1);
+        rig.serve(0);
+        assert_eq!(jobs.map(Job::end), [Ok(()); 4]);
+        rig.stop();
+    });
+}
+
+#[test]
+fn a_device_sends_again_when_the_first_of_its_blockers_is_sent() {
+    explore(2, || {
+        let rig = Rig::new(TWO_DEVICES);
+        let jobs = warm_up(|| {
+            assert!(rig.devices.iter().all(|own| rig.engine.hold(own)));
+            rig.serve(1);
+            there_and_back_twice(&rig)
+        });
+        let other = rig.clone();
+        race(
+            move || other.engine.release(&other.devices[0]),
+            || rig.engine.release(&rig.devices[1]),
+        );
+        warm_up(|| {
+            rig.serve(0);
+            jobs.iter().for_each(Job::until_sent);
+        });
         rig.stop();
     });
 }
