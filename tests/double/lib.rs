@@ -14,6 +14,7 @@
 )]
 
 mod blas;
+mod callback;
 mod clock;
 mod devices;
 mod exports;

@@ -13,7 +13,7 @@ use crate::kernels::{IDLE, KERNELS};
 use crate::races::{self, Footprint};
 use crate::settings::SETTINGS;
 use crate::state::{Api, INVALID_VALUE, Object, Outcome, Vendor, state, violation};
-use crate::{ptx, text};
+use crate::{callback, ptx, text};
 
 const MAX_THREADS: u32 = 1024;
 const CUDA_SHARED_BY_DEFAULT: u32 = 48 << 10;
@@ -34,6 +34,7 @@ enum Kernel {
     Text(Arc<text::Kernel>),
     Ptx(Arc<ptx::Kernel>),
     Host(&'static HostKernel),
+    Callback(Arc<callback::Kernel>),
 }
 
 impl Kernel {
@@ -42,6 +43,7 @@ impl Kernel {
             Self::Text(kernel) => kernel.name(),
             Self::Ptx(kernel) => &kernel.name,
             Self::Host(kernel) => kernel.name,
+            Self::Callback(kernel) => &kernel.name,
         }
     }
 
@@ -50,6 +52,7 @@ impl Kernel {
             Self::Text(kernel) => kernel.parameters(),
             Self::Ptx(kernel) => &kernel.parameters,
             Self::Host(kernel) => kernel.parameters,
+            Self::Callback(kernel) => &kernel.parameters,
         }
     }
 }
@@ -120,7 +123,12 @@ impl Api {
             }
             (_, image) => (KERNELS.iter().find(|kernel| kernel.name == name))
                 .or((SETTINGS.idle_kernels && matches!(image, Image::Elf(_))).then_some(&IDLE))
-                .map(Kernel::Host),
+                .map(Kernel::Host)
+                .or_else(|| {
+                    callback::Kernel::parse(name)
+                        .map(Arc::new)
+                        .map(Kernel::Callback)
+                }),
         };
         let Some(kernel) = kernel else {
             self.violation(&format!(
@@ -236,6 +244,7 @@ impl Api {
             }
             Kernel::Ptx(kernel) => catch_trap(&kernel.name, || kernel.run(&call)),
             Kernel::Host(kernel) => catch_trap(kernel.name, || (kernel.run)(&call)),
+            Kernel::Callback(kernel) => catch_trap(&kernel.name, || kernel.run(&call)),
         };
         self.enqueue_watched(stream, name, run)?;
         if let Some((_, Object::Module(module))) = self.state.objects.get_mut(&module) {

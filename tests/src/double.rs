@@ -5,9 +5,10 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
 use std::process::{self, Command};
 use std::sync::LazyLock;
-use std::{env, fs};
+use std::{env, fs, ptr, slice};
 
 use libloading::Library;
+use taskweft::Kernel;
 use taskweft_places::Kind;
 use taskweft_places::testing::skip;
 
@@ -98,15 +99,34 @@ pub fn image(kind: Kind) -> Vec<u8> {
         ("double_add_16", 16, 1),
         ("no_host_kernel", 0, 0),
     ];
+    image_of(kind, &entries)
+}
+
+/// A kernel for CUDA and HIP that has the double call `body` with its arguments: so many addresses, and then
+/// so many values of 64 bits. The body is never dropped.
+pub fn callback<F: Fn(&[u64]) + Sync + 'static>(pointers: usize, values: usize, body: F) -> Kernel {
+    extern "C" fn call<F: Fn(&[u64])>(context: usize, words: *const u64) {
+        // SAFETY: it is the box below, and the double passes a word for each parameter.
+        unsafe {
+            let (body, count) = &*ptr::with_exposed_provenance::<(F, usize)>(context);
+            body(slice::from_raw_parts(words, *count));
+        }
+    }
+    let context = Box::into_raw(Box::new((body, pointers + values))).expose_provenance();
+    let function = call::<F> as *const () as usize;
+    let entry = format!("double_callback_{pointers}_{values}_{function}_{context}");
+    let image = |kind| image_of(kind, &[(&entry, pointers + values, 0)]);
+    (Kernel::new("callback").cuda_binary(image(Kind::Cuda), &entry))
+        .hip_binary(image(Kind::Hip), &entry)
+}
+
+fn image_of(kind: Kind, entries: &[(&str, usize, usize)]) -> Vec<u8> {
     if kind == Kind::Cuda {
-        let entries = entries.map(|(name, pointers, values)| {
-            let parameters = [
-                vec![".param .u64 p"; pointers],
-                vec![".param .u32 v"; values],
-            ];
+        let entries = String::from_iter(entries.iter().map(|&(name, wide, narrow)| {
+            let parameters = [vec![".param .u64 p"; wide], vec![".param .u32 v"; narrow]];
             format!(".entry {name}({}) {{}}\n", parameters.concat().join(", "))
-        });
-        return format!(".version 8.0\n.target sm_80\n{}", entries.concat()).into();
+        }));
+        return format!(".version 8.0\n.target sm_80\n{entries}").into();
     }
     let mut elf = vec![0; 64];
     elf[..4].copy_from_slice(b"\x7fELF");

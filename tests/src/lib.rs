@@ -13,4 +13,4 @@ mod watchdog;
 
 pub use executor::{block_on, poll_once};
 pub use gate::{Gate, Latch};
-pub use watchdog::{alone, eventually, linger, watchdog};
+pub use watchdog::{alone, eventually, is_alone, linger, run_alone, watchdog};

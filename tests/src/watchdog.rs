@@ -45,9 +45,19 @@ pub fn alone(
     configure: impl FnOnce(&mut Command),
     test: impl FnOnce() -> taskweft::Result<()> + Send + 'static,
 ) {
-    if env::var_os(ALONE).is_some() {
-        return watchdog(test);
+    match is_alone() {
+        true => watchdog(test),
+        false => drop(run_alone(configure)),
     }
+}
+
+/// Whether [`run_alone`] started this process.
+pub fn is_alone() -> bool {
+    env::var_os(ALONE).is_some()
+}
+
+/// Runs the calling test again in a process of its own, and gives what it printed, unless it is skipped.
+pub fn run_alone(configure: impl FnOnce(&mut Command)) -> Option<String> {
     let mut command = Command::new(env::current_exe().expect("the test's path"));
     command
         .args(["--exact", &test_name(), "--nocapture", "--include-ignored"])
@@ -61,7 +71,7 @@ pub fn alone(
             test_name(),
             reason.display()
         );
-        return;
+        return None;
     }
     let output = command.output().expect("the test starts again");
     let printed = String::from_utf8_lossy(&output.stdout);
@@ -71,6 +81,7 @@ pub fn alone(
         output.status,
         String::from_utf8_lossy(&output.stderr)
     );
+    Some(printed.into_owned())
 }
 
 /// Waits until the condition holds, and panics if it never does.

@@ -6,9 +6,10 @@ use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::Duration;
 
-use taskweft::{BoxError, Call};
+use taskweft::BoxError;
 
-use super::program::{Flaw, Kind, Mode, Program, Script, Step};
+use super::arguments::Arguments;
+use super::program::{Drivers, Flaw, Kind, Mode, Program, Script, Step};
 
 /// All that a step has read: its data in order, and then its inputs.
 pub fn digest(step: usize, values: impl IntoIterator<Item = u64>) -> u64 {
@@ -89,6 +90,10 @@ impl Bodies {
         })
     }
 
+    pub fn drivers(&self) -> Drivers {
+        self.program.settings.drivers
+    }
+
     pub fn script(&self) -> &Script {
         &self.program.scripts[self.number]
     }
@@ -165,22 +170,21 @@ impl Bodies {
     }
 
     /// Its scalars are the inputs, the step, and a loop's bounds.
-    pub fn kernel(&self, inputs: usize, call: &Call<'_>) -> Result<(), BoxError> {
-        let id = call.scalar::<u64>(inputs)? as usize;
+    pub fn kernel(&self, inputs: usize, call: &impl Arguments) -> Result<(), BoxError> {
+        let id = call.scalar(inputs) as usize;
         let step = self.step(id);
+        let len = |buffer: usize| self.script().views[step.uses[buffer].view].cells.len();
         // Scratch memory that a live replica shared would spoil that replica.
-        for scratch in step.uses.len()..call.buffers() {
-            call.write::<u8>(scratch)?.fill(0xAB);
+        if step.scratch > 0 {
+            (call.write(step.uses.len(), step.scratch / size_of::<u64>())).fill(!0);
         }
         if let Kind::Spread(_) = step.kind {
             let row = self.script().views[step.uses[1].view].row_len();
-            let (first, source) = (call.scalar::<u64>(1)? as usize * row, call.read(0)?);
-            let (own, window) = (call.write::<u64>(1)?, |index| {
-                self.script().window(step, index)
-            });
-            let held = window(first).start..window(first + own.len() - 1).end;
-            assert_eq!(source.len(), held.len(), "a block gets just what it reads");
-            let mut total = step.uses.get(2).map(|_| call.write::<u64>(2)).transpose()?;
+            let [first, count] = [1, 2].map(|bound| call.scalar(bound) as usize * row);
+            let window = |index| self.script().window(step, index);
+            let held = window(first).start..window(first + count - 1).end;
+            let (source, own) = (call.read(0, held.len()), call.write(1, count));
+            let mut total = step.uses.get(2).map(|_| call.write(2, len(2)));
             for (own, index) in own.iter_mut().zip(first..) {
                 let source = &source[window(index).start - held.start..][..window(index).len()];
                 self.index(id, index, source, own, total.as_deref_mut())?;
@@ -190,13 +194,11 @@ impl Bodies {
         let (mut read, mut targets) = (Vec::new(), Vec::new());
         for (buffer, used) in step.uses.iter().enumerate() {
             match used.mode {
-                Mode::Read => read.extend(call.read::<u64>(buffer)?),
-                _ => targets.push(call.write::<u64>(buffer)?.iter_mut().collect()),
+                Mode::Read => read.extend(call.read(buffer, len(buffer))),
+                _ => targets.push(call.write(buffer, len(buffer)).iter_mut().collect()),
             }
         }
-        for input in 0..inputs {
-            read.push(call.scalar(input)?);
-        }
+        read.extend((0..inputs).map(|input| call.scalar(input)));
         self.task(id, read, targets).map(drop)
     }
 }

@@ -4,6 +4,7 @@
 //! goes to the [`check`], which allows only what the contract does. `TASKWEFT_SEEDS=FIRST..END` runs other
 //! seeds. A seed fixes the program, but not the schedule.
 
+mod arguments;
 mod body;
 mod check;
 mod draw;
@@ -17,19 +18,26 @@ use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Mutex, OnceLock};
 
+use fastrand::Rng;
 use taskweft::Context;
-use taskweft_tests::watchdog;
+use taskweft_tests::{double, is_alone, run_alone, watchdog};
 
 use check::Coverage;
+use program::{Drivers, Faults, Settings};
 
-fn seeds() -> Range<u64> {
-    let range = env::var("TASKWEFT_SEEDS").unwrap_or_else(|_| "0..60".into());
+const SEEDS: &str = "TASKWEFT_SEEDS";
+
+fn seeds(usual: &str) -> Range<u64> {
+    let range = env::var(SEEDS).unwrap_or_else(|_| usual.into());
     let (first, end) = range.split_once("..").expect("FIRST..END");
     first.parse().expect("a number")..end.parse().expect("a number")
 }
 
-fn try_seed(seed: u64, coverage: &Arc<Mutex<Coverage>>) {
-    let (program, context) = (Arc::new(draw::program(seed)), Arc::new(OnceLock::new()));
+fn try_seed(seed: u64, drivers: Drivers, coverage: &Arc<Mutex<Coverage>>) {
+    let (program, context) = (
+        Arc::new(draw::program(seed, drivers)),
+        Arc::new(OnceLock::new()),
+    );
     let test = {
         let (program, context, coverage) = (program.clone(), context.clone(), coverage.clone());
         move || {
@@ -50,12 +58,57 @@ fn try_seed(seed: u64, coverage: &Arc<Mutex<Coverage>>) {
 
 #[test]
 fn random_programs_keep_the_contract() {
-    let coverage = Arc::default();
-    seeds().for_each(|seed| try_seed(seed, &coverage));
+    let (seeds, coverage) = (seeds("0..60"), Arc::default());
+    (seeds.clone()).for_each(|seed| try_seed(seed, Drivers::Simulated, &coverage));
     let coverage = coverage.lock().unwrap();
     println!("{coverage:?}");
     assert!(
-        seeds().count() < 50 || coverage.is_enough(),
+        seeds.count() < 50 || coverage.is_enough(),
         "the programs test too little: {coverage:?}"
+    );
+}
+
+/// The calls that the double is to fail, as `TASKWEFT_DOUBLE_FAIL` takes them.
+fn failures(settings: &Settings) -> String {
+    let (count, status) = match settings.faults {
+        Faults::None => (0, 0),
+        Faults::Transient => (3, 999),
+        Faults::Loss => (1, 700),
+    };
+    let mut rng = Rng::with_seed(settings.noise);
+    let calls = [("graph_launch", 12), ("graph_update", 40), ("launch", 400)];
+    let failure = |(call, most): (&str, u32)| format!("{call}:{}:{status}", rng.u32(1..most));
+    Vec::from_iter(calls.repeat(count).into_iter().map(failure)).join(",")
+}
+
+/// Each seed has a process of its own, since a GPU's loss lasts as long as that.
+#[test]
+fn random_programs_keep_the_contract_in_the_drivers_own_graphs() {
+    const LAUNCHED: &str = "graphs launched: ";
+    let seeds = seeds("0..12");
+    if is_alone() {
+        try_seed(seeds.start, Drivers::Double, &Arc::default());
+        return println!("{LAUNCHED}{}", double::count("graph_launch"));
+    }
+    let mut with_graphs = 0;
+    for seed in seeds.clone() {
+        let settings = draw::program(seed, Drivers::Double).settings;
+        let jitter = settings.places[0].jitter.as_micros().to_string();
+        let Some(printed) = run_alone(|command| {
+            double::attach(command)
+                .env(SEEDS, format!("{seed}..{}", seed + 1))
+                .env("TASKWEFT_DOUBLE_STILL_CLOCK", "1")
+                .env("TASKWEFT_DOUBLE_JITTER", jitter)
+                .env("TASKWEFT_DOUBLE_FAIL", failures(&settings));
+        }) else {
+            return;
+        };
+        let (_, count) = printed.split_once(LAUNCHED).expect("it has counted");
+        with_graphs += usize::from(!count.starts_with('0'));
+    }
+    let count = seeds.count();
+    assert!(
+        count < 12 || 2 * with_graphs > count,
+        "only {with_graphs} programs launched a driver's graph"
     );
 }

@@ -20,6 +20,7 @@ pub struct Program {
 
 #[derive(Debug)]
 pub struct Settings {
+    pub drivers: Drivers,
     pub threads: usize,
     pub workers: usize,
     pub max_pending_tasks: usize,
@@ -31,6 +32,14 @@ pub struct Settings {
     pub places: [PlaceSettings; PLACES],
     /// For the faults, the jitter and the threads' choices.
     pub noise: u64,
+}
+
+/// What the places are.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Drivers {
+    Simulated,
+    /// CUDA and HIP on the driver double, where replays become the drivers' own graphs.
+    Double,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

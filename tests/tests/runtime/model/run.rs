@@ -9,7 +9,7 @@ use taskweft::device::{DriverCall, Fault, Simulation};
 use taskweft::{Context, Error, Place, Result};
 
 use super::body::{Bodies, Gauges, Visit};
-use super::program::{CLASS, Faults, MEMORY_BUDGET, PLACES, Program, Settings};
+use super::program::{CLASS, Drivers, Faults, MEMORY_BUDGET, PLACES, Program, Settings};
 use super::script::{Interpreter, Seen};
 use super::submit::Tools;
 
@@ -28,7 +28,7 @@ pub struct ScriptHistory {
     pub visits: Vec<Vec<Visit>>,
 }
 
-fn open_place(ctx: &Context, settings: &Settings, index: usize, rng: &mut Rng) -> Result<Place> {
+fn simulation(settings: &Settings, index: usize, rng: &mut Rng) -> Simulation {
     let (own, faults, dice) = (
         &settings.places[index],
         settings.faults,
@@ -51,8 +51,24 @@ fn open_place(ctx: &Context, settings: &Settings, index: usize, rng: &mut Rng) -
                 },
             );
     }
-    let name = format!("cpu:{index}");
-    let place = (ctx.place_builder(&name).simulate(simulation)).streams(own.streams);
+    simulation
+}
+
+fn open_place(ctx: &Context, settings: &Settings, index: usize, rng: &mut Rng) -> Result<Place> {
+    let own = &settings.places[index];
+    // The double has two devices of each vendor.
+    let name = match settings.drivers {
+        Drivers::Simulated => format!("cpu:{index}"),
+        Drivers::Double => {
+            let vendor = ["cuda", "hip"][(settings.noise as usize % 2) ^ (index / 2)];
+            format!("{vendor}:{}", index % 2)
+        }
+    };
+    let place = ctx.place_builder(&name).streams(own.streams);
+    let place = match settings.drivers {
+        Drivers::Simulated => place.simulate(simulation(settings, index, rng)),
+        Drivers::Double => (place.memory_budget(settings.place_budget)).driver_graphs(true),
+    };
     match own.max_in_flight {
         Some(launches) => place.max_in_flight(launches).open(),
         None => place.open(),

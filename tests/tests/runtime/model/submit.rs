@@ -1,6 +1,8 @@
 //! Turns a step into calls of the typed API.
 
-use std::sync::{Arc, LazyLock};
+use std::collections::HashMap;
+use std::sync::{Arc, LazyLock, Mutex};
+use std::time::Duration;
 
 use taskweft::access::{FrozenRead, Read, Reduce, Write};
 use taskweft::{
@@ -8,10 +10,11 @@ use taskweft::{
     Group, Kernel, LoopAccess, LoopRange, Matrix, Parameter, Place, Prepared, Reduction, Scope,
     Spread, Task, TaskBuilder, Volume,
 };
-use taskweft_tests::block_on;
+use taskweft_tests::{block_on, double};
 
+use super::arguments::Addresses;
 use super::body::{Bodies, append};
-use super::program::{CLASS, Flaw, Kind, MOST_INPUTS, Mode, Step, Use, Way};
+use super::program::{CLASS, Drivers, Flaw, Kind, Mode, Step, Use, Way};
 
 #[derive(Clone)]
 pub enum AnyData {
@@ -124,23 +127,43 @@ pub struct Tools {
     pub bodies: Arc<Bodies>,
     /// Each step's number, for its kernel.
     pub numbers: Vec<Parameter<u64>>,
-    /// By their number of inputs.
-    kernels: [Kernel; MOST_INPUTS + 1],
+    kernels: Mutex<HashMap<Signature, Kernel>>,
 }
+
+/// A kernel's numbers of inputs and, for a GPU, of buffers and of scalars.
+type Signature = (usize, Option<[usize; 2]>);
 
 impl Tools {
     pub fn new(ctx: &Context, places: &[Place], bodies: Arc<Bodies>) -> Arc<Self> {
-        let kernel = |inputs| {
-            let bodies = bodies.clone();
-            Kernel::new("step").rust(move |call| bodies.kernel(inputs, call))
-        };
         Arc::new(Self {
             ctx: ctx.clone(),
             places: places.to_vec(),
             numbers: Vec::from_iter((0..bodies.script().steps.len() as u64).map(Parameter::new)),
-            kernels: std::array::from_fn(kernel),
+            kernels: Mutex::default(),
             bodies,
         })
+    }
+
+    /// A kernel that takes just the step's arguments, which is all that an unchecked launch asks.
+    fn kernel(&self, step: &Step) -> Kernel {
+        let (inputs, bodies) = (step.inputs.len(), self.bodies.clone());
+        let axes = match step.kind {
+            Kind::Spread(_) => 3 - bodies.script().views[step.uses[1].view].form.outermost(),
+            _ => 0,
+        };
+        let buffers = step.uses.len() + usize::from(step.scratch > 0);
+        let on_gpu =
+            (bodies.drivers() == Drivers::Double).then_some([buffers, inputs + 1 + 2 * axes]);
+        let make = || match on_gpu {
+            None => Kernel::new("step").rust(move |call| bodies.kernel(inputs, call)),
+            Some([buffers, scalars]) => double::callback(buffers, scalars, move |words| {
+                let (buffers, scalars) = words.split_at(buffers);
+                let outcome = bodies.kernel(inputs, &Addresses { buffers, scalars });
+                outcome.expect("no kernel on a GPU is flawed");
+            }),
+        };
+        let mut kernels = self.kernels.lock().unwrap();
+        kernels.entry((inputs, on_gpu)).or_insert_with(make).clone()
     }
 }
 
@@ -161,6 +184,10 @@ pub struct BoundStep {
 impl BoundStep {
     fn step(&self) -> &Step {
         self.tools.bodies.step(self.id)
+    }
+
+    fn kernel(&self) -> Kernel {
+        self.tools.kernel(self.step())
     }
 
     fn accesses(&self) -> Accesses {
@@ -212,7 +239,11 @@ impl BoundStep {
             Kind::Launch(Some(place)) => task.on(&self.tools.places[place]),
             _ => task.on_any(&self.tools.places),
         };
-        let task = task.parameter(&self.tools.numbers[self.id]);
+        let mut task = task.parameter(&self.tools.numbers[self.id]);
+        if self.tools.bodies.drivers() == Drivers::Double && !self.step().kind.is_loop() {
+            // It runs even if its data is empty, and a graph need not wait to learn its time.
+            task = task.items(1).cost(Duration::from_micros(1));
+        }
         match self.step().scratch {
             0 => task,
             bytes => task.scratch(bytes),
@@ -230,7 +261,8 @@ impl BoundStep {
             Kind::Host => task.try_record(graph, move |refs| {
                 host_body(&bodies, id, refs, &[]).map(drop)
             }),
-            _ => self.placed(task).record(graph, &self.tools.kernels[0]),
+            // SAFETY: see `Tools::kernel`.
+            _ => unsafe { self.placed(task).record_unchecked(graph, &self.kernel()) },
         }
     }
 
@@ -355,14 +387,17 @@ impl BoundStep {
         };
         let (task, kernel) = (
             self.placed(self.options(task)).over(range, spread),
-            &self.tools.kernels[0],
+            &self.kernel(),
         );
-        match sending {
-            Sending::Submit(Way::Direct) => Some(task.launch(kernel)),
-            Sending::Submit(way) => Some(submit_prepared(task.prepare(kernel), way)),
-            Sending::Record(graph) => {
-                task.record(graph, kernel);
-                None
+        // SAFETY: see `Tools::kernel`.
+        unsafe {
+            match sending {
+                Sending::Submit(Way::Direct) => Some(task.launch_unchecked(kernel)),
+                Sending::Submit(way) => Some(submit_prepared(task.prepare_unchecked(kernel), way)),
+                Sending::Record(graph) => {
+                    task.record_unchecked(graph, kernel);
+                    None
+                }
             }
         }
     }
@@ -373,10 +408,7 @@ impl BoundStep {
         way: Way,
         body: impl for<'r> FnOnce(A::Ref<'r>) -> Result<u64, BoxError> + Send + 'static,
     ) -> AnyTask {
-        let (task, kernel) = (
-            self.options(task),
-            &self.tools.kernels[self.step().inputs.len()],
-        );
+        let task = self.options(task);
         if self.step().kind == Kind::Host {
             return AnyTask::Digest(match way {
                 Way::Direct => task.try_run(body),
@@ -388,9 +420,12 @@ impl BoundStep {
         if self.id % 4 == 1 && self.step().flaw != Some(Flaw::TooLarge) {
             task = task.or_host(|refs| body(refs).map(drop));
         }
-        AnyTask::Unit(match way {
-            Way::Direct => task.launch(kernel),
-            _ => submit_prepared(task.prepare(kernel), way),
+        // SAFETY: see `Tools::kernel`.
+        AnyTask::Unit(unsafe {
+            match way {
+                Way::Direct => task.launch_unchecked(&self.kernel()),
+                _ => submit_prepared(task.prepare_unchecked(&self.kernel()), way),
+            }
         })
     }
 

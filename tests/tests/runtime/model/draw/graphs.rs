@@ -32,16 +32,23 @@ impl Author {
 
     fn record(&mut self, most: usize) -> usize {
         let first = self.script.steps.len();
-        for _ in 0..self.rng.usize(1..=most) {
+        let more = 2 * usize::from(self.drivers == Drivers::Double);
+        for _ in 0..more + self.rng.usize(1..=most) {
             self.step(true);
         }
         // Plain launches on one place become command lists.
-        if self.script.graphs.len().is_multiple_of(2) && self.script.steps.len().is_multiple_of(2) {
-            let steps = self.script.steps[first..].iter_mut();
-            for step in steps.filter(|step| !step.kind.is_loop()) {
-                (step.kind, step.slow) = (Kind::Launch(Some(first % PLACES)), false);
-                if step.scratch <= self.place_budget {
-                    step.scratch = 0;
+        let steps = first..self.script.steps.len();
+        let is_picked = self.script.graphs.len().is_multiple_of(2) && steps.end.is_multiple_of(2);
+        if is_picked || (self.drivers == Drivers::Double && self.chance(80)) {
+            let kind = Kind::Launch(Some(first % PLACES));
+            for id in steps {
+                let flaw = self.possible(self.script.steps[id].flaw, kind);
+                let step = &mut self.script.steps[id];
+                if !step.kind.is_loop() {
+                    (step.kind, step.flaw, step.slow) = (kind, flaw, false);
+                    if step.scratch <= self.place_budget {
+                        step.scratch = 0;
+                    }
                 }
             }
         }

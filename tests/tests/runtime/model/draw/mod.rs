@@ -11,7 +11,7 @@ use super::program::*;
 const WHOLES: usize = 6;
 const STATEMENTS: usize = 120;
 
-pub fn program(seed: u64) -> Program {
+pub fn program(seed: u64, drivers: Drivers) -> Program {
     let rng = &mut Rng::with_seed(seed);
     let faults = [
         Faults::None,
@@ -21,7 +21,13 @@ pub fn program(seed: u64) -> Program {
         Faults::Loss,
     ];
     let (faults, pins) = (pick(rng, &faults), rng.bool());
+    // A driver's graph is only for data that fits.
+    let budgets = match drivers {
+        Drivers::Simulated => [4, 6, 100],
+        Drivers::Double => [12, 100, 100],
+    };
     let settings = Settings {
+        drivers,
         threads: rng.usize(1..=3),
         workers: rng.usize(1..=4),
         max_pending_tasks: pick(rng, &[1, 4, 32, 4096, 4096]),
@@ -29,7 +35,7 @@ pub fn program(seed: u64) -> Program {
         hook: rng.u32(..4) == 0,
         faults,
         // A task takes at most four wholes' worth, and pins three.
-        place_budget: WHOLE_BYTES * (pick(rng, &[4, 6, 100]) + 3 * usize::from(pins)),
+        place_budget: WHOLE_BYTES * (pick(rng, &budgets) + 3 * usize::from(pins)),
         places: std::array::from_fn(|place| PlaceSettings {
             streams: rng.usize(1..=3),
             max_in_flight: pick(rng, &[Some(1), Some(4), None]),
@@ -41,6 +47,7 @@ pub fn program(seed: u64) -> Program {
     let script = |number| {
         Author {
             script: Script::default(),
+            drivers,
             place_budget: settings.place_budget,
             pins: pins && number == 0,
             flaws: pick(rng, &[0, 2, 6]),
@@ -68,6 +75,7 @@ fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
 /// Writes one script.
 struct Author {
     script: Script,
+    drivers: Drivers,
     rng: Rng,
     place_budget: usize,
     pins: bool,
@@ -301,6 +309,12 @@ impl Author {
         uses
     }
 
+    /// A GPU's kernel cannot fail without losing its device.
+    fn possible(&self, flaw: Option<Flaw>, kind: Kind) -> Option<Flaw> {
+        let is_on_gpu = self.drivers == Drivers::Double && !kind.on_host();
+        flaw.filter(|flaw| !(is_on_gpu && matches!(flaw, Flaw::Errs | Flaw::Panics)))
+    }
+
     fn step(&mut self, recorded: bool) -> usize {
         let kind = match (self.chance(self.launches), self.chance(20)) {
             (false, false) => Kind::Host,
@@ -335,6 +349,7 @@ impl Author {
                 (2 | 3, ..) | (_, Kind::Loop, _) => Flaw::Panics,
                 _ => Flaw::Errs,
             });
+        let flaw = self.possible(flaw, kind);
         let views = &self.script.views;
         uses.sort_by_key(|used| {
             (
@@ -344,11 +359,9 @@ impl Author {
             )
         });
         // A graph with no options at all starts on one worker, which is a path of its own.
-        let options = if recorded && self.script.graphs.len().is_multiple_of(2) {
-            0
-        } else {
-            15
-        };
+        let is_plain =
+            self.script.graphs.len().is_multiple_of(2) || self.drivers == Drivers::Double;
+        let options = if recorded && is_plain { 0 } else { 15 };
         let step = Step {
             origin: self.script.steps.len(),
             kind,
@@ -432,7 +445,9 @@ impl Author {
         if self.chance(30) {
             graph = self.bind(graph).unwrap_or(graph);
         }
-        for _ in 0..self.rng.usize(1..=2) {
+        // The first replay loads the kernels, and only later ones can be a driver's graphs.
+        let least = 1 + usize::from(self.drivers == Drivers::Double);
+        for _ in 0..self.rng.usize(least..=2 * least) {
             let group = self.group();
             let submission = self.submission(Work::Replay(graph), group);
             self.say(Statement::Submit(submission));
