@@ -19,7 +19,7 @@ mod launch;
 #[cfg(not(feature = "wgpu"))]
 mod left_out;
 mod list;
-mod locking;
+pub mod locking;
 #[cfg(feature = "drivers")]
 mod opencl;
 mod panics;

@@ -8,6 +8,7 @@ mod artifact;
 mod blob;
 pub mod caller;
 pub mod compile;
+mod fault;
 pub mod function;
 #[cfg(not(feature = "drivers"))]
 mod left_out;

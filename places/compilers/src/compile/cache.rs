@@ -10,6 +10,8 @@ use std::path::{Path, PathBuf};
 use std::sync::{Condvar, Mutex, PoisonError};
 use std::time::{Duration, SystemTime};
 
+use taskweft_places::locking::lock;
+
 use super::entry::{self, Key};
 use super::{Artifact, Settings};
 use crate::blob::Blob;
@@ -40,7 +42,7 @@ pub(super) struct Turn(Work);
 
 impl Drop for Turn {
     fn drop(&mut self) {
-        let mut busy = MAKING.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut busy = lock(&MAKING);
         busy.retain(|work| *work != self.0);
         MADE.notify_all();
     }
@@ -104,7 +106,7 @@ impl Cache {
     /// Waits until no other thread of this process is making this entry.
     pub fn take_turn(&self, key: &Key) -> Turn {
         let work = (self.path(key), self.time_limit);
-        let busy = MAKING.lock().unwrap_or_else(PoisonError::into_inner);
+        let busy = lock(&MAKING);
         let busy = MADE.wait_while(busy, |busy| busy.contains(&work));
         (busy.unwrap_or_else(PoisonError::into_inner)).push(work.clone());
         Turn(work)

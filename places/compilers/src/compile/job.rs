@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use taskweft_places::{Code, Device, Fault, FaultKind, Kind, Program};
+use taskweft_places::{Code, Device, Fault, Kind, Program};
 
 use super::cache::Cache;
 use super::entry::{self, Key};
@@ -17,6 +17,7 @@ use super::version::Version;
 use super::{Artifact, CompileError, CompileErrorKind, Language, Request, Settings, StandIn};
 use super::{compiled_file, find, iree, opencl, processor, rtc, wgsl};
 use crate::artifact::part;
+use crate::fault::invalid;
 use crate::wgsl::WgslProgram;
 use crate::wgsl::signature::symbol;
 
@@ -137,7 +138,7 @@ impl Job {
         device: &dyn Device,
         artifact: Option<&Artifact>,
     ) -> Result<WgslProgram, Fault> {
-        let not_wgsl = || Fault::new(FaultKind::Invalid, "the source is not WGSL");
+        let not_wgsl = || invalid("the source is not WGSL");
         let entry = self.origin.as_ref().and_then(|own| own.entry.clone());
         let (nth, signature) = entry.ok_or_else(not_wgsl)?;
         let entry = &symbol(nth);

@@ -1,7 +1,9 @@
 //! The latest artifacts that are not on disk, so that equal kernels compile once even with no cache.
 
 use std::collections::VecDeque;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::Mutex;
+
+use taskweft_places::locking::lock;
 
 use super::{Artifact, Key};
 
@@ -22,12 +24,8 @@ fn size(artifact: &Artifact) -> usize {
 }
 
 impl Recent {
-    fn lock(&self) -> MutexGuard<'_, VecDeque<(Key, Artifact)>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     pub fn load(&self, key: &Key) -> Option<Artifact> {
-        let all = self.lock();
+        let all = lock(&self.0);
         let (_, artifact) = all.iter().rfind(|(own, _)| own == key)?;
         Some(artifact.clone())
     }
@@ -36,7 +34,7 @@ impl Recent {
         if size(artifact) > MOST_BYTES {
             return;
         }
-        let mut all = self.lock();
+        let mut all = lock(&self.0);
         all.push_back((*key, artifact.clone()));
         let mut bytes: usize = all.iter().map(|(_, artifact)| size(artifact)).sum();
         while bytes > MOST_BYTES || all.len() > MOST_ARTIFACTS {
@@ -45,7 +43,7 @@ impl Recent {
     }
 
     pub fn remove(&self, key: &Key) {
-        self.lock().retain(|(own, _)| own != key);
+        lock(&self.0).retain(|(own, _)| own != key);
     }
 }
 

@@ -10,6 +10,7 @@ use std::process::ExitStatus;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::{env, thread};
 
+use taskweft_places::locking::lock;
 use tempfile::TempDir;
 
 use super::CompileErrorKind::{Crashed, OutOfMemory, Rejected, TimedOut};
@@ -152,7 +153,7 @@ impl Sandbox {
     fn call_here(&self, arguments: &[String]) -> io::Result<(Ending, String)> {
         let log = Mutex::new(String::new());
         let append = |text: &str| {
-            let mut log = log.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut log = lock(&log);
             if (log.len() as u64) < LOG_LIMIT {
                 log.push_str(text);
             }

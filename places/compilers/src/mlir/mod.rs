@@ -33,13 +33,10 @@ pub(crate) use source::Source;
 
 use crate::artifact::{Artifact, family, part};
 use crate::caller::{Alone, Caller, Resident};
+use crate::fault::invalid;
 use crate::parameters::Parameters;
 use crate::plan::{Plan, Run};
 use signature::Signature;
-
-fn invalid(message: impl Into<String>) -> Fault {
-    Fault::new(FaultKind::Invalid, message)
-}
 
 /// One function of an MLIR artifact, loaded on one device.
 pub struct MlirProgram {

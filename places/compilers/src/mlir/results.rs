@@ -2,8 +2,9 @@
 
 use taskweft_places::{Argument, Element, Fault, FaultKind, Result, RustType, Scalar};
 
+use super::MlirProgram;
 use super::signature::{Signature, Slot, elements};
-use super::{MlirProgram, invalid};
+use crate::fault::invalid;
 use crate::function::NewResult;
 
 /// The first of the Rust types that may stand for a result's elements, as its source declares them.

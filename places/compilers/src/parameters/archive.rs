@@ -5,9 +5,11 @@ use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::SystemTime;
 use std::{fmt, ptr};
+
+use taskweft_places::locking::lock;
 
 use super::table::{Contents, Row};
 use crate::blob::Blob;
@@ -189,7 +191,7 @@ impl Parameter {
 
     fn copy(&self) -> Result<Blob, String> {
         let (Archive { file, path, .. }, entry) = (&*self.archive, self.entry());
-        let mut copy = entry.copy.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut copy = lock(&entry.copy);
         if let Some(copy) = &*copy {
             return Ok(copy.clone());
         }

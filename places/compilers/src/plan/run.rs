@@ -2,8 +2,9 @@
 
 use std::any::Any;
 use std::collections::{BTreeSet, HashMap, HashSet};
-use std::sync::{Arc, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, OnceLock};
 
+use taskweft_places::locking::lock;
 use taskweft_places::{Dimensions, Fault, FaultKind, Pattern, Scalar};
 
 use super::code::{Instruction, Part, Plan, Register, Routine};
@@ -92,16 +93,12 @@ impl Run {
         has_state.then_some(&self.plan.turns)
     }
 
-    fn state(&self) -> MutexGuard<'_, HashMap<usize, Value>> {
-        (self.plan.state.lock()).unwrap_or_else(PoisonError::into_inner)
-    }
-
     /// Leaves the mutable globals to the next call, once the last stage has succeeded. Without this, that
     /// call finds them as the initialisers made them.
     pub fn finish(&mut self) {
         if self.turns().is_some() {
             let globals = std::mem::take(&mut self.globals);
-            *self.state() = globals;
+            *lock(&self.plan.state) = globals;
         }
     }
 
@@ -113,7 +110,7 @@ impl Run {
 
     /// Takes the mutable globals over, and copies those that no call has left.
     fn take_state(&mut self, mutable: &BTreeSet<usize>) -> Outcome {
-        let state = std::mem::take(&mut *self.state());
+        let state = std::mem::take(&mut *lock(&self.plan.state));
         self.globals = state;
         for &global in mutable {
             if !self.globals.contains_key(&global) {

@@ -6,14 +6,15 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 use taskweft_places::{
-    Argument, Command, Dimensions, Encoder, Fault, FaultKind, Launch, Pattern, Program, RawBuffer,
-    Rows, Scalar,
+    Argument, Command, Dimensions, Encoder, Fault, Launch, Pattern, Program, RawBuffer, Rows,
+    Scalar,
 };
 
 use super::code::Plan;
 use super::memory::{Buffer, Memory, Range};
 use super::scratch;
 use crate::blob::Blob;
+use crate::fault::invalid;
 
 /// A range, as a step names it.
 #[derive(Clone, Copy)]
@@ -189,13 +190,9 @@ impl Stage {
         };
         let offset = start + span.offset;
         let whole = buffer.filter(|whole| offset + span.bytes <= whole.bytes);
-        let whole = whole.ok_or_else(|| invalid("a stage lacks one of its buffers".into()))?;
+        let whole = whole.ok_or_else(|| invalid("a stage lacks one of its buffers"))?;
         Ok(RawBuffer(whole.buffer.0.wrapping_byte_add(offset)))
     }
-}
-
-fn invalid(message: String) -> Fault {
-    Fault::new(FaultKind::Invalid, message)
 }
 
 impl Program for Stage {

@@ -4,11 +4,10 @@ use std::fmt;
 use std::sync::Arc;
 
 use smallvec::{SmallVec, smallvec};
-use taskweft_places::{
-    Argument, Command, Encoder, Fault, FaultKind, Kind, Launch, Program, Result, Scalar,
-};
+use taskweft_places::{Argument, Command, Encoder, Fault, Kind, Launch, Program, Result, Scalar};
 
 use super::signature::{Signature, Uniform};
+use crate::fault::invalid;
 
 const WORD: usize = size_of::<u64>();
 
@@ -30,7 +29,7 @@ impl WgslProgram {
     #[cold]
     fn refuse(&self, problem: &str) -> Fault {
         let message = format!("cannot call `{}`: {problem}", self.signature.entry);
-        Fault::new(FaultKind::Invalid, message)
+        invalid(message)
     }
 }
 

@@ -4,9 +4,10 @@ use std::ffi::c_void;
 use std::sync::{Arc, Mutex};
 
 use eerie_sys::runtime as iree;
+use taskweft_places::locking::lock;
 
 use super::memory::{Block, NOWHERE, Spares};
-use super::object::{HEAP, Owned, Subclass, lock, status, view};
+use super::object::{HEAP, Owned, Subclass, status, view};
 use crate::blob::Blob;
 
 pub(super) type Buffer = Owned<iree::iree_hal_buffer_t>;

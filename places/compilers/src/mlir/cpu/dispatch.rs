@@ -10,9 +10,10 @@ use std::sync::{Mutex, OnceLock};
 use std::time::Instant;
 
 use eerie_sys::runtime as iree;
+use taskweft_places::locking::lock;
 
 use super::memory::{ALIGNMENT, Line};
-use super::object::{HEAP, OK, Owned, Subclass, check, lock, status};
+use super::object::{HEAP, OK, Owned, Subclass, check, status};
 use crate::caller::{Alone, Caller};
 
 /// A thread's share of a dispatch takes at least so many nanoseconds. Less is not worth waking it for.

@@ -3,8 +3,8 @@
 use std::sync::Mutex;
 
 use memmap2::MmapMut;
+use taskweft_places::locking::lock;
 
-use super::object::lock;
 use crate::blob::Blob;
 
 /// IREE's code assumes that every buffer starts at a multiple of this.

@@ -4,11 +4,12 @@ use std::ptr;
 use std::sync::{Arc, Mutex, Weak};
 
 use eerie_sys::runtime as iree;
+use taskweft_places::locking::lock;
 
 use super::allocator::{Allocator, Leased, Memory};
 use super::dispatch::{loaders, on_behalf_of};
 use super::memory::Spares;
-use super::object::{HEAP, Owned, check, lock, view};
+use super::object::{HEAP, Owned, check, view};
 use super::parameters;
 use crate::artifact::{Artifact, Key};
 use crate::blob::Blob;

@@ -2,7 +2,6 @@
 
 use std::ffi::c_void;
 use std::ptr::{self, null_mut};
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use eerie_sys::runtime as iree;
 
@@ -23,11 +22,6 @@ pub(super) const HEAP: iree::iree_allocator_t = iree::iree_allocator_t {
 };
 
 pub(super) const OK: iree::iree_status_t = null_mut();
-
-/// Nothing panics under these locks.
-pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 pub(super) const fn view(text: &str) -> iree::iree_string_view_t {
     iree::iree_string_view_t {

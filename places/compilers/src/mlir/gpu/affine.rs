@@ -1,5 +1,7 @@
 //! Reads affine maps, in which IREE writes the sizes of grids.
 
+use crate::mlir::ir::tokens;
+
 /// A step of an expression in postfix order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Term {
@@ -8,17 +10,6 @@ pub(super) enum Term {
     Constant(i64),
     /// The name of an operation on the last two values.
     Apply(&'static str),
-}
-
-fn tokens(mut text: &str) -> impl Iterator<Item = &str> {
-    std::iter::from_fn(move || {
-        text = text.trim_start();
-        let word = text.find(|c: char| !c.is_ascii_alphanumeric());
-        let length = word.unwrap_or(text.len()).max(1);
-        let (token, rest) = text.split_at_checked(length)?;
-        text = rest;
-        Some(token)
-    })
 }
 
 /// The results of `affine_map<(DIMENSIONS)[SYMBOLS] -> (RESULTS)>`, one after another, and their number.

@@ -7,12 +7,13 @@ mod reader;
 
 use std::sync::{Arc, Mutex, OnceLock};
 
-use taskweft_places::{Argument, Encoder, Fault, FaultKind, Launch, Program, Scalar};
+use taskweft_places::{Argument, Encoder, Fault, Launch, Program, Scalar};
 
 use super::ir::Module;
 use super::prepare::untested_version;
 use super::signature::{Signature, bits};
 use crate::artifact::{Artifact, part};
+use crate::fault::invalid;
 use crate::parameters::Parameters;
 use crate::plan::code::{Routine, Weights};
 use crate::plan::memory::{Range, Value};
@@ -214,7 +215,7 @@ impl Function {
     ) -> Result<(), Fault> {
         if self.needs_memory {
             let message = format!("{} needs memory, and so runs only in stages", self.name);
-            return Err(Fault::new(FaultKind::Invalid, message));
+            return Err(invalid(message));
         }
         let mut run = self.start(launch.buffers, launch.scalars);
         loop {

@@ -6,7 +6,7 @@
 use super::builder::{Builder, Known, Number};
 use super::range::Comparison::Below;
 use super::state::Guard;
-use crate::mlir::ir::{Attribute, Operation, Tensor, Value};
+use crate::mlir::ir::{Attribute, Operation, Tensor, Value, tokens};
 
 /// Bounds the recursion over an expression.
 const LONGEST_EXPRESSION: usize = 500;
@@ -23,18 +23,6 @@ pub(super) struct Loops {
 /// The number of the loop that an expression is.
 pub(super) fn loop_number(expression: &str) -> Option<usize> {
     expression.strip_prefix('d')?.parse().ok()
-}
-
-/// Splits an expression into names, numbers and signs.
-pub(super) fn tokens(expression: &str) -> impl Iterator<Item = &str> {
-    let mut rest = expression;
-    std::iter::from_fn(move || {
-        rest = rest.trim_start();
-        let word = rest.find(|c: char| !c.is_ascii_alphanumeric());
-        let token;
-        (token, rest) = rest.split_at_checked(word.unwrap_or(rest.len()).max(1))?;
-        Some(token)
-    })
 }
 
 pub(super) fn axes(loops: impl IntoIterator<Item = usize>) -> Vec<String> {

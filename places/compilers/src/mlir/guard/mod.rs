@@ -15,10 +15,10 @@ mod status;
 use std::collections::{HashMap, HashSet};
 use std::mem;
 
-use super::ir::{Block, Operation, Tensor, Value};
+use super::ir::{Block, Operation, Tensor, Value, tokens};
 use super::source::Origins;
 use builder::{Builder, Known, Number};
-use loops::{Loops, axes, rank, tokens};
+use loops::{Loops, axes, rank};
 use state::Guard;
 pub(super) use status::Carriers;
 

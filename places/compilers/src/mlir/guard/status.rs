@@ -7,9 +7,9 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use std::mem;
 
 use super::builder::{Builder, Known, Number, Unknown};
-use super::loops::{Loops, axes, loop_number, tokens};
+use super::loops::{Loops, axes, loop_number};
 use super::state::{DEFERRABLE, Guard};
-use crate::mlir::ir::{Block, Operation, Region, Tensor, Type, Value, list};
+use crate::mlir::ir::{Block, Operation, Region, Tensor, Type, Value, list, tokens};
 use crate::mlir::signature::{STATUS, failure_code};
 
 /// Marks an operation whose last operand is to be the status, and whose result is the new status.

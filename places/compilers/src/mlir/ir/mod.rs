@@ -16,6 +16,7 @@ use std::collections::HashMap;
 
 pub(super) use attribute::{Attribute, quoted};
 pub(super) use print::list;
+pub(super) use scan::tokens;
 pub(super) use types::{Tensor, Type};
 
 /// The result of an operation, or an argument of a block.

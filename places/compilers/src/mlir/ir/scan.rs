@@ -1,4 +1,4 @@
-//! Finds where a type or an attribute ends, by its brackets and strings.
+//! Finds where a type or an attribute ends, by its brackets and strings, and splits it into its parts.
 
 /// The length of the string that `text` starts with, quotes and all.
 pub(super) fn string_length(text: &str) -> Option<usize> {
@@ -57,4 +57,16 @@ pub(super) fn bracketed(text: &str, opening: char) -> Option<(&str, &str)> {
     let text = text.strip_prefix(opening)?;
     let end = length_until(text, &[])?;
     Some((&text[..end], text.get(end + 1..)?))
+}
+
+/// Splits an affine map or expression into names, numbers and signs.
+pub(in crate::mlir) fn tokens(mut text: &str) -> impl Iterator<Item = &str> {
+    std::iter::from_fn(move || {
+        text = text.trim_start();
+        let word = text.find(|c: char| !c.is_ascii_alphanumeric());
+        let length = word.unwrap_or(text.len()).max(1);
+        let (token, rest) = text.split_at_checked(length)?;
+        text = rest;
+        Some(token)
+    })
 }
