@@ -11,64 +11,29 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::task::{Context, Poll, ready};
 
-use taskweft_places::{Event, Kind, SMALL_COPY};
-use taskweft_scheduler::JobContext;
-use taskweft_scheduler::device::{
-    Access, Intent, KernelCost, Launch, Planned, Point, Reducing, Request,
-};
+use taskweft_places::{Kind, SMALL_COPY};
+use taskweft_scheduler::device::{Access, Intent, KernelCost, Launch, Point, Reducing, Request};
 use taskweft_scheduler::sync::Mutex;
 
 use super::load::Loading;
 use super::reduction_kernel::{dimensions, kernel_of, scalars};
 use super::running::{Running, Step, StepCode, Work};
+use super::step::Site;
 use crate::base::claim::Claim;
 use crate::base::error::{Error, ErrorKind, Result, catch};
 use crate::base::label::Label;
 use crate::core::access::Reducer;
 use crate::core::data::{Datum, DeviceUse, Poison};
-use crate::core::engine::{Attempt, Client, Engine};
+use crate::core::engine::{Attempt, Engine};
 use crate::core::kernel::Code;
 use crate::core::place::OpenPlace;
-use crate::core::task::{TaskState, spawn_helper};
+use crate::core::task::spawn_helper;
 
 /// An accumulator below this share of its place's budget may be cleared ahead of its kernel's turn. Those
 /// of all pending tasks then still fit.
 const SMALL_SHARE: usize = 1 << 13;
 
 pub(super) type PendingLoad = Pin<Box<dyn Future<Output = Result<()>> + Send>>;
-
-/// What the steps share with their task's kernel.
-pub(super) struct Site<'a> {
-    pub state: &'a TaskState,
-    pub job: &'a JobContext<'a>,
-    pub place: &'a Arc<OpenPlace>,
-    pub after: &'a [Event],
-    pub submission: u64,
-    pub attempt: &'a mut Attempt,
-}
-
-impl Site<'_> {
-    /// Plans one step, and leaves its point.
-    ///
-    /// # Safety
-    /// As for [`Engine::plan`].
-    pub unsafe fn poll_planned(
-        &mut self,
-        request: &Request<'_, Client, DeviceUse<'_>>,
-        point: &mut Option<Point>,
-    ) -> Poll<Result<()>> {
-        let (engine, dispatcher) = (&*self.state.shared().engine, &*self.place.dispatcher);
-        let waker = self.job.borrowed_waker();
-        // SAFETY: the caller's promise.
-        let (planned, follow_up) =
-            unsafe { engine.plan(dispatcher, request, self.attempt, &waker) };
-        if let Poll::Ready(Ok(Planned::Launch(own))) = planned {
-            *point = Some(own);
-        }
-        engine.follow_up(dispatcher, follow_up);
-        planned.map_ok(drop)
-    }
-}
 
 /// It must not move once it has been polled, since the engine refers to its launches (E7).
 pub(super) struct Accumulator {

@@ -13,6 +13,7 @@ mod resident;
 mod results;
 mod running;
 mod stages;
+mod step;
 mod stretch;
 mod stretch_run;
 

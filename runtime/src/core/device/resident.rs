@@ -7,9 +7,9 @@ use std::sync::{Arc, Weak};
 use taskweft_compilers::caller::Resident;
 use taskweft_scheduler::device::{Intent, Request};
 
+use super::step::poll_step;
 use crate::base::claim::Claim;
 use crate::base::error::Result;
-use crate::core::data::DeviceUse;
 use crate::core::engine::{Attempt, Dispatcher, Engine};
 use crate::core::kernel::Reservation;
 use crate::core::place::OpenPlace;
@@ -44,7 +44,7 @@ pub(super) async fn count(
 async fn reserve(engine: &Engine, dispatcher: &Dispatcher, bytes: usize) -> Result<()> {
     let (submission, mut attempt) = (engine.next_submission(), Attempt::default());
     poll_fn(|context| {
-        let request = Request::<_, DeviceUse<'_>> {
+        let request = Request {
             intent: Intent::Reserve(bytes),
             accesses: &[],
             scratch: &[],
@@ -53,11 +53,9 @@ async fn reserve(engine: &Engine, dispatcher: &Dispatcher, bytes: usize) -> Resu
             submission,
             attended: false,
         };
+        let waker = context.waker();
         // SAFETY: it has no accesses and no launch.
-        let (planned, follow_up) =
-            unsafe { engine.plan(dispatcher, &request, &mut attempt, context.waker()) };
-        engine.follow_up(dispatcher, follow_up);
-        planned.map_ok(drop)
+        unsafe { poll_step(engine, dispatcher, &request, &mut attempt, waker, drop) }
     })
     .await
 }

@@ -10,10 +10,10 @@ use smallvec::SmallVec;
 use taskweft_places::{Argument, Kind, Scalar};
 use taskweft_scheduler::device::{Access, Intent, Launch, Point, Request};
 
-use super::accumulator::Site;
 use super::host_call::HostCall;
 use super::running::{Running, SizesCall, Work};
-use super::stages::{self, ONE_ITEM, Stages};
+use super::stages::{ONE_ITEM, StageSite, Stages};
+use super::step::Site;
 use crate::base::claim::Claim;
 use crate::base::element::ElementType;
 use crate::base::error::{Error, Result};
@@ -112,7 +112,7 @@ impl NewResults {
                 let run = function.start_sizing(&buffers, scalars);
                 Stages::new(run.expect("its place is a GPU"), Some(label.clone()))
             });
-            let mut site = stages::Site {
+            let mut site = StageSite {
                 shared,
                 place,
                 accesses: &reading(accesses),

@@ -14,6 +14,7 @@ use taskweft_compilers::plan::{Memory, MemoryUse, Plan, Run, Stage};
 use taskweft_places::{Dimensions, Event, Program, Stream};
 use taskweft_scheduler::device::{Intent, Launch, Point, Request, Task};
 
+use super::step::poll_step;
 use crate::base::claim::Claim;
 use crate::base::element::ElementType;
 use crate::base::error::{Error, Result};
@@ -76,8 +77,8 @@ pub(super) fn accesses_of<'a>(
     }))
 }
 
-/// Where stages are launched, and for whom.
-pub(super) struct Site<'a> {
+/// Where stages are launched, and for whom. It names no task, since an initialiser has none.
+pub(super) struct StageSite<'a> {
     pub shared: &'a Shared,
     pub place: &'a OpenPlace,
     /// The call's own.
@@ -163,7 +164,7 @@ impl Stages {
         self.turn = None;
     }
 
-    fn poll_turn(&mut self, site: &mut Site<'_>) -> Poll<()> {
+    fn poll_turn(&mut self, site: &mut StageSite<'_>) -> Poll<()> {
         let new = || Box::new(Semaphore::new(1)) as _;
         let turns = (self.run.turns()).and_then(|own| own.get_or_init(new).downcast_ref());
         let Some(turns) = turns.map(Arc::<Semaphore>::clone) else {
@@ -198,7 +199,7 @@ impl Stages {
     ///
     /// # Safety
     /// The run was started with the site's accesses and scratch memory, and its task has those.
-    pub unsafe fn poll_last(&mut self, site: &mut Site<'_>) -> Poll<Result<Stage>> {
+    pub unsafe fn poll_last(&mut self, site: &mut StageSite<'_>) -> Poll<Result<Stage>> {
         ready!(self.poll_turn(site));
         loop {
             // SAFETY: the caller's promise.
@@ -226,7 +227,7 @@ impl Stages {
     ///
     /// # Safety
     /// As for `poll_last`.
-    pub unsafe fn poll_all(&mut self, site: &mut Site<'_>) -> Poll<Result<()>> {
+    pub unsafe fn poll_all(&mut self, site: &mut StageSite<'_>) -> Poll<Result<()>> {
         if !(self.awaited.as_ref()).is_some_and(|own| own.stage.is_last()) {
             // SAFETY: the caller's promise.
             let last = ready!(unsafe { self.poll_last(site) })?;
@@ -251,7 +252,7 @@ impl Stages {
     ///
     /// # Safety
     /// As for `poll_last`.
-    unsafe fn poll_awaited(&mut self, site: &mut Site<'_>) -> Poll<Result<()>> {
+    unsafe fn poll_awaited(&mut self, site: &mut StageSite<'_>) -> Poll<Result<()>> {
         let (engine, dispatcher) = (&*site.shared.engine, &*site.place.dispatcher);
         let Some(awaited) = &self.awaited else {
             return Poll::Ready(Ok(()));
@@ -276,17 +277,15 @@ impl Stages {
                 submission: site.submission,
                 attended: false,
             };
+            let (attempt, waker) = (&mut *site.attempt, site.waker);
+            let planned = |point| {
+                (self.point, self.has_planned) = (point, true);
+                (site.planned)();
+            };
             // SAFETY: the caller's promise, and these are the buffers that a stage takes. It is kept
             // until it has retired (E7).
-            let (planned, follow_up) =
-                unsafe { engine.plan(dispatcher, &request, site.attempt, site.waker) };
-            if let Poll::Ready(Ok(planned)) = &planned {
-                (self.point, self.has_planned) = (planned.last(), true);
-                *site.attempt = Attempt::default();
-                (site.planned)();
-            }
-            engine.follow_up(dispatcher, follow_up);
-            ready!(planned)?;
+            ready!(unsafe { poll_step(engine, dispatcher, &request, attempt, waker, planned) })?;
+            *attempt = Attempt::default();
         }
         if self.is_in_flight(engine) {
             return Poll::Pending;
@@ -314,7 +313,7 @@ pub(super) async fn initialise(shared: &Shared, place: &OpenPlace, plan: &Arc<Pl
     let (submission, mut attempt) = (shared.engine.next_submission(), Attempt::default());
     let mut stages = Stages::new(run, None);
     poll_fn(|context| {
-        let mut site = Site {
+        let mut site = StageSite {
             shared,
             place,
             accesses: &[],

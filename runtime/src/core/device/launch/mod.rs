@@ -3,6 +3,8 @@
 //! With reductions it has several steps: it clears an accumulator for each, launches its kernel on those,
 //! and combines them. It has started once the kernel is planned, and keeps its accesses until the last step is.
 
+mod mlir;
+
 use std::marker::PhantomData;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker, ready};
@@ -15,13 +17,14 @@ use taskweft_scheduler::device::{
 use taskweft_scheduler::sync::Mutex;
 use taskweft_scheduler::{JobContext, RawAccess, Recycled, contain};
 
-use super::accumulator::{Accumulator, PendingLoad, Site};
+use super::accumulator::{Accumulator, PendingLoad};
 use super::choice::Choice;
 use super::host_call::HostCall;
 use super::load::Loading;
 use super::results::{NewResults, Returns};
 use super::running::{Follower, MlirCall, RawBody, Running, Work};
 use super::stages::{self, Stages};
+use super::step::Site;
 use crate::base::claim::Claim;
 use crate::base::error::{Error, Result};
 use crate::base::label::TaskName;
@@ -33,7 +36,7 @@ use crate::core::engine::{Attempt, operation_id};
 use crate::core::kernel::{Code, Kernel, Loaded};
 use crate::core::place::OpenPlace;
 use crate::core::shared::Shared;
-use crate::core::task::{Body, BodyKind, TaskState, clear_poison, may_stop_midway};
+use crate::core::task::{Body, BodyKind, TaskState, clear_poison};
 
 /// What is to become of a datum's replica on a place.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -523,32 +526,6 @@ impl DeviceTask {
         }
     }
 
-    /// Makes the data for its function's results. Only then can the whole launch be checked.
-    #[inline(never)]
-    fn poll_results(&mut self, state: &TaskState, job: &JobContext<'_>) -> Poll<Result<()>> {
-        if self.results.as_ref().is_some_and(|own| own.data.is_some()) {
-            return Poll::Ready(Ok(()));
-        }
-        let label = state.label_or(|| self.default_name());
-        let call = self.running.as_ref().and_then(Running::mlir);
-        let (Some(results), Some(call)) = (&mut self.results, call) else {
-            unreachable!("a call's function is loaded before its body is polled");
-        };
-        let accesses: Accesses<'_> = accesses_of(job).collect();
-        let arguments = (&accesses[..], &self.spec.scalars.0[..]);
-        let mut site = self
-            .spec
-            .site(self.submission, &mut self.attempt, state, job);
-        // SAFETY: the accesses of a task that is being polled are granted.
-        let turn =
-            ready!(unsafe { results.poll_made(&call.loaded, arguments, &label, &mut site) })?;
-        self.check_signature(state, job)?;
-        if let Some((stages, turn)) = self.stages_mut().zip(turn) {
-            stages.take_turn(turn);
-        }
-        Poll::Ready(Ok(()))
-    }
-
     /// Checks the arguments of a WGSL or MLIR function, and starts its plan if it has one.
     #[inline]
     fn check_signature(&mut self, state: &TaskState, job: &JobContext<'_>) -> Result<()> {
@@ -573,72 +550,9 @@ impl DeviceTask {
         Ok(())
     }
 
-    /// For an MLIR function on a CUDA or HIP place. Its launch is the last of these.
-    #[inline]
-    fn launch_stages(&self) -> Option<&Stages> {
-        self.running.as_ref()?.mlir()?.stages.as_ref()
-    }
-
-    /// Those, or before them the ones that size its results.
-    #[inline]
-    fn stages_mut(&mut self) -> Option<&mut Stages> {
-        let own = self.running.as_mut()?.mlir_mut()?.stages.as_mut();
-        own.or_else(|| self.results.as_mut()?.stages.as_mut())
-    }
-
-    #[inline]
-    fn has_begun_stages(&self) -> bool {
-        let sizing = || self.results.as_ref()?.stages.as_ref();
-        (self.launch_stages().or_else(sizing)).is_some_and(Stages::has_begun)
-    }
-
-    /// A task that has planned nothing must be skipped, and so wait for what it follows and for the clearing
-    /// of its accumulators (E7). With a turn it would count as begun.
-    #[cold]
-    fn fail_unplanned(&mut self, why: Error) -> Error {
-        self.stages_mut().into_iter().for_each(Stages::give_up);
-        why
-    }
-
     #[inline]
     fn poll_planned(&mut self, state: &TaskState, job: &mut JobContext<'_>) -> Poll<Result<()>> {
         (self.try_to_plan(state, job)).map_err(|why| self.fail_unplanned(why))
-    }
-
-    /// Runs a plan's stages up to the last, which it leaves for the task's own launch.
-    #[inline(never)]
-    fn poll_stages(
-        call: &mut MlirCall,
-        (spec, submission, attempt): (&mut LaunchSpec, u64, &mut Attempt),
-        accesses: &[DeviceUse<'_>],
-        state: &TaskState,
-        job: &JobContext<'_>,
-    ) -> Poll<Result<()>> {
-        let (Some(stages), None) = (&mut call.stages, &call.last_stage) else {
-            return Poll::Ready(Ok(()));
-        };
-        let mut site = stages::Site {
-            shared: state.shared(),
-            place: &spec.places[0],
-            accesses,
-            scratch: &spec.scratch,
-            after: &spec.after,
-            priority: state.priority(),
-            submission,
-            attempt,
-            waker: &job.borrowed_waker(),
-            check: &|| match may_stop_midway(job) {
-                true => state.check_wanted(),
-                false => Ok(()),
-            },
-            // Later this could clear a stage's own failure.
-            planned: &|| clear_poison(job),
-        };
-        // SAFETY: `check_signature` started the run with these, and the accesses are granted.
-        let last = ready!(unsafe { stages.poll_last(&mut site) })?;
-        (spec.scratch).extend(Some(last.scratch_bytes()).filter(|&bytes| bytes > 0));
-        call.last_stage = Some(last);
-        Poll::Ready(Ok(()))
     }
 
     fn try_to_plan(&mut self, state: &TaskState, job: &mut JobContext<'_>) -> Poll<Result<()>> {
