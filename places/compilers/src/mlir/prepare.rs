@@ -58,6 +58,7 @@ pub(crate) fn prepare(module: &mut Module<'_>, source: &Source) -> Result<Prepar
     extents::simplify(body);
     let guards = guard::add(body, &mut module.values, &source.origins);
     let carriers = &guards.carriers;
+    let mut states = Vec::new();
     for header in &mut headers {
         let is_carrier = header
             .symbol()
@@ -65,13 +66,16 @@ pub(crate) fn prepare(module: &mut Module<'_>, source: &Source) -> Result<Prepar
         if is_carrier || !carriers.globals.is_empty() {
             header.set(signature::HAS_STATUS, "");
         }
-        if (header.symbol()).is_some_and(|name| !entry_point::state(body, &name).is_empty()) {
+        let state = header.symbol().map(|name| entry_point::state(body, &name));
+        let state = state.unwrap_or_default();
+        if !state.is_empty() {
             header.set(signature::HAS_STATE, "");
         }
+        states.push(state);
     }
     let signatures = signature::store(headers, &guards.failures);
 
-    for (name, signature) in Signature::parse_all(&signatures)? {
+    for ((name, signature), state) in Signature::parse_all(&signatures)?.into_iter().zip(states) {
         let is_named = |own: Option<_>| own.is_some_and(|own| own == name);
         // A function that cannot be called is still compiled, and `load` gives the reason.
         if let Ok(signature) = signature
@@ -82,7 +86,6 @@ pub(crate) fn prepare(module: &mut Module<'_>, source: &Source) -> Result<Prepar
         {
             function.set("sym_visibility", "\"private\"");
             let in_place = updates_in_place(&signature, function);
-            let state = entry_point::state(body, &name);
             module.appended += &entry_point::write(&signature, carriers, &state, in_place);
         }
     }

@@ -63,7 +63,7 @@ impl MlirProgram {
 
     /// Whether [`new_results`](Self::new_results) needs any extents.
     pub fn has_dynamic_results(&self) -> bool {
-        (self.result_slots()).any(|slot| slot.tensor.shape.contains(&None))
+        self.signature.sizes_entry.is_some()
     }
 
     /// The buffers to add to such a call, given what [`result_extents`](Self::result_extents) said.

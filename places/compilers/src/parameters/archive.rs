@@ -1,13 +1,13 @@
 //! One mapped file of parameters.
 
 use std::collections::HashMap;
+use std::fmt;
 use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::SystemTime;
-use std::{fmt, ptr};
 
 use taskweft_places::locking::lock;
 
@@ -140,11 +140,6 @@ pub struct Parameter {
 impl Parameter {
     fn entry(&self) -> &Entry {
         &self.archive.entries[self.position]
-    }
-
-    /// Equal for the same parameter of the same opening of a file, and for no other while this is alive.
-    pub fn identity(&self) -> usize {
-        ptr::from_ref(self.entry()).addr()
     }
 
     /// Its size in bytes.

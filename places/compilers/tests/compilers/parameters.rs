@@ -57,10 +57,11 @@ fn an_archive_serves_its_scope_and_the_first_wins() {
     let error = parameters.find("other", "w").unwrap_err();
     assert!(error.contains("serves that scope"), "{error}");
 
-    let first = parameters.find("model", "w").unwrap().identity();
+    let first = parameters.find("model", "w").unwrap().bytes().unwrap();
     parameters.add(None, open(&safetensors(HEADER)).unwrap());
-    assert_eq!(parameters.find("model", "w").unwrap().identity(), first);
-    assert_ne!(parameters.find("other", "w").unwrap().identity(), first);
+    let w = |scope| parameters.find(scope, "w").unwrap().bytes().unwrap();
+    assert_eq!(w("model").as_ptr(), first.as_ptr());
+    assert_ne!(w("other").as_ptr(), first.as_ptr());
     assert_eq!(parameters.find("model", "none").unwrap().size(), 0);
     let error = parameters.find("other", "ones").unwrap_err();
     assert!(error.contains(r#""ones" of scope "other""#), "{error}");

@@ -26,7 +26,12 @@ use crate::core::access::{
 #[must_use = "an access does nothing until a task names it"]
 pub struct Untyped {
     access: UntypedAccess,
-    is_frozen: bool,
+}
+
+impl Untyped {
+    fn is_frozen(&self) -> bool {
+        self.access.1.is_frozen()
+    }
 }
 
 impl<T: ?Sized> From<Read<T>> for Untyped
@@ -36,7 +41,6 @@ where
     fn from(read: Read<T>) -> Self {
         Self {
             access: UntypedAccess(read.0.datum, AccessMode::READ),
-            is_frozen: false,
         }
     }
 }
@@ -48,7 +52,6 @@ where
     fn from(write: Write<T>) -> Self {
         Self {
             access: UntypedAccess(write.data.datum, write.how),
-            is_frozen: false,
         }
     }
 }
@@ -60,7 +63,6 @@ where
     fn from(read: FrozenRead<T>) -> Self {
         Self {
             access: UntypedAccess(read.0.0.datum.clone(), AccessMode::FROZEN),
-            is_frozen: true,
         }
     }
 }
@@ -70,17 +72,17 @@ impl Declare for Untyped {
     type Kept = Option<Self>;
 
     fn count(&self, side: Side) -> usize {
-        (side.on_device || !self.is_frozen).into()
+        (side.on_device || !self.is_frozen()).into()
     }
 
     fn declare(&self, sink: &mut Sink<impl FnMut(RawAccess)>) {
-        if sink.on_device || !self.is_frozen {
+        if sink.on_device || !self.is_frozen() {
             self.access.declare(sink);
         }
     }
 
     fn keep(self) -> Option<Self> {
-        self.is_frozen.then_some(self)
+        self.is_frozen().then_some(self)
     }
 }
 

@@ -98,6 +98,11 @@ impl AccessMode {
     }
 
     #[inline]
+    pub fn is_frozen(self) -> bool {
+        self.mode == Mode::Untracked
+    }
+
+    #[inline]
     pub fn declare(self, datum: &DatumRef, key: u64, sink: &mut Sink<impl FnMut(RawAccess)>) {
         let mode = match self.mode {
             Mode::Commute if sink.in_order => Mode::Exclusive,
