@@ -4,6 +4,8 @@ use std::sync::mpsc;
 
 use taskweft::compile::Compiler;
 use taskweft::{Context, ErrorKind, Kernel, Place};
+use taskweft_compilers::compile::{self, CompileErrorKind, Language, Request, Settings};
+use taskweft_compilers::mlir::load;
 use taskweft_places::testing::skip;
 use taskweft_places::*;
 
@@ -101,6 +103,22 @@ on_both! {
             fills_and_a_copy(&ctx, &place).unwrap();
             ctx.close().unwrap();
         }
+    }
+
+    a_plan_refuses_a_buffer_that_is_not_aligned [""] |kind| {
+        let rig = Rig::new(kind, 0);
+        let request = Request::new(Language::Mlir, include_str!("plans.mlir"), "plans.mlir", &rig.device.info().target);
+        let settings = Settings { cache_folder: None, ..Settings::default() };
+        let artifact = match compile::Compiler::new(settings).compile(&request) {
+            Err(error) if error.kind == CompileErrorKind::Missing => return skip(error),
+            artifact => artifact.unwrap(),
+        };
+        let fill = load(&rig.device, &artifact, "fill", &Default::default()).unwrap();
+        let result = rig.zeros(78);
+        let buffer = RawBuffer(result.raw().0.wrapping_byte_add(4));
+        let buffers = &[Argument { buffer, ..argument(&result, 77) }];
+        let launch = Launch { buffers, scalars: &[scalar(7)], dimensions: line(1) };
+        assert_fault(rig.run(Command::Launch(&fill, launch)), FaultKind::Invalid, "buffer 0 is not aligned");
     }
 
     what_a_program_reads_back_may_fail_its_operation_once [""] |kind| {
