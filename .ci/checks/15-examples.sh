@@ -2,6 +2,8 @@
 # Runs every example, each of which checks its own result.
 set -euo pipefail
 
+source .ci/examples.sh
+
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 built="$(realpath -m "${CARGO_TARGET_DIR:-target}")/debug"
@@ -21,11 +23,11 @@ for file in runtime/examples/*.rs; do
     # An example that needs a feature is run by that feature's check.
     grep -A2 "^name = \"$name\"" runtime/Cargo.toml | grep -q required-features && continue
     example "$name"
-    if grep -q common::kernel "$file"; then
-        for place in opencl:0 cuda:0 hip:0; do
-            example "$name" "$place"
-        done
-    fi
+done
+for name in "${kernel_examples[@]}"; do
+    for place in opencl:0 cuda:0 hip:0; do
+        example "$name" "$place"
+    done
 done
 example heat opencl:0 opencl:1
 example stencil opencl:0 opencl:1

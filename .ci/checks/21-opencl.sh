@@ -10,7 +10,7 @@ if [ -z "${WEFT:-}" ]; then
 fi
 WEFT=$(realpath "$WEFT")
 cargo build --quiet --locked --workspace --examples --bins
-examples=$(grep -l common::kernel runtime/examples/*.rs | xargs basename --suffix=.rs)
+source .ci/examples.sh
 
 scratch=$(mktemp -d)
 trap 'rm -r "$scratch"' EXIT
@@ -62,7 +62,7 @@ check() {
     run "$WEFT" replay --place opencl:0 --submitters 4 --json
     printed "$digest"
     run "$WEFT" cholesky --place opencl:0 --n 100 --tile 40
-    for name in $examples; do
+    for name in "${kernel_examples[@]}"; do
         case $name in
         mandelbrot) run "$target/debug/examples/$name" opencl:0 "$driver.png" small ;;
         *) run "$target/debug/examples/$name" opencl:0 ;;

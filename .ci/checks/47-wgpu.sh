@@ -4,9 +4,9 @@ set -euo pipefail
 
 # The whole workspace, so that only what depends on the feature is built again.
 with=(--locked --workspace --features 'taskweft-stress/wgpu,taskweft-tests/wgpu')
-mapfile -t examples < <(grep -l common::kernel runtime/examples/*.rs | xargs basename --suffix=.rs)
+source .ci/examples.sh
 cargo clippy "${with[@]}" --lib --test wgsl -- -D warnings
-cargo build "${with[@]}" --bin weft --test wgsl "${examples[@]/#/--example=}"
+cargo build "${with[@]}" --bin weft --test wgsl "${kernel_examples[@]/#/--example=}"
 
 scratch=$(mktemp -d)
 log=$scratch/log
@@ -44,7 +44,7 @@ for what in launch bandwidth graph; do
     weft measure "$what" --quick --place wgpu:0
 done
 
-for name in "${examples[@]}"; do
+for name in "${kernel_examples[@]}"; do
     case $name in
     heat | stencil) more=(wgpu:0) ;;
     mandelbrot) more=("$scratch/picture.png" small) ;;
