@@ -46,6 +46,7 @@ pub use crate::api::group::{Group, GroupBuilder};
 pub use crate::api::join::join;
 pub use crate::api::scope::Scope;
 pub use crate::api::task::{Prepared, TaskBuilder};
+pub use crate::api::workers::worker_index;
 pub use crate::base::error::{BoxError, Error, ErrorKind, Result, ok};
 pub use crate::base::scalar::Scalar;
 pub use crate::base::throttle::available_memory;

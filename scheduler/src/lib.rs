@@ -7,6 +7,7 @@
 
 pub mod device;
 mod host;
+mod idle;
 mod overlaps;
 mod rect;
 mod rect_map;
@@ -16,14 +17,17 @@ mod unwind;
 mod wait;
 mod wait_queue;
 
+#[cfg(all(test, not(any(loom, shuttle))))]
+mod counts;
 #[cfg(all(test, loom))]
 mod models;
 
 pub use host::{
     Admission, Deadlock, Draft, Enter, Found, Handle, HeldUp, Holdings, Job, JobContext, Lend,
-    Mode, OpenWait, Options, Parent, Permit, RawAccess, Recycled, Refusal, Resource, Scheduler,
-    Slot, Ticketed, Tracked, join,
+    Mode, OpenWait, Options, Parent, Permit, RawAccess, Recycled, RecycledArc, Refusal, Resource,
+    Scheduler, Slot, Ticketed, Tracked, WorkerSettings, join, worker_index,
 };
+pub use idle::Idling;
 pub use overlaps::{MOST_CROSSED, Overlaps, Progress, Right};
 pub use rect::Rect;
 pub use rect_map::{RectKey, RectMap};

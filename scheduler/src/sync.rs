@@ -11,23 +11,47 @@ use std as base;
 #[path = "models/explore.rs"]
 pub mod explore;
 
+#[cfg(all(test, not(any(loom, shuttle))))]
+#[path = "counts/counted.rs"]
+pub(crate) mod counted;
+
+#[cfg(not(all(test, not(any(loom, shuttle)))))]
+use base::sync::atomic;
+#[cfg(all(test, not(any(loom, shuttle))))]
+use counted as atomic;
+
 #[cfg(loom)]
 pub use loom::cell::Cell;
 #[cfg(not(loom))]
 pub use std::cell::Cell;
 
-pub use base::sync::MutexGuard;
 #[cfg(not(loom))]
-pub use base::sync::atomic::AtomicBool;
-pub use base::sync::atomic::{
-    AtomicI64, AtomicPtr, AtomicU8, AtomicU32, AtomicU64, AtomicUsize, Ordering, fence,
-};
+pub use atomic::AtomicBool;
+pub use atomic::{AtomicI64, AtomicPtr, AtomicU8, AtomicU32, AtomicU64, AtomicUsize};
+pub use base::sync::MutexGuard;
+pub use base::sync::atomic::{Ordering, fence};
 pub use base::thread;
 use std::sync::{PoisonError, TryLockError};
 use std::time::Duration;
 
 /// Whether a model checker runs this build. Models skip spinning, which only adds states.
 pub const MODELLED: bool = cfg!(any(loom, shuttle));
+
+/// What this crate's own tests count, to see how it grows with the workers.
+#[allow(dead_code)]
+pub(crate) enum Counted {
+    /// To this address, which may be a lock's.
+    Write(usize),
+    WakeUp,
+    /// At a peer's jobs or halves, to steal them.
+    Look,
+}
+
+#[inline(always)]
+pub(crate) fn count(_event: Counted) {
+    #[cfg(all(test, not(any(loom, shuttle))))]
+    counted::add(_event);
+}
 
 /// Declares a thread-local with a constant initial value.
 #[macro_export]
@@ -81,11 +105,13 @@ impl<T> Mutex<T> {
 
     /// Blocks until this thread holds it.
     pub fn lock(&self) -> MutexGuard<'_, T> {
+        count(Counted::Write(std::ptr::from_ref(self).addr()));
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Takes it unless it is held.
     pub fn try_lock(&self) -> Option<MutexGuard<'_, T>> {
+        count(Counted::Write(std::ptr::from_ref(self).addr()));
         match self.0.try_lock() {
             Ok(guard) => Some(guard),
             Err(TryLockError::Poisoned(poisoned)) => Some(poisoned.into_inner()),
@@ -123,6 +149,7 @@ impl Condvar {
 
     /// Wakes one sleeper.
     pub fn notify_one(&self) {
+        count(Counted::WakeUp);
         self.0.notify_one();
     }
 

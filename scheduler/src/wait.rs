@@ -6,10 +6,8 @@ use std::sync::Arc;
 use std::task::{Context, Poll, Wake, Waker};
 use std::time::{Duration, Instant};
 
-use crate::sync::{AtomicBool, Condvar, MODELLED, Mutex, Ordering, local, thread};
-
-/// About what a sleep and a wake-up cost. Short waits end within it.
-const YIELD_FOR: Duration = Duration::from_micros(20);
+use crate::idle::{Idling, note_wake_up};
+use crate::sync::{AtomicBool, Condvar, MODELLED, Mutex, Ordering, local};
 
 /// Why a wait gave up.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -59,8 +57,14 @@ pub(crate) fn replace_inside_task(inside: bool) -> bool {
 #[derive(Default)]
 struct Parker {
     woken: AtomicBool,
-    asleep: Mutex<bool>,
+    state: Mutex<ParkerState>,
     condvar: Condvar,
+}
+
+#[derive(Default)]
+struct ParkerState {
+    asleep: bool,
+    woken_at: Option<Instant>,
 }
 
 impl Wake for Parker {
@@ -70,7 +74,10 @@ impl Wake for Parker {
 
     fn wake_by_ref(self: &Arc<Self>) {
         self.woken.store(true, Ordering::Release);
-        if *self.asleep.lock() {
+        let mut state = self.state.lock();
+        state.woken_at = Some(Instant::now());
+        if std::mem::take(&mut state.asleep) {
+            drop(state);
             self.condvar.notify_one();
         }
     }
@@ -78,11 +85,10 @@ impl Wake for Parker {
 
 impl Parker {
     fn park(&self, deadline: Option<Instant>) -> Result<(), Unfinished> {
-        let start = Instant::now();
-        while !MODELLED && !self.woken.load(Ordering::Relaxed) && start.elapsed() < YIELD_FOR {
-            thread::yield_now();
-        }
-        let mut asleep = self.asleep.lock();
+        let (idling, is_woken) = (Idling::begin(), || self.woken.load(Ordering::Relaxed));
+        let due_since = |_| self.state.lock().woken_at.filter(|_| is_woken());
+        while !MODELLED && !is_woken() && idling.pause_unless_due(due_since) {}
+        let mut state = self.state.lock();
         loop {
             let left = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
             if left == Some(Duration::ZERO) {
@@ -91,12 +97,14 @@ impl Parker {
             if self.woken.swap(false, Ordering::Acquire) {
                 return Ok(());
             }
-            *asleep = true;
-            asleep = match left {
-                Some(left) => self.condvar.wait_timeout(asleep, left),
-                None => self.condvar.wait(asleep),
+            state.asleep = true;
+            state = match left {
+                Some(left) => self.condvar.wait_timeout(state, left),
+                None => self.condvar.wait(state),
             };
-            *asleep = false;
+            if !std::mem::take(&mut state.asleep) {
+                state.woken_at.into_iter().for_each(note_wake_up);
+            }
         }
     }
 

@@ -8,9 +8,10 @@ use std::time::Duration;
 
 use taskweft_scheduler::device::Workers;
 use taskweft_scheduler::sync::Mutex;
-use taskweft_scheduler::{Deadlock, Scheduler, inside_task};
+use taskweft_scheduler::{Deadlock, Scheduler, WorkerSettings, inside_task};
 
 use crate::api::task::TaskBuilder;
+use crate::api::workers::WorkerOptions;
 use crate::base::admission_queue::AdmissionQueue;
 use crate::base::error::{Error, Result};
 use crate::base::log::EventLog;
@@ -29,7 +30,8 @@ use crate::core::shared::{Exporter, Shared};
 use crate::core::task::{Task, deliver, spawn_future};
 use crate::core::wait::{awaited, block, deadlock_error, in_task_error, unless_part};
 
-const DEFAULT_PENDING: usize = 4096;
+const LEAST_DEFAULT_PENDING: usize = 4096;
+const PENDING_PER_WORKER: usize = 256;
 const MOST_WORKERS: usize = 4096;
 
 /// A runtime: its workers, its places, and one order of tasks. Clone it freely between threads.
@@ -61,6 +63,7 @@ pub struct ContextBuilder {
     compiler: Option<Compiler>,
     cost_model: CostModel,
     hook: Option<Hook>,
+    worker_options: WorkerOptions,
     pub(crate) record: RecordSettings,
 }
 
@@ -79,7 +82,44 @@ impl ContextBuilder {
         self
     }
 
-    /// The number of unfinished tasks at which submitters wait. The default is 4096.
+    /// Names each worker's thread, given its [index](crate::worker_index). The default is `weft-worker-0` and so on.
+    pub fn worker_name(mut self, name: impl Fn(usize) -> String + Send + Sync + 'static) -> Self {
+        self.worker_options.name = Some(Box::new(name));
+        self
+    }
+
+    /// Runs on each worker's thread before its first task, and gets its [index](crate::worker_index). Like a
+    /// task, it may not block on the runtime. A panic is reported as a failure that nobody took.
+    ///
+    /// ```
+    /// let (started, indices) = std::sync::mpsc::channel();
+    /// let builder = taskweft::Context::builder().workers(3);
+    /// builder.on_worker_start(move |index| started.send(index).unwrap()).build()?.close()?;
+    /// assert_eq!(indices.try_iter().sum::<usize>(), 0 + 1 + 2);
+    /// # Ok::<(), taskweft::Error>(())
+    /// ```
+    pub fn on_worker_start(mut self, hook: impl Fn(usize) + Send + Sync + 'static) -> Self {
+        self.worker_options.on_start = Some(Box::new(hook));
+        self
+    }
+
+    /// Like [`on_worker_start`](Self::on_worker_start), after the worker's last task. Closing waits for it.
+    pub fn on_worker_exit(mut self, hook: impl Fn(usize) + Send + Sync + 'static) -> Self {
+        self.worker_options.on_exit = Some(Box::new(hook));
+        self
+    }
+
+    /// Whether each worker stays on one core: worker `i` on the `i`th of those that the building thread may
+    /// use, starting again if there are too few. By default they move freely. It needs Linux.
+    ///
+    /// A thread that a task starts inherits its worker's core, and so do those of a place that a task opens.
+    pub fn pin_workers(mut self, are_pinned: bool) -> Self {
+        self.worker_options.are_pinned = are_pinned;
+        self
+    }
+
+    /// The number of unfinished tasks at which submitters wait. The default is 256 for each worker, and at
+    /// least 4096.
     pub fn max_pending_tasks(mut self, tasks: usize) -> Self {
         self.max_pending_tasks = Some(tasks);
         self
@@ -145,7 +185,8 @@ impl ContextBuilder {
                 "workers must be from 1 to {MOST_WORKERS}, not {workers}"
             )));
         }
-        let limit = self.max_pending_tasks.unwrap_or(DEFAULT_PENDING);
+        let limit = (self.max_pending_tasks)
+            .unwrap_or(LEAST_DEFAULT_PENDING.max(PENDING_PER_WORKER * workers));
         for (setting, value) in [
             ("max_pending_tasks", Some(limit)),
             ("memory_budget", self.memory_budget),
@@ -160,15 +201,19 @@ impl ContextBuilder {
             )));
         }
         let (recorded_tasks, exporter) = resolve(self.record)?;
-        let scheduler = Scheduler::start(workers, limit, self.stack_size).map_err(spawn_error)?;
         let reports = Reports::new(self.hook.map_or(Forward::Nowhere, Forward::Hook));
-        let log = Arc::new(EventLog::new(recorded_tasks, workers));
+        let cores = self.worker_options.cores()?;
+        let threads = || Threads::new(self.stack_size, cores.clone());
+        let usual = WorkerSettings::new(workers, self.stack_size);
+        let settings = (self.worker_options).into_settings(usual, cores.clone(), &reports)?;
+        let log = Arc::new(EventLog::new(recorded_tasks, settings.names.clone()));
+        let scheduler = Scheduler::start(settings, limit).map_err(spawn_error)?;
         let engine = Arc::new(Engine::new(Client {
             log: log.clone(),
             reports: reports.clone(),
             pinned: Default::default(),
         }));
-        let timer = Timer::new(Threads::new(self.stack_size));
+        let timer = Timer::new(threads());
         let holders = detect_deadlocks(&scheduler, &timer);
         let throttle = Throttle::new(self.memory_budget, self.classes, &scheduler, &timer);
         let shared = Arc::new_cyclic(|this| Shared {
@@ -190,7 +235,7 @@ impl ContextBuilder {
             host_calls: Default::default(),
             reports,
             compiles: Compiles::new(self.compiler.unwrap_or_default(), workers),
-            threads: Threads::new(self.stack_size),
+            threads: threads(),
             timer,
         });
         Ok(Context {

@@ -8,7 +8,7 @@ use crate::api::context::Context;
 use crate::api::task::TaskBuilder;
 use crate::base::error::{Error, Result};
 use crate::core::access::Access;
-use crate::core::group::{GroupState, Membership};
+use crate::core::group::{GroupOwner, Membership};
 use crate::core::shared::Shared;
 use crate::core::wait::{awaited, block, unless_part};
 
@@ -30,7 +30,7 @@ use crate::core::wait::{awaited, block, unless_part};
 #[must_use = "dropping a group cancels its tasks"]
 pub struct Group {
     pub(crate) shared: Arc<Shared>,
-    pub(crate) state: Arc<GroupState>,
+    pub(crate) state: GroupOwner,
     cancel_on_drop: bool,
 }
 
@@ -85,10 +85,10 @@ impl GroupBuilder<'_> {
 
     fn finish(self) -> Group {
         let shared = self.context.shared().clone();
-        let state = GroupState::new(self.limit, self.deadline, &shared.timer, &shared.reports);
+        let state = GroupOwner::new(self.limit, self.deadline, &shared.timer, &shared.reports);
         Group {
             shared,
-            state: Arc::new(state),
+            state,
             cancel_on_drop: true,
         }
     }
@@ -96,6 +96,7 @@ impl GroupBuilder<'_> {
 
 impl Group {
     /// Starts to describe a task of this group, as [`Context::task`] does.
+    #[inline]
     #[track_caller]
     pub fn task<A: Access>(&self, accesses: A) -> TaskBuilder<'_, 'static, A> {
         TaskBuilder::new(&self.shared, accesses).in_group(&self.state)
@@ -143,7 +144,6 @@ impl Drop for Group {
         if self.cancel_on_drop {
             self.cancel();
         }
-        self.state.abandon();
     }
 }
 

@@ -8,3 +8,4 @@ pub(crate) mod group;
 pub(crate) mod join;
 pub(crate) mod scope;
 pub(crate) mod task;
+pub(crate) mod workers;

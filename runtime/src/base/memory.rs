@@ -9,6 +9,7 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::task::Waker;
 
 use taskweft_places::Kind;
+use taskweft_scheduler::RecycledArc;
 
 use crate::base::element::ElementType;
 use crate::base::error::{Error, ErrorKind, Result};
@@ -40,7 +41,7 @@ pub(crate) fn try_vec<T>(capacity: usize) -> Result<Vec<T>> {
 
 #[derive(Clone)]
 pub(crate) enum HostMemory {
-    Owned(NonNull<u8>, Arc<dyn Any + Send + Sync>),
+    Owned(NonNull<u8>, RecycledArc<dyn Any + Send + Sync>),
     /// Valid until its scope ends the loan.
     Borrowed(NonNull<u8>),
     Lazy(Arc<Lazy>),
@@ -53,8 +54,7 @@ unsafe impl Send for HostMemory {}
 // SAFETY: as for `Send`.
 unsafe impl Sync for HostMemory {}
 
-/// One value on a line of its own, so that neighbours do not slow each other.
-#[repr(align(64))]
+/// One value. A recycled block has its cache lines to itself, so neighbours do not slow each other.
 struct Value<T>(UnsafeCell<T>);
 
 // SAFETY: the tracker orders the accesses.
@@ -130,16 +130,21 @@ impl Drop for Allocation {
 }
 
 impl HostMemory {
-    pub fn of_vec<T: Send + Sync + 'static>(mut vec: Vec<T>) -> Self {
-        Self::Owned(
-            NonNull::new(vec.as_mut_ptr().cast()).unwrap_or(NonNull::dangling()),
-            Arc::new(vec),
-        )
+    /// Memory that lasts as long as its owner.
+    #[inline]
+    pub fn owned(address: NonNull<u8>, owner: impl Any + Send + Sync) -> Self {
+        Self::Owned(address, RecycledArc::into_any(RecycledArc::new(owner)))
     }
 
+    pub fn of_vec<T: Send + Sync + 'static>(mut vec: Vec<T>) -> Self {
+        let address = NonNull::new(vec.as_mut_ptr().cast());
+        Self::owned(address.unwrap_or(NonNull::dangling()), vec)
+    }
+
+    #[inline]
     pub fn of_value<T: Send + Sync + 'static>(value: T) -> Self {
-        let owner = Arc::new(Value(UnsafeCell::new(value)));
-        Self::Owned(NonNull::from(&owner.0).cast(), owner)
+        let owner = RecycledArc::new(Value(UnsafeCell::new(value)));
+        Self::Owned(NonNull::from(&owner.0).cast(), RecycledArc::into_any(owner))
     }
 
     pub fn lazy<T>(len: usize) -> Option<Self> {
@@ -181,7 +186,7 @@ impl HostMemory {
     /// Whether dropping this would free the memory.
     pub fn is_last_holder(&self) -> bool {
         match self {
-            Self::Owned(_, owner) => Arc::strong_count(owner) == 1,
+            Self::Owned(_, owner) => RecycledArc::is_unique(owner),
             Self::Borrowed(_) => false,
             Self::Lazy(lazy) => Arc::strong_count(lazy) == 1,
             Self::Pinnable(pinnable) => Arc::strong_count(pinnable) == 1,
@@ -203,7 +208,6 @@ impl HostMemory {
         let Self::Owned(address, owner) = self else {
             return Err(self);
         };
-        let owner = (owner.downcast()).map_err(|owner| Self::Owned(address, owner))?;
-        Arc::try_unwrap(owner).map_err(|owner: Arc<T>| Self::Owned(address, owner))
+        RecycledArc::try_unwrap(owner).map_err(|owner| Self::Owned(address, owner))
     }
 }

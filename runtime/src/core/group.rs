@@ -1,6 +1,11 @@
 //! The count, limit and cancellation of a group, and which groups a task is in.
+//!
+//! - **M1.** A task holds no reference to a group that counts it. The group's [`GroupOwner`] does until it is
+//!   dropped, and then the group keeps itself until it is empty.
 
 use std::cell::Cell;
+use std::mem::ManuallyDrop;
+use std::ops::Deref;
 use std::pin::Pin;
 use std::ptr;
 use std::sync::Arc;
@@ -8,23 +13,25 @@ use std::task::{Context, Poll, Waker};
 use std::time::Instant;
 
 use smallvec::SmallVec;
-use taskweft_scheduler::sync::{AtomicBool, AtomicUsize, Mutex, Ordering};
-use taskweft_scheduler::{Signal, inside_task, local};
+use taskweft_scheduler::sync::{AtomicBool, Mutex, Ordering, fence};
+use taskweft_scheduler::{RecycledArc, Signal, inside_task, local};
 
 use crate::base::admission_queue::AdmissionQueue;
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::report::{Forward, Reports};
 use crate::base::timer::{Alarm, Timer};
+use crate::core::group_count::GroupCount;
 
 /// A task counts in this many groups itself, and shares its counts in further ones.
 const NEAREST: usize = 8;
 
 pub(crate) struct GroupState {
-    pending: AtomicUsize,
-    limit: usize,
+    count: GroupCount,
     cancelled: AtomicBool,
     /// The handle is gone, so nobody waits for the group any more.
     abandoned: AtomicBool,
+    /// The group itself, from then on until it is empty (M1).
+    keeper: Mutex<Option<Arc<Self>>>,
     deadline: Option<Deadline>,
     emptied: Signal,
     /// Notified when the group leaves its limit, or is cancelled.
@@ -43,18 +50,22 @@ struct Deadline {
     alarm: Mutex<Option<Alarm>>,
 }
 
-impl GroupState {
+/// The handle's reference to a group. Once it is dropped nobody can wait for the group, so its failures go
+/// to the context.
+pub(crate) struct GroupOwner(Arc<GroupState>);
+
+impl GroupOwner {
     pub fn new(
         limit: usize,
         deadline: Option<Instant>,
         timer: &Arc<Timer>,
         context: &Arc<Reports>,
     ) -> Self {
-        Self {
-            pending: AtomicUsize::new(0),
-            limit,
+        Self(Arc::new(GroupState {
+            count: GroupCount::new(limit),
             cancelled: AtomicBool::new(false),
             abandoned: AtomicBool::new(false),
+            keeper: Mutex::default(),
             deadline: deadline.map(|time| Deadline {
                 time,
                 timer: timer.clone(),
@@ -65,7 +76,36 @@ impl GroupState {
             cancellation: Signal::default(),
             submitters: AdmissionQueue::new(timer),
             reports: Reports::new(Forward::Context(context.clone())),
-        }
+        }))
+    }
+}
+
+impl Deref for GroupOwner {
+    type Target = Arc<GroupState>;
+
+    #[inline]
+    fn deref(&self) -> &Arc<GroupState> {
+        &self.0
+    }
+}
+
+impl Drop for GroupOwner {
+    fn drop(&mut self) {
+        std::mem::forget(self.count.watch());
+        self.abandoned.store(true, Ordering::SeqCst);
+        // A prepared replay may still join. Either it sees the flag, or the count below shows it.
+        fence(Ordering::SeqCst);
+        self.keep_while_pending();
+        self.reports.abandon();
+    }
+}
+
+impl GroupState {
+    /// For a group that is abandoned. The caller has another reference.
+    #[cold]
+    fn keep_while_pending(self: &Arc<Self>) {
+        let mut keeper = self.keeper.lock();
+        *keeper = (self.count.pending() > 0).then(|| self.clone());
     }
 
     pub fn cancel(&self) {
@@ -82,13 +122,8 @@ impl GroupState {
         self.capacity.notify();
     }
 
-    /// Nobody can wait for the group any more, so its failures go to the context.
-    pub fn abandon(&self) {
-        self.abandoned.store(true, Ordering::Relaxed);
-        self.reports.abandon();
-    }
-
     /// Whether a task of the group may still start.
+    #[inline]
     pub fn check(&self) -> Result<()> {
         let why = if self.cancelled.load(Ordering::Acquire) {
             "its group was cancelled"
@@ -121,21 +156,23 @@ impl GroupState {
     }
 
     pub async fn emptied(&self) {
-        self.emptied
-            .until(|| (self.pending.load(Ordering::Acquire) == 0).then_some(()))
-            .await;
+        let _watch = self.count.watch();
+        (self
+            .emptied
+            .until(|| (self.count.pending() == 0).then_some(())))
+        .await;
     }
 
     /// The one rule of the limit. It never holds back a task's child, which its parent may be in the way
     /// of, nor a task that will not run.
     fn admits(&self, pending: usize) -> bool {
-        pending < self.limit || inside_task() || self.check().is_err()
+        pending < self.count.limit || inside_task() || self.check().is_err()
     }
 
     /// Ends when the group would admit a task from this thread.
     pub async fn has_capacity(self: &Arc<Self>) {
         let has_capacity = || {
-            self.admits(self.pending.load(Ordering::Acquire))
+            self.admits(self.count.pending())
                 || (self.check_and_set_alarm()).is_err_and(|why| why.kind() == ErrorKind::Cancelled)
         };
         self.capacity.until(|| has_capacity().then_some(())).await;
@@ -158,29 +195,50 @@ impl CancelWatch {
 }
 
 /// One of a group's unfinished tasks.
-struct Member(Arc<GroupState>);
+struct Member(ManuallyDrop<Arc<GroupState>>);
 
 impl Member {
+    /// `None` if the group has a limit, and `admits` refuses its count so far.
+    #[inline]
+    fn new(group: &Arc<GroupState>, admits: impl Fn(usize) -> bool) -> Option<Self> {
+        if !group.count.start(admits) {
+            return None;
+        }
+        if group.abandoned.load(Ordering::SeqCst) {
+            group.keep_while_pending();
+        }
+        // SAFETY: M1, and the copy is never dropped.
+        Some(Self(ManuallyDrop::new(unsafe { ptr::read(group) })))
+    }
+
     fn is_awaited(&self) -> bool {
         !self.0.abandoned.load(Ordering::Relaxed)
     }
 }
 
 impl Clone for Member {
+    #[inline]
     fn clone(&self) -> Self {
-        self.0.pending.fetch_add(1, Ordering::Relaxed);
-        Self(self.0.clone())
+        // While this one counts, the group cannot come to be empty.
+        self.0.count.start(|_| true);
+        // SAFETY: as in `new`.
+        Self(ManuallyDrop::new(unsafe { ptr::read(&*self.0) }))
     }
 }
 
 impl Drop for Member {
+    #[inline]
     fn drop(&mut self) {
-        let before = self.0.pending.fetch_sub(1, Ordering::AcqRel);
-        if before == self.0.limit {
-            self.0.capacity.notify();
+        let mut kept = None;
+        let ending = (self.0.count).end(|| _ = kept.get_or_insert_with(|| Arc::clone(&self.0)));
+        let Some(group) = kept else { return };
+        if ending.leaves_limit {
+            group.capacity.notify();
         }
-        if before == 1 {
-            self.0.emptied.notify();
+        if ending.may_be_last {
+            group.emptied.notify();
+            // Under the lock, it comes before the owner's own look or after it.
+            (group.keeper.lock()).take_if(|group| group.count.pending() == 0);
         }
     }
 }
@@ -228,38 +286,42 @@ impl Membership {
         context: u64,
         own: Option<&Arc<GroupState>>,
         reserved: Option<usize>,
-    ) -> Option<Self> {
-        let mut this = Self {
-            groups: SmallVec::new(),
+    ) -> Option<RecycledArc<Self>> {
+        let mut groups = SmallVec::new();
+        if let Some(own) = own {
+            let admits = |pending: usize| {
+                reserved.is_none_or(|reserved| own.admits(pending.saturating_add(reserved)))
+            };
+            groups = SmallVec::from_buf([Member::new(own, admits)?]);
+        }
+        let this = Self {
+            groups,
             outer: None,
             context,
         };
-        if let Some(own) = own {
-            let admit = |pending: usize| {
-                let admits = |reserved| own.admits(pending.saturating_add(reserved));
-                reserved.is_none_or(admits).then_some(pending + 1)
-            };
-            own.pending
-                .fetch_update(Ordering::Relaxed, Ordering::Relaxed, admit)
-                .ok()?;
-            this.groups.push(Member(own.clone()));
-        }
-        // SAFETY: `enter` borrows the membership for as long as the pointer is set.
-        let parent = unsafe { RUNNING.with(Cell::get).as_ref() };
-        if let Some(parent) = parent.filter(|parent| parent.context == context) {
-            for member in &parent.groups {
-                // A chain of tasks that each make a group must not carry all the earlier ones along.
-                let matters = this.groups.is_empty() || member.is_awaited();
-                if matters && own.is_none_or(|own| !Arc::ptr_eq(own, &member.0)) {
-                    this.groups.push(member.clone());
-                }
+        Some(Self::with_running(|parent| {
+            match parent.filter(|parent| parent.context == context) {
+                Some(parent) => this.inheriting(parent),
+                None => RecycledArc::new(this),
             }
-            this.outer.clone_from(&parent.outer);
+        }))
+    }
+
+    #[inline(never)]
+    fn inheriting(mut self, parent: &Self) -> RecycledArc<Self> {
+        let own = self.group().map(Arc::as_ptr);
+        for member in &parent.groups {
+            // A chain of tasks that each make a group must not carry all the earlier ones along.
+            let matters = self.groups.is_empty() || member.is_awaited();
+            if matters && own != Some(Arc::as_ptr(&member.0)) {
+                self.groups.push(member.clone());
+            }
         }
-        if this.groups.len() > NEAREST {
-            this.share_outer_groups();
+        self.outer.clone_from(&parent.outer);
+        if self.groups.len() > NEAREST {
+            self.share_outer_groups();
         }
-        Some(this)
+        RecycledArc::new(self)
     }
 
     #[cold]
@@ -280,8 +342,9 @@ impl Membership {
         }));
     }
 
+    #[inline]
     pub fn group(&self) -> Option<&Arc<GroupState>> {
-        self.groups.first().map(|member| &member.0)
+        self.groups.first().map(|member| &*member.0)
     }
 
     /// Runs a task's code, so that the tasks that it submits join these groups.
@@ -300,32 +363,36 @@ impl Membership {
 
 #[cfg(all(test, not(any(loom, shuttle))))]
 mod tests {
+    use std::collections::VecDeque;
+
     use super::*;
     use crate::base::threads::Threads;
 
-    fn groups(count: usize) -> Vec<Arc<GroupState>> {
+    fn groups(count: usize) -> Vec<GroupOwner> {
         let (timer, reports) = (
-            Timer::new(Threads::new(None)),
+            Timer::new(Threads::new(None, None)),
             Reports::new(Forward::Nowhere),
         );
-        let group = |_| Arc::new(GroupState::new(usize::MAX, None, &timer, &reports));
+        let group = |_| GroupOwner::new(usize::MAX, None, &timer, &reports);
         (0..count).map(group).collect()
     }
 
-    fn child(parent: Option<&Membership>, group: &Arc<GroupState>) -> Option<Membership> {
+    fn child(
+        parent: Option<&Membership>,
+        group: &Arc<GroupState>,
+    ) -> Option<RecycledArc<Membership>> {
         Membership::enter(parent, || Membership::join(0, Some(group), None))
     }
 
-    fn counted(groups: &[Arc<GroupState>]) -> usize {
-        let pending = |group: &Arc<GroupState>| group.pending.load(Ordering::Relaxed);
-        groups.iter().map(pending).sum()
+    fn counted(groups: &[GroupOwner]) -> usize {
+        groups.iter().map(|group| group.count.pending()).sum()
     }
 
     #[test]
     fn a_task_takes_few_counts_however_deep_its_groups_nest() {
         let (groups, mut tasks) = (groups(20_000), Vec::new());
         for group in &groups {
-            tasks.extend(child(tasks.last(), group));
+            tasks.extend(child(tasks.last().map(Deref::deref), group));
         }
         assert!(counted(&groups) < 40 * groups.len(), "{}", counted(&groups));
         let innermost = tasks.pop();
@@ -339,15 +406,32 @@ mod tests {
     fn a_chain_of_tasks_keeps_no_history_of_its_groups() {
         let (ring, mut last) = (groups(20), None);
         for group in ring.iter().cycle().take(10_000) {
-            last = child(last.as_ref(), group);
+            last = child(last.as_deref(), group);
         }
         assert!(counted(&ring) < 100);
 
-        let fresh = groups(10_000);
-        for (index, group) in fresh.iter().enumerate() {
-            last = child(last.as_ref(), group);
-            fresh[index.saturating_sub(20)].abandon();
+        let (mut owned, mut all) = (VecDeque::new(), Vec::new());
+        for group in groups(10_000) {
+            last = child(last.as_deref(), &group);
+            all.push(Arc::downgrade(&group));
+            owned.push_back(group);
+            owned.drain(..owned.len().saturating_sub(20));
         }
-        assert!(counted(&fresh) < 200, "{}", counted(&fresh));
+        let alive = || all.iter().filter(|group| group.strong_count() > 0).count();
+        assert!(alive() < 200, "{}", alive());
+        drop(owned);
+        assert!(alive() > 0);
+        drop(last);
+        assert_eq!(alive(), 0);
+    }
+
+    #[test]
+    fn a_task_that_joins_an_abandoned_group_keeps_it() {
+        let group = Arc::clone(&groups(1)[0]);
+        let (task, weak) = (child(None, &group), Arc::downgrade(&group));
+        drop(group);
+        assert_eq!(weak.strong_count(), 1);
+        drop(task);
+        assert_eq!(weak.strong_count(), 0);
     }
 }

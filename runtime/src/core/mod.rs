@@ -8,6 +8,7 @@ pub(crate) mod deadlock;
 pub(crate) mod device;
 pub(crate) mod engine;
 pub(crate) mod group;
+mod group_count;
 pub(crate) mod kernel;
 pub(crate) mod place;
 pub(crate) mod shared;

@@ -20,6 +20,20 @@ fn a_group_wait_sees_its_tasks_and_their_children() {
     });
 }
 
+/// Its task holds no reference to it (M1).
+#[test]
+fn an_abandoned_group_lasts_as_long_as_its_task_and_no_longer() {
+    model(1, MORE + 1, |ctx| {
+        let group = ctx.group();
+        let state = std::sync::Arc::downgrade(&group.state);
+        let seen = state.clone();
+        let task = group.task(()).run(move |()| seen.strong_count());
+        group.detach();
+        assert!(task.wait().unwrap() > 0);
+        assert_eq!(state.strong_count(), 0);
+    });
+}
+
 #[test]
 fn a_group_limit_admits_one_at_a_time_and_strands_nobody() {
     model(2, MORE, |ctx| {

@@ -24,6 +24,9 @@ use crate::wait_queue::WaitQueue;
 const MOST_UNSIGNALLED: u32 = 32;
 /// The timed operations that a stream remembers, for the price of waits on them.
 const RECENT_ENDS: usize = 8;
+/// A command whose lists have more room than this is dropped once that has gone unused so often in a row.
+const SMALL_LISTS: usize = 16;
+const MOST_ROOMY_USES: u8 = 64;
 
 /// A launch's task.
 pub(crate) struct TaskRef<E>(NonNull<dyn Task<E>>);
@@ -117,6 +120,8 @@ pub(crate) struct Command<C: Client> {
     pub effects: Vec<Effect<C>>,
     /// It launches a [`ListTask`](super::client::ListTask).
     pub is_list: bool,
+    /// How often in a row its lists have been mostly empty.
+    roomy_uses: u8,
 }
 
 impl<C: Client> Command<C> {
@@ -130,6 +135,7 @@ impl<C: Client> Command<C> {
             inputs: Vec::new(),
             effects: Vec::new(),
             is_list: false,
+            roomy_uses: 0,
         })
     }
 
@@ -144,6 +150,19 @@ impl<C: Client> Command<C> {
             self.scalars.as_ptr().cast(),
             self.scalars.capacity().min(8) * size_of::<Scalar>(),
         );
+    }
+
+    /// Whether it is worth keeping. If all were kept, each would grow to suit the widest launch ever.
+    #[inline]
+    pub fn is_worth_keeping(&mut self) -> bool {
+        let (arguments, inputs, effects) = (&self.arguments, &self.inputs, &self.effects);
+        let room = arguments.capacity() + inputs.capacity() + effects.capacity();
+        let used = arguments.len() + inputs.len() + effects.len();
+        self.roomy_uses = match room > SMALL_LISTS.max(4 * used) {
+            true => self.roomy_uses + 1,
+            false => 0,
+        };
+        self.roomy_uses < MOST_ROOMY_USES
     }
 
     #[inline]

@@ -2,10 +2,11 @@
 //!
 //! Each submitting thread uses a shard. A shard reserves permits in batches, counts them in its open
 //! wait group and caches them. So an ordinary submission is one compare-and-swap on the shard's own
-//! line, and an ordinary completion one subtraction on the wait group. Everything else happens under
-//! one lock.
+//! line. A worker keeps its completions in an *account* of its own, admits children from there, and
+//! settles it with the wait group in batches. Everything else happens under one lock.
 //!
-//! - **L1.** A wait group's count is its unfinished jobs plus its shard's cached permits.
+//! - **L1.** A wait group's count is its unfinished jobs plus its shard's cached permits, plus what
+//!   workers' accounts hold of it.
 //! - **L2.** A job's children join its wait group, so a sealed one at zero stays there.
 //! - **L3.** Wait groups are reused but never freed before the scheduler, so the thread that took one
 //!   to zero may still read its threshold. A stale threshold only causes a needless notification.
@@ -14,6 +15,9 @@
 //! - **L5.** The oldest sealed groups may be *tallied*: every completion there notifies, and brings the
 //!   tally up to date. So a count of free permits looks at few groups, however many waits there are. It
 //!   learns of a tallied group's new children only at that group's next completion.
+//! - **L6.** An account holds counts of a wait group only while its worker runs a job of that group, or is
+//!   between two jobs, so it never delays a drain. Whoever needs an exact count flushes the accounts. A waiter
+//!   for any permit first marks the groups as watched, and a worker that then uses its account flushes it.
 
 use std::collections::{HashMap, VecDeque};
 use std::fmt;
@@ -28,13 +32,14 @@ use super::current;
 use super::deadlock::Deadlock;
 use super::node::{Schedule, WaitGroup};
 use crate::signal::Signal;
-use crate::sync::{AtomicPtr, MODELLED, Mutex, Ordering};
+use crate::sync::{AtomicPtr, MODELLED, Mutex, MutexGuard, Ordering};
 use crate::wait::{block_on, inside_task};
 
 /// A shard counts its cached permits in the low bits of its wait group's address.
 const CACHED: usize = align_of::<WaitGroup>() - 1;
 /// How long a blocked submitter holds out for a batch of permits before it takes any.
 const BATCH_TIMEOUT: Duration = Duration::from_millis(1);
+const MOST_KEPT: i64 = 32;
 /// A count of free permits looks at this many sealed groups, and tallies the rest.
 const UNTALLIED: usize = if MODELLED { 1 } else { 128 };
 
@@ -71,6 +76,12 @@ impl fmt::Debug for Permit<'_> {
 }
 
 impl Permit<'_> {
+    /// The cache line of its wait group's count.
+    #[cfg(all(test, not(any(loom, shuttle))))]
+    pub(crate) fn line(&self) -> usize {
+        self.group.addr().get() / 64
+    }
+
     /// Passes the permit's count on to a job.
     #[inline]
     pub(crate) fn into_wait_group(self) -> NonNull<WaitGroup> {
@@ -82,7 +93,7 @@ impl Drop for Permit<'_> {
     fn drop(&mut self) {
         self.control.returned.fetch_add(1, Ordering::Relaxed);
         // SAFETY: L3, and the permit borrows the scheduler.
-        self.control.finish(unsafe { self.group.as_ref() });
+        self.control.finish(None, unsafe { self.group.as_ref() });
     }
 }
 
@@ -90,11 +101,28 @@ pub(crate) struct AdmissionControl {
     scheduler: Weak<dyn Schedule>,
     limit: i64,
     shards: Box<[CachePadded<AtomicPtr<WaitGroup>>]>,
+    accounts: Box<[CachePadded<Account>]>,
+    /// The most that an account holds. All of them together hide only a small part of the limit.
+    most_kept: i64,
     registry: CachePadded<Mutex<Registry>>,
     permits_freed: Signal,
     drained: Signal,
     /// Permits that were dropped.
     returned: Statistic,
+}
+
+/// One worker's share of a wait group's count (L6).
+#[derive(Default)]
+struct Account {
+    /// Its worker changes it, only while it holds nothing. Null while the worker is idle.
+    group: AtomicPtr<WaitGroup>,
+    kept: Mutex<Kept>,
+}
+
+#[derive(Default)]
+struct Kept {
+    counts: i64,
+    children: u64,
 }
 
 #[derive(Default)]
@@ -122,6 +150,7 @@ struct Tally {
 
 impl Tally {
     fn add(&mut self, group: &WaitGroup) {
+        group.is_watched.store(true, Ordering::Relaxed);
         group.threshold.store(i64::MAX, Ordering::Relaxed);
         // L4.
         let count = group.count.fetch_add(0, Ordering::AcqRel);
@@ -142,7 +171,7 @@ impl Tally {
     fn remove(&mut self, group: &WaitGroup) {
         if let Some(count) = self.counts.remove(&ptr::from_ref(group).addr()) {
             self.sum -= count;
-            group.threshold.store(0, Ordering::Relaxed);
+            group.stop_watching();
         }
     }
 }
@@ -207,7 +236,7 @@ impl Registry {
 }
 
 impl AdmissionControl {
-    pub fn new(scheduler: Weak<dyn Schedule>, shards: usize, limit: usize) -> Self {
+    pub fn new(scheduler: Weak<dyn Schedule>, shards: usize, workers: usize, limit: usize) -> Self {
         let limit = i64::try_from(limit).unwrap_or(i64::MAX);
         Self {
             scheduler,
@@ -215,6 +244,11 @@ impl AdmissionControl {
             shards: (0..shards)
                 .map(|_| CachePadded::new(AtomicPtr::new(ptr::null_mut())))
                 .collect(),
+            accounts: (0..workers).map(|_| CachePadded::default()).collect(),
+            most_kept: match MODELLED {
+                true => 2,
+                false => (limit / (8 * workers.max(1) as i64)).min(MOST_KEPT),
+            },
             registry: CachePadded::new(Mutex::new(Registry {
                 open: vec![None; shards],
                 ..Registry::default()
@@ -255,19 +289,38 @@ impl AdmissionControl {
             let joins =
                 parent.scheduler.ptr_eq(&self.scheduler) && !parent.closed.load(Ordering::Relaxed);
             joins.then(|| {
-                parent.count.fetch_add(1, Ordering::Relaxed);
-                parent.children.fetch_add(1, Ordering::Relaxed);
+                self.count_child(parent);
                 self.permit(parent.into())
             })
         });
-        child.flatten().or_else(|| self.take_cached(self.shard()))
+        match child.flatten() {
+            None => self.take_cached(self.shard()),
+            permit => permit,
+        }
+    }
+
+    #[inline(never)]
+    fn count_child(&self, group: &WaitGroup) {
+        let Some(worker) = current::worker() else {
+            group.count.fetch_add(1, Ordering::Relaxed);
+            group.children.fetch_add(1, Ordering::Relaxed);
+            return;
+        };
+        let mut kept = self.accounts[worker].kept.lock();
+        if kept.counts == 0 {
+            let is_watched = group.is_watched.load(Ordering::Relaxed);
+            kept.counts = 1 + if is_watched { 0 } else { self.most_kept / 2 };
+            group.count.fetch_add(kept.counts, Ordering::Relaxed);
+        }
+        kept.counts -= 1;
+        kept.children += 1;
     }
 
     /// Where the limit applies, it takes none of the last `leave` permits.
     pub fn try_admit(&self, admission: Admission, leave: usize) -> Result<Permit<'_>, Refusal> {
         let leave = i64::try_from(leave).unwrap_or(i64::MAX);
         self.admit_quickly()
-            .map_or_else(|| self.reserve(admission, Need::Now, leave), Ok)
+            .map_or_else(|| self.reserve_exactly(admission, Need::Now, leave), Ok)
     }
 
     /// Near the limit it waits a moment for a batch of permits, and otherwise takes any.
@@ -302,7 +355,7 @@ impl AdmissionControl {
     fn attempt(&self, need: Need) -> Option<Result<Permit<'_>, Refusal>> {
         match self
             .admit_quickly()
-            .map_or_else(|| self.reserve(Admission::Limited, need, 0), Ok)
+            .map_or_else(|| self.reserve_exactly(Admission::Limited, need, 0), Ok)
         {
             Err(Refusal::Full) => None,
             outcome => Some(outcome),
@@ -311,6 +364,25 @@ impl AdmissionControl {
 
     fn batch_size(&self) -> i64 {
         (self.limit / 8).max(1)
+    }
+
+    /// It is refused only if the accounts hide no permit, or it waits for a batch (L6).
+    fn reserve_exactly(
+        &self,
+        admission: Admission,
+        need: Need,
+        leave: i64,
+    ) -> Result<Permit<'_>, Refusal> {
+        match self.reserve(admission, need, leave) {
+            Err(Refusal::Full) if need != Need::Batch && !self.accounts.is_empty() => {
+                match need {
+                    Need::Any => (0..self.accounts.len()).for_each(|worker| self.flush(worker)),
+                    _ => self.flush_busy(),
+                }
+                self.reserve(admission, need, leave)
+            }
+            outcome => outcome,
+        }
     }
 
     fn reserve(&self, admission: Admission, need: Need, leave: i64) -> Result<Permit<'_>, Refusal> {
@@ -386,7 +458,10 @@ impl AdmissionControl {
                 let count = group.count.load(Ordering::Relaxed);
                 let threshold = match need {
                     Need::Now => 0,
-                    Need::Any => count - 1,
+                    Need::Any => {
+                        group.is_watched.store(true, Ordering::Relaxed);
+                        count - 1
+                    }
                     Need::Batch => count / 2,
                 };
                 group.threshold.store(
@@ -412,11 +487,75 @@ impl AdmissionControl {
         }
     }
 
-    /// Counts one job of the wait group as finished.
+    /// A worker is about to run a job of the wait group.
     #[inline]
-    pub fn finish(&self, group: &WaitGroup) {
-        let left = group.count.fetch_sub(1, Ordering::AcqRel) - 1;
-        if left <= group.threshold.load(Ordering::Relaxed) {
+    pub fn begin(&self, worker: usize, group: &WaitGroup) {
+        let (own, group) = (
+            &self.accounts[worker].group,
+            ptr::from_ref(group).cast_mut(),
+        );
+        let old = own.load(Ordering::Relaxed);
+        if old != group {
+            if !old.is_null() {
+                self.flush(worker);
+            }
+            own.store(group, Ordering::Relaxed);
+        }
+    }
+
+    /// The worker has no more jobs for now.
+    pub fn end(&self, worker: usize) {
+        self.flush(worker);
+        (self.accounts[worker].group).store(ptr::null_mut(), Ordering::Relaxed);
+    }
+
+    /// Counts one job of the wait group as finished, by the worker that [began](Self::begin) it if any did.
+    #[inline]
+    pub fn finish(&self, worker: Option<usize>, group: &WaitGroup) {
+        let Some(worker) = worker else {
+            if group.subtract(1) {
+                self.notify_waiters(group);
+            }
+            return;
+        };
+        let mut kept = self.accounts[worker].kept.lock();
+        kept.counts += 1;
+        if kept.counts > self.most_kept || group.is_watched.load(Ordering::Relaxed) {
+            self.settle(kept, group);
+        }
+    }
+
+    /// Gives a wait group what a worker's account holds of it. Any thread may, under no lock.
+    pub fn flush(&self, worker: usize) {
+        let account = &self.accounts[worker];
+        let kept = account.kept.lock();
+        if kept.counts > 0 || kept.children > 0 {
+            // SAFETY: L3, and the group was set before the lock under which these were counted.
+            self.settle(kept, unsafe { &*account.group.load(Ordering::Relaxed) });
+        }
+    }
+
+    /// Flushes all completions that the caller can know of.
+    fn flush_busy(&self) {
+        let is_busy = |&worker: &usize| {
+            !self.accounts[worker]
+                .group
+                .load(Ordering::Relaxed)
+                .is_null()
+        };
+        (0..self.accounts.len())
+            .filter(is_busy)
+            .for_each(|worker| self.flush(worker));
+    }
+
+    fn settle(&self, mut kept: MutexGuard<'_, Kept>, group: &WaitGroup) {
+        let Kept { counts, children } = std::mem::take(&mut *kept);
+        if children > 0 {
+            group.children.fetch_add(children, Ordering::Relaxed);
+        }
+        let must_notify = counts > 0 && group.subtract(counts);
+        drop(kept);
+        if must_notify {
             self.notify_waiters(group);
         }
     }
@@ -425,7 +564,7 @@ impl AdmissionControl {
     fn notify_waiters(&self, group: &WaitGroup) {
         let mut registry = self.registry.lock();
         if !registry.tally.update(group) {
-            group.threshold.store(0, Ordering::Relaxed);
+            group.stop_watching();
         }
         let generation = registry.drained_through();
         drop(registry);
@@ -435,6 +574,7 @@ impl AdmissionControl {
 
     /// Marks off all that was admitted so far, for [`Self::drained`], and perhaps admits no more.
     pub fn seal(&self, close: bool) -> u64 {
+        self.flush_busy();
         let mut registry = self.registry.lock();
         registry.closed |= close;
         self.reclaim_cached(&mut registry);
@@ -476,6 +616,7 @@ impl AdmissionControl {
 
     /// The unfinished jobs, with those being submitted.
     pub fn pending(&self) -> usize {
+        self.flush_busy();
         let registry = self.registry.lock();
         let counted: i64 = registry
             .live()
@@ -486,6 +627,7 @@ impl AdmissionControl {
 
     /// The jobs admitted so far, with those being submitted.
     pub fn admitted(&self) -> u64 {
+        self.flush_busy();
         let registry = self.registry.lock();
         let groups = registry.live().chain(&registry.spare);
         let children: u64 = groups
@@ -524,7 +666,7 @@ mod tests {
     #[test]
     fn the_limit_is_exact_behind_many_waits_and_few_groups_are_looked_at() {
         const WAITS: usize = 10 * UNTALLIED;
-        let control = AdmissionControl::new(Weak::<Scheduler>::new(), 1, 2 * WAITS);
+        let control = AdmissionControl::new(Weak::<Scheduler>::new(), 1, 0, 2 * WAITS);
         let admit = || control.try_admit(Admission::Limited, 0);
         let mut permits = Vec::new();
         for _ in 0..WAITS {

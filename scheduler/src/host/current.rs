@@ -1,7 +1,9 @@
 //! What the calling thread is to a scheduler: a numbered submitter, and perhaps part of a job.
 
 use std::cell::Cell;
+use std::collections::BTreeSet;
 use std::ptr::NonNull;
+use std::sync::{Mutex, PoisonError};
 
 use super::node::{Header, JobContext, JobRef, Node, WaitGroup};
 use crate::sync::{MODELLED, local};
@@ -11,22 +13,37 @@ local! {
     static PARENT: Cell<Option<Parent>> = Cell::new(None);
 }
 
-local! {
-    static THREAD_NUMBER: Cell<usize> = Cell::new(0);
+/// The numbers that were ever given out, and those of them that are free again.
+static NUMBERS: Mutex<(usize, BTreeSet<usize>)> = Mutex::new((0, BTreeSet::new()));
+
+struct ThreadNumber(usize);
+
+impl ThreadNumber {
+    fn take() -> Self {
+        let (given, free) = &mut *NUMBERS.lock().unwrap_or_else(PoisonError::into_inner);
+        Self(
+            free.pop_first()
+                .unwrap_or_else(|| std::mem::replace(given, *given + 1)),
+        )
+    }
 }
 
-/// A small number that neighbouring threads do not share. It picks the thread's shard.
+impl Drop for ThreadNumber {
+    fn drop(&mut self) {
+        let (_, free) = &mut *NUMBERS.lock().unwrap_or_else(PoisonError::into_inner);
+        free.insert(self.0);
+    }
+}
+
+/// The least number that no other living submitter has. It picks the thread's shard.
 #[inline]
 pub(super) fn thread_number() -> usize {
-    use std::sync::atomic::{AtomicUsize, Ordering};
-    static THREADS: AtomicUsize = AtomicUsize::new(1);
-    THREAD_NUMBER.with(|number| {
+    thread_local!(static NUMBER: ThreadNumber = ThreadNumber::take());
+    match MODELLED {
         // A model must repeat exactly, so there all threads share one shard: the harder case.
-        if number.get() == 0 && !MODELLED {
-            number.set(THREADS.fetch_add(1, Ordering::Relaxed));
-        }
-        number.get()
-    })
+        true => 0,
+        false => NUMBER.try_with(|number| number.0).unwrap_or(0),
+    }
 }
 
 /// Calls `code` with the wait group of the running job, which its children join.
@@ -35,6 +52,12 @@ pub(super) fn with_wait_group<T>(code: impl FnOnce(&WaitGroup) -> T) -> Option<T
     let parent = PARENT.with(Cell::get)?;
     // SAFETY: N4, since the job does not finish while it is entered.
     Some(code(unsafe { parent.node.as_ref().wait_group() }))
+}
+
+/// The index of the worker that took the running job from a queue, if this thread is it.
+#[inline]
+pub(super) fn worker() -> Option<usize> {
+    PARENT.with(Cell::get)?.worker.map(|index| index as usize)
 }
 
 /// Notes that the running job waits for another, and returns it.
@@ -54,6 +77,7 @@ pub struct Parent {
     node: NonNull<Header>,
     /// Whether this is the thread that polls the job (N1).
     is_owner: bool,
+    worker: Option<u16>,
 }
 
 // SAFETY: only `enter` makes use of the pointer, and another thread than the owner's reads only what is
@@ -64,10 +88,11 @@ unsafe impl Sync for Parent {}
 
 impl Parent {
     #[inline]
-    pub(super) fn of(node: &Node) -> Self {
+    pub(super) fn of(node: &Node, worker: Option<usize>) -> Self {
         Self {
             node: node.as_raw(),
             is_owner: true,
+            worker: worker.and_then(|index| index.try_into().ok()),
         }
     }
 
@@ -78,6 +103,7 @@ impl Parent {
         Some(Self {
             node,
             is_owner: false,
+            worker: None,
         })
     }
 
@@ -108,7 +134,7 @@ impl JobContext<'_> {
     pub fn parent(&self) -> Parent {
         Parent {
             is_owner: false,
-            ..Parent::of(self.node)
+            ..Parent::of(self.node, None)
         }
     }
 

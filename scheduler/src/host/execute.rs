@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use super::current::Parent;
 use super::node::{Node, Nodes, Options, Polled, Schedule, attend};
-use super::pool::without_joins;
+use super::pool::{Runner, without_joins};
 use super::scheduler::Scheduler;
 use super::tracker;
 use crate::sync::local;
@@ -50,13 +50,43 @@ impl Schedule for Scheduler {
     }
 }
 
+impl Runner for Scheduler {
+    fn start(&self, worker: usize) {
+        (self.settings.on_start)(worker);
+    }
+
+    #[inline]
+    fn step(&self, worker: usize, node: Node, next: &mut Option<Node>) -> bool {
+        let Some(node) = tracker::acquire(node) else {
+            return false;
+        };
+        let mut unblocked = Nodes::new();
+        self.admission.begin(worker, node.wait_group());
+        self.poll(node, Some(worker), &mut unblocked);
+        if !unblocked.is_empty() {
+            if unblocked.iter().any(Node::is_inline) {
+                self.admission.flush(worker);
+            }
+            self.schedule(&mut unblocked, Some(next));
+        }
+        true
+    }
+
+    fn run_dry(&self, worker: usize) {
+        self.admission.end(worker);
+    }
+
+    fn exit(&self, worker: usize) {
+        (self.settings.on_exit)(worker);
+    }
+}
+
 impl Scheduler {
     /// Takes a new node.
     #[inline]
     pub(super) fn submit(&self, node: Node, options: Options) {
         if !options.inline && options.priority == 0 {
-            self.pool.push(node);
-            self.pool.notify();
+            self.pool.push(node, 0);
         } else if inside_task() {
             self.resume(node);
         } else {
@@ -64,41 +94,20 @@ impl Scheduler {
         }
     }
 
-    /// A worker's step: runs a queued node if it is ready, and returns a successor to run next.
-    #[inline]
-    pub(super) fn step(&self, node: Node) -> Option<Node> {
-        let (mut unblocked, mut next) = (Nodes::new(), None);
-        if let Some(node) = tracker::acquire(node) {
-            self.poll(node, &mut unblocked);
-        }
-        if !unblocked.is_empty() {
-            self.schedule(&mut unblocked, Some(&mut next));
-        }
-        next
-    }
-
     /// Takes the nodes out, queues those that are ready, and runs the inline ones. A worker may offer
     /// its `next` slot, which saves one node the queue.
     fn schedule(&self, nodes: &mut Nodes, mut next: Option<&mut Option<Node>>) {
         let mut inline = Nodes::new();
-        let mut queued = false;
         for node in nodes.drain(..).filter_map(tracker::acquire) {
             match (node.priority(), &mut next) {
                 _ if node.is_inline() => inline.push(node),
                 (0, Some(slot @ None)) => **slot = Some(node),
-                (priority, _) => {
-                    self.pool.push_with_priority(node, priority);
-                    queued = true;
-                }
+                (priority, _) => self.pool.push(node, priority),
             }
         }
         // Inline jobs may block in a driver, so nothing stays hidden behind them.
         if let Some(node) = next.and_then(|slot| slot.take_if(|_| !inline.is_empty())) {
-            self.pool.push(node);
-            queued = true;
-        }
-        if queued {
-            self.pool.notify();
+            self.pool.push(node, 0);
         }
         let mut inline = inline.drain(..);
         if let Some(first) = inline.next() {
@@ -141,7 +150,7 @@ impl Scheduler {
 
     fn poll_and_schedule(&self, node: Node) {
         let mut unblocked = Nodes::new();
-        without_joins(|| self.poll(node, &mut unblocked));
+        without_joins(|| self.poll(node, None, &mut unblocked));
         if !unblocked.is_empty() {
             self.schedule(&mut unblocked, None);
         }
@@ -149,8 +158,8 @@ impl Scheduler {
 
     /// Polls a ready job. The nodes to schedule next, perhaps its own, go to `unblocked`.
     #[inline]
-    fn poll(&self, node: Node, unblocked: &mut Nodes) {
-        let parent = Parent::of(&node);
+    fn poll(&self, node: Node, worker: Option<usize>, unblocked: &mut Nodes) {
+        let parent = Parent::of(&node, worker);
         let poll = || node.poll(self, |node| tracker::release(node, unblocked));
         // SAFETY: the job is counted as finished only below.
         match unsafe { parent.enter(poll) } {
@@ -159,8 +168,9 @@ impl Scheduler {
                 .into_iter()
                 .for_each(|node| unblocked.push(node)),
             Polled::Ended(node) => {
-                self.admission.finish(node.wait_group());
-                node.settle();
+                self.admission.finish(worker, node.wait_group());
+                // A waker is user code, which may keep the thread (L6).
+                node.settle(|| worker.into_iter().for_each(|own| self.admission.flush(own)));
             }
         }
     }

@@ -22,10 +22,35 @@ pub struct Scheduler {
     this: Weak<Self>,
     pub(super) admission: AdmissionControl,
     pub(super) pool: Pool,
+    pub(super) settings: WorkerSettings,
     open_waits: OpenWaits,
     phase: Mutex<Phase>,
     closed: Signal,
     wait_hook: OnceLock<Weak<dyn WaitHook>>,
+}
+
+/// How the workers' threads start and end.
+pub struct WorkerSettings {
+    /// One for each worker. None has a NUL.
+    pub names: Vec<String>,
+    /// `None` for the default.
+    pub stack_bytes: Option<usize>,
+    /// Gets a worker's index, on its thread and before its first job. It does not unwind.
+    pub on_start: Box<dyn Fn(usize) + Send + Sync>,
+    /// The same, after its last.
+    pub on_exit: Box<dyn Fn(usize) + Send + Sync>,
+}
+
+impl WorkerSettings {
+    /// So many workers, with the usual names and no hooks.
+    pub fn new(workers: usize, stack_bytes: Option<usize>) -> Self {
+        Self {
+            names: Vec::from_iter((0..workers).map(|index| format!("weft-worker-{index}"))),
+            stack_bytes,
+            on_start: Box::new(|_| ()),
+            on_exit: Box::new(|_| ()),
+        }
+    }
 }
 
 enum Phase {
@@ -35,25 +60,23 @@ enum Phase {
 }
 
 impl Scheduler {
-    /// Starts the workers. Both numbers are at least one.
-    pub fn start(
-        workers: usize,
-        limit: usize,
-        stack_bytes: Option<usize>,
-    ) -> io::Result<Arc<Self>> {
+    /// Starts the workers. The limit on pending jobs is at least one.
+    pub fn start(settings: WorkerSettings, limit: usize) -> io::Result<Arc<Self>> {
         use std::sync::atomic::{AtomicU64, Ordering};
         static SCHEDULERS: AtomicU64 = AtomicU64::new(0);
+        let workers = settings.names.len();
         let shards = if MODELLED {
             1
         } else {
-            (4 * workers).next_power_of_two().clamp(16, 64)
+            (4 * workers).next_power_of_two().max(16)
         };
         let (pool, locals) = Pool::new(workers, shards);
         let scheduler = Arc::new_cyclic(|this: &Weak<Self>| Self {
             id: SCHEDULERS.fetch_add(1, Ordering::Relaxed),
             this: this.clone(),
-            admission: AdmissionControl::new(this.clone(), shards, limit),
+            admission: AdmissionControl::new(this.clone(), shards, workers, limit),
             pool,
+            settings,
             open_waits: OpenWaits::new(shards),
             phase: Mutex::new(Phase::Closing),
             closed: Signal::default(),
@@ -61,12 +84,12 @@ impl Scheduler {
         });
         let mut threads = Vec::new();
         for (index, queues) in locals.into_iter().enumerate() {
-            let mut builder = thread::Builder::new().name(format!("weft-worker-{index}"));
-            if let Some(bytes) = stack_bytes {
+            let mut builder = thread::Builder::new().name(scheduler.settings.names[index].clone());
+            if let Some(bytes) = scheduler.settings.stack_bytes {
                 builder = builder.stack_size(bytes);
             }
             let shared = scheduler.clone();
-            let work = move || pool::work(&shared.pool, index, queues, |node| shared.step(node));
+            let work = move || pool::work(&shared.pool, index, queues, &*shared);
             match builder.spawn(work) {
                 Ok(thread) => threads.push(thread),
                 Err(error) => {
@@ -305,7 +328,7 @@ mod tests {
 
     #[test]
     fn only_the_first_wait_hook_is_called_and_only_while_it_lives() {
-        let scheduler = Scheduler::start(1, 1, None).unwrap();
+        let scheduler = Scheduler::start(WorkerSettings::new(1, None), 1).unwrap();
         let [first, second] = [(); 2].map(|()| Arc::new(Calls::default()));
         scheduler.before_waiting();
         scheduler.set_wait_hook(Arc::<Calls>::downgrade(&first));

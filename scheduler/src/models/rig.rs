@@ -8,6 +8,7 @@ use std::task::{Poll, Waker};
 use super::memory::LIVE_NODES;
 use crate::host::{
     Draft, Handle, Job, JobContext, Mode, Options, Permit, Scheduler, Ticketed, Tracked,
+    WorkerSettings,
 };
 use crate::sync::explore::{STACK, explore, warm_up, wind_down};
 use crate::sync::{Cell, Mutex};
@@ -126,7 +127,7 @@ pub fn searching_model(workers: usize, preemptions: usize, body: fn(&Rig)) {
 impl Rig {
     pub fn new(workers: usize, limit: usize) -> Self {
         Self {
-            scheduler: Scheduler::start(workers, limit, Some(STACK)).unwrap(),
+            scheduler: Scheduler::start(WorkerSettings::new(workers, Some(STACK)), limit).unwrap(),
             options: Options {
                 priority: 0,
                 inline: workers == 0,

@@ -1,7 +1,8 @@
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use taskweft::{ErrorKind, Reduction};
-use taskweft_tests::{Gate, eventually, watchdog};
+use taskweft_tests::{Gate, eventually, linger, watchdog};
 
 use crate::graphs::context;
 
@@ -92,6 +93,33 @@ fn a_slow_index_holds_one_worker_and_the_accesses() {
         assert!(!sum.is_finished());
         gate.open();
         assert_eq!(sum.wait()?, 1000);
+        Ok(())
+    });
+}
+
+/// A chunk that has grown over quick items takes in all the slow ones.
+#[test]
+fn slow_neighbours_are_shared_and_each_index_runs_once() {
+    watchdog(|| {
+        const ITEMS: usize = 200_000;
+        let ctx = context(4)?;
+        for first in [3_000, 120_000] {
+            let (runs, takers) = (Arc::new(AtomicUsize::new(0)), Arc::new(AtomicUsize::new(0)));
+            let (sum, seen) = (runs.clone(), takers.clone());
+            let all = ctx.task(()).parallel_for(0..ITEMS, move |i, ()| {
+                sum.fetch_add(i + 1, Ordering::Relaxed);
+                if (first..first + 100).contains(&i) {
+                    let own = 1 << taskweft::worker_index().unwrap();
+                    // They are slow only for as long as one worker has them all.
+                    if seen.fetch_or(own, Ordering::Relaxed) | own == own {
+                        linger();
+                    }
+                }
+            });
+            all.wait()?;
+            assert_eq!(runs.load(Ordering::Relaxed), ITEMS * (ITEMS + 1) / 2);
+            assert!(takers.load(Ordering::Relaxed).count_ones() > 1);
+        }
         Ok(())
     });
 }

@@ -26,6 +26,7 @@ mod scopes;
 mod support;
 mod views;
 mod volumes;
+mod workers;
 
 #[global_allocator]
 static ALLOCATOR: taskweft_tests::heap::Counting = taskweft_tests::heap::Counting;

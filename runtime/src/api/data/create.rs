@@ -12,11 +12,12 @@ use crate::api::context::Context;
 use crate::base::element::ElementType;
 use crate::base::error::{Error, Result};
 use crate::base::memory::HostMemory;
-use crate::core::data::{Datum, DatumRef, Form, Poison, count, too_large};
+use crate::core::data::{Datum, DatumRef, Form, count, too_large};
 use crate::core::shared::Shared;
 use taskweft_scheduler::Rect;
 
 /// Data of type `T`, whose elements are `E`.
+#[inline]
 fn make<T: ?Sized, E: 'static>(
     shared: &Arc<Shared>,
     form: Form,
@@ -27,15 +28,8 @@ fn make<T: ?Sized, E: 'static>(
         Form::Matrix | Form::Volume => Rect::whole(shape),
         Form::Value | Form::Slice => Rect::whole(&[shape.iter().product()]),
     };
-    let datum = Datum::new(shared, form, ElementType::of::<E>(), shape, rect);
-    let lazy = matches!(memory, HostMemory::Lazy(_));
-    datum.cold.lock().memory = Some(memory);
-    // Data with no elements has none that could be unwritten.
-    if lazy && datum.len() > 0 {
-        datum.set_poison(Some(Poison::Unwritten));
-    } else if !lazy {
-        datum.bind().expect("memory that exists has an address");
-    }
+    let mut datum = Datum::new(shared, form, ElementType::of::<E>(), shape, rect);
+    datum.set_memory(memory);
     Data::wrap(DatumRef::new(&shared.scheduler, datum))
 }
 

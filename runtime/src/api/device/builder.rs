@@ -186,13 +186,13 @@ impl<'a, A: DeviceAccess> DeviceTaskBuilder<'a, A> {
 
     /// Names the task in errors and traces. The default is its kernel's name.
     pub fn name(mut self, name: impl Into<Cow<'static, str>>) -> Self {
-        self.spec.state.options_mut().name = Some(name.into());
+        self.spec.state.set_name(name);
         self
     }
 
     /// Among tasks that are ready and not sent yet, a higher priority goes first. The default is zero.
     pub fn priority(mut self, priority: i32) -> Self {
-        self.spec.state.options_mut().priority = priority;
+        self.spec.state.set_priority(priority);
         self
     }
 
@@ -309,7 +309,9 @@ impl<'a, A: DeviceAccess> DeviceTaskBuilder<'a, A> {
         self.forgo_host("a loop or a graph");
         self.start_compile(kernel, unchecked);
         let state = &mut self.spec.state;
-        (state.options_mut().name).get_or_insert_with(|| kernel.label());
+        if state.name().is_none() {
+            state.set_name(kernel.label());
+        }
         let launch = RepeatLaunch {
             spec: LaunchSpec::clone(&self.launch),
             kernel: kernel.clone(),

@@ -32,27 +32,29 @@ impl<'a, 'body, A: Access> TaskBuilder<'a, 'body, A> {
         }
     }
 
+    #[inline]
     pub(crate) fn in_group(mut self, group: &Arc<GroupState>) -> Self {
         self.spec.state.set_own_group(group);
         self
     }
 
     /// Names the task in errors and traces.
+    #[inline]
     pub fn name(mut self, name: impl Into<Cow<'static, str>>) -> Self {
-        self.spec.state.options_mut().name = Some(name.into());
+        self.spec.state.set_name(name);
         self
     }
 
     /// Among tasks that are ready, a higher priority starts first. The default is zero.
     pub fn priority(mut self, priority: i32) -> Self {
-        self.spec.state.options_mut().priority = priority;
+        self.spec.state.set_priority(priority);
         self
     }
 
     /// Declares the host memory that the task needs while it runs. It waits, holding no worker, until
     /// that fits the [budget](crate::ContextBuilder::memory_budget). More than the budget runs alone.
     pub fn memory(mut self, bytes: usize) -> Self {
-        self.spec.state.options_mut().demand.memory = bytes;
+        self.spec.state.demand_mut().memory = bytes;
         self
     }
 
@@ -75,13 +77,13 @@ impl<'a, 'body, A: Access> TaskBuilder<'a, 'body, A> {
     /// # Ok::<(), taskweft::Error>(())
     /// ```
     pub fn result_memory(mut self, bytes: usize) -> Self {
-        self.spec.state.options_mut().demand.result_memory = bytes;
+        self.spec.state.demand_mut().result_memory = bytes;
         self
     }
 
     /// Counts the task against a [class](crate::ContextBuilder::class). An unknown class refuses it.
     pub fn class(mut self, class: impl Into<Cow<'static, str>>) -> Self {
-        self.spec.state.options_mut().demand.class = Some(class.into());
+        self.spec.state.demand_mut().class = Some(class.into());
         self
     }
 

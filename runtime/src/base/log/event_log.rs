@@ -39,7 +39,7 @@ fn place_bit(place: usize) -> u64 {
 
 impl EventLog {
     /// With a limit, it records that many tasks.
-    pub fn new(limit: Option<usize>, workers: usize) -> Self {
+    pub fn new(limit: Option<usize>, workers: Vec<String>) -> Self {
         Self {
             started: limit.map(|_| Instant::now()),
             traced: AtomicU64::new(0),
@@ -167,7 +167,7 @@ mod tests {
 
     #[test]
     fn an_event_that_is_only_counted_takes_no_lock() {
-        let log = EventLog::new(None, 1);
+        let log = EventLog::new(None, Vec::new());
         log.restart_trace(1, Some(1));
         let _locked = log.details.lock();
         log.emit(copy(0, 1));
@@ -184,7 +184,7 @@ mod tests {
 
     #[test]
     fn places_that_share_a_bit_keep_their_own_traces() {
-        let log = EventLog::new(None, 1);
+        let log = EventLog::new(None, Vec::new());
         log.restart_trace(0, Some(5));
         log.restart_trace(64, Some(5));
         log.emit(copy(64, 1));
@@ -196,7 +196,7 @@ mod tests {
 
     #[test]
     fn a_completion_covers_the_operations_before_it() {
-        let log = EventLog::new(Some(1), 1);
+        let log = EventLog::new(Some(1), Vec::new());
         (1..=3).for_each(|number| log.emit(copy(0, number)));
         log.emit(Event::Completed(OperationId {
             stream: 0,

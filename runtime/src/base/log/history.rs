@@ -67,7 +67,8 @@ pub(crate) struct OperationRecord {
 pub(crate) struct History {
     pub limit: usize,
     details: usize,
-    pub workers: usize,
+    /// Their threads' names.
+    pub workers: Vec<String>,
     pub tasks: Vec<TaskRecord>,
     task_indices: HashMap<TaskId, usize>,
     pub slices: Vec<Slice>,
@@ -102,7 +103,7 @@ impl TaskRecord {
 }
 
 impl History {
-    pub fn new(limit: usize, workers: usize) -> Self {
+    pub fn new(limit: usize, workers: Vec<String>) -> Self {
         Self {
             limit,
             details: limit.saturating_mul(DETAILS_PER_TASK),

@@ -40,7 +40,7 @@ pub(crate) struct PendingTask {
 }
 
 impl Journal {
-    pub fn new(limit: usize, workers: usize) -> Self {
+    pub fn new(limit: usize, workers: Vec<String>) -> Self {
         Self {
             pending: Pending::default(),
             history: History::new(limit, workers),

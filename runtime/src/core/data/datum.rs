@@ -133,6 +133,7 @@ unsafe impl Send for Datum {}
 unsafe impl Sync for Datum {}
 
 impl Datum {
+    #[inline]
     pub(crate) fn new(
         shared: &Arc<Shared>,
         form: Form,
@@ -309,34 +310,59 @@ impl Datum {
         let first = self.memory()?.address()?.wrapping_add(self.offset());
         let mut cold = self.cold.lock();
         if self.flags() & flag::UNBOUND != 0 {
-            let view = match self.form {
-                Form::Value | Form::Slice => std::ptr::slice_from_raw_parts_mut(first, self.len()),
-                Form::Matrix | Form::Volume => {
-                    let (rows, stride) = (self.shape.len() - 2, self.stride());
-                    let top = Grid {
-                        first,
-                        rows: self.shape[rows],
-                        cols: self.shape[rows + 1],
-                        stride,
-                    };
-                    cold.planes = vec![Planes {
-                        top,
-                        count: self.shape[..rows].iter().product(),
-                        stride: self.whole().shape[rows] * stride,
-                    }];
-                    std::ptr::slice_from_raw_parts_mut(cold.planes.as_mut_ptr().cast(), 0)
-                }
-            };
-            // SAFETY: V1; the lock keeps other binders out. A thin view takes the front of the cell.
-            unsafe {
-                match self.form {
-                    Form::Value => self.view.get().cast::<*mut u8>().write(first),
-                    _ => self.view.get().write(MaybeUninit::new(view)),
-                }
-            }
+            // SAFETY: V1; the lock keeps other binders out.
+            cold.planes = unsafe { self.write_view(first) };
             self.set_flag(flag::UNBOUND, false);
         }
         Ok(())
+    }
+
+    /// Gives a new whole its memory. If that is yet to be allocated, the contents are unwritten.
+    #[inline]
+    pub(crate) fn set_memory(&mut self, memory: HostMemory) {
+        if let HostMemory::Owned(first, _) | HostMemory::Borrowed(first) = memory {
+            // SAFETY: V1, since the datum is not shared yet.
+            self.cold.get_mut().planes = unsafe { self.write_view(first.as_ptr()) };
+            self.flags = AtomicU32::new(0);
+        } else if self.len() > 0 {
+            self.set_poison(Some(Poison::Unwritten));
+        }
+        self.cold.get_mut().memory = Some(memory);
+    }
+
+    /// Returns what the view points to, if that is not the first element.
+    ///
+    /// # Safety
+    /// The datum is unbound, and no other thread is binding it (V1).
+    #[inline]
+    unsafe fn write_view(&self, first: *mut u8) -> Vec<Planes> {
+        let mut planes = Vec::new();
+        let view = match self.form {
+            Form::Value | Form::Slice => std::ptr::slice_from_raw_parts_mut(first, self.len()),
+            Form::Matrix | Form::Volume => {
+                let (rows, stride) = (self.shape.len() - 2, self.stride());
+                let top = Grid {
+                    first,
+                    rows: self.shape[rows],
+                    cols: self.shape[rows + 1],
+                    stride,
+                };
+                planes = vec![Planes {
+                    top,
+                    count: self.shape[..rows].iter().product(),
+                    stride: self.whole().shape[rows] * stride,
+                }];
+                std::ptr::slice_from_raw_parts_mut(planes.as_mut_ptr().cast(), 0)
+            }
+        };
+        // SAFETY: the caller's promise. A thin view takes the front of the cell.
+        unsafe {
+            match self.form {
+                Form::Value => self.view.get().cast::<*mut u8>().write(first),
+                _ => self.view.get().write(MaybeUninit::new(view)),
+            }
+        }
+        planes
     }
 
     /// # Safety

@@ -3,9 +3,7 @@
 //! The scheduler, the groups and the log each keep their part of that in a thread-local. All are
 //! entered here.
 
-use std::sync::Arc;
-
-use taskweft_scheduler::{Enter, JobContext, Parent};
+use taskweft_scheduler::{Enter, JobContext, Parent, RecycledArc};
 
 use crate::base::log::TraceContext;
 use crate::core::group::Membership;
@@ -16,12 +14,15 @@ use crate::core::group::Membership;
 pub(crate) struct TaskContext {
     /// `None` for use within a job of the task, whose parent the scheduler has entered.
     parent: Option<Parent>,
-    membership: Option<Arc<Membership>>,
+    membership: Option<RecycledArc<Membership>>,
     trace: Option<TraceContext>,
 }
 
 impl TaskContext {
-    pub(super) fn new(membership: Option<&Arc<Membership>>, trace: Option<&TraceContext>) -> Self {
+    pub(super) fn new(
+        membership: Option<&RecycledArc<Membership>>,
+        trace: Option<&TraceContext>,
+    ) -> Self {
         Self {
             parent: None,
             membership: membership.cloned(),
@@ -40,7 +41,7 @@ impl TaskContext {
         }
     }
 
-    pub fn membership(&self) -> Option<&Arc<Membership>> {
+    pub fn membership(&self) -> Option<&RecycledArc<Membership>> {
         self.membership.as_ref()
     }
 

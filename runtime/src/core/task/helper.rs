@@ -31,9 +31,7 @@ impl<F: FnOnce() + Send> Body for Helper<F> {
 /// What the work borrows outlives its last use of it.
 pub(crate) unsafe fn spawn_helper(shared: &Shared, priority: i32, work: impl FnOnce() + Send) {
     let mut spec = TaskSpec::new(shared, ());
-    if priority != 0 {
-        spec.state.options_mut().priority = priority;
-    }
+    spec.state.set_priority(priority);
     let permit = TaskPermit::exempt(shared, Admission::Unlimited);
     // SAFETY: the caller's promise.
     unsafe { spec.submit_unchecked(permit, |()| Helper(Some(work))) };

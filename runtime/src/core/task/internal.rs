@@ -82,7 +82,7 @@ pub(crate) fn spawn_future<R: Send + 'static>(
     if Membership::is_inherited()
         && let Some(membership) = Membership::join(shared.id(), None, None)
     {
-        spec.state.set_membership(membership.into());
+        spec.state.set_membership(membership);
     }
     submit_future(spec, future)
 }

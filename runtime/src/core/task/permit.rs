@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use taskweft_scheduler::{Admission, Permit, Refusal};
+use taskweft_scheduler::{Admission, Permit, RecycledArc, Refusal};
 
 use crate::base::admission_queue::Submitter;
 use crate::base::semaphore::Rank;
@@ -20,7 +20,7 @@ const ALL: usize = usize::MAX;
 pub(crate) struct TaskPermit<'a> {
     /// `None` if the context is closed.
     pub admitted: Option<Permit<'a>>,
-    pub membership: Option<Membership>,
+    pub membership: Option<RecycledArc<Membership>>,
 }
 
 type Group<'g> = Option<&'g Arc<GroupState>>;
@@ -33,7 +33,7 @@ fn unless_full(answer: Result<Permit<'_>, Refusal>) -> Option<Option<Permit<'_>>
 
 impl<'a> TaskPermit<'a> {
     /// `None` unless the group has more permits than are `reserved`.
-    #[inline]
+    #[inline(always)]
     fn join(
         shared: &Shared,
         permit: Option<Permit<'a>>,
@@ -53,7 +53,7 @@ impl<'a> TaskPermit<'a> {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     fn join_as_newcomer(
         shared: &Shared,
         permit: Option<Permit<'a>>,
@@ -64,11 +64,14 @@ impl<'a> TaskPermit<'a> {
         Self::join(shared, permit, group, reserved)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn blocking(shared: &'a Shared, group: Group<'_>, priority: i32) -> Self {
-        (shared.scheduler.admit_quickly())
-            .and_then(|permit| Self::join_as_newcomer(shared, Some(permit), group, priority))
-            .unwrap_or_else(|| Self::blocking_slowly(shared, group, priority))
+        if let Some(permit) = shared.scheduler.admit_quickly()
+            && let Some(this) = Self::join_as_newcomer(shared, Some(permit), group, priority)
+        {
+            return this;
+        }
+        Self::blocking_slowly(shared, group, priority)
     }
 
     #[cold]

@@ -1,7 +1,5 @@
 //! The description of a task, and the one way into the scheduler.
 
-use std::sync::Arc;
-
 use taskweft_scheduler::{Draft, Options};
 
 use super::body::{Body, BodyKind};
@@ -44,7 +42,7 @@ impl<'a, A: Declare> TaskSpec<'a, A> {
     pub fn internal(shared: &'a Shared, accesses: A, name: impl Into<TaskName>) -> Self {
         let mut spec = Self::new(shared, accesses);
         spec.inline = true;
-        spec.state.options_mut().name = Some(name.into());
+        spec.state.set_name(name);
         spec
     }
 
@@ -58,7 +56,7 @@ impl<'a, A: Declare> TaskSpec<'a, A> {
     }
 
     /// Blocks while the context or the task's group is at its limit.
-    #[inline]
+    #[inline(always)]
     pub fn admit(&self) -> TaskPermit<'a> {
         TaskPermit::blocking(self.shared, self.state.own_group(), self.state.priority())
     }
@@ -96,7 +94,7 @@ impl<'a, A: Declare> TaskSpec<'a, A> {
             return Task::refused(shared.id(), failure);
         };
         if let Some(membership) = permit.membership {
-            state.set_membership(Arc::new(membership));
+            state.set_membership(membership);
         }
         let on_device = matches!(B::KIND, BodyKind::Device);
         let mut draft = Draft::<TaskJob<B>>::new(accesses.count(Side { on_device }));

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::task::{Poll, Waker, ready};
 
 use taskweft_scheduler::sync::MODELLED;
-use taskweft_scheduler::{JobContext, Mode, RawAccess, Recycled, Slot};
+use taskweft_scheduler::{JobContext, Mode, RawAccess, Recycled, RecycledArc, Slot};
 
 use super::current::{TaskContext, enter_task};
 use super::options::TaskOptions;
@@ -14,38 +14,54 @@ use super::poison::clear_poison;
 use crate::base::claim::Claim;
 use crate::base::error::{Error, Result};
 use crate::base::holders::Holder;
-use crate::base::label::{Label, TaskName};
+use crate::base::label::{Label, SourceLocation, TaskName};
 use crate::base::log::{
     Awaiting, Stage, SubmittedTask, TaskEvent, TaskId, TraceContext, TraceOwner,
 };
 use crate::base::memory_budget::ResultMemory;
 use crate::base::report::UnobservedError;
+use crate::base::throttle::Demand;
 use crate::core::access::{access_records, data_accesses, refusal};
 use crate::core::data::{Datum, DeviceUse, flag};
 use crate::core::engine::Attempt;
 use crate::core::group::{CancelWatch, GroupState, Membership};
 use crate::core::shared::Shared;
 
-/// An ordinary task has no cold part, and costs three words.
+/// An ordinary task has no extras, and costs three words.
 pub(crate) struct TaskState {
     /// Closing waits for every task while it holds the context, and an internal task holds it itself.
     shared: NonNull<Shared>,
     caller: &'static Location<'static>,
-    cold: Option<Recycled<Cold>>,
+    extras: Option<Recycled<Extras>>,
 }
 
-// SAFETY: `Shared` is `Sync`, and the cold part is `Send`.
+/// What a host task may have and still go straight to its body. It is one cache line.
+#[derive(Default)]
+struct Extras {
+    /// Without one the task takes its body's, if that has one.
+    name: Option<TaskName>,
+    priority: i32,
+    cold: Option<Recycled<Cold>>,
+    /// The group that the task is submitted through, until its membership stands for that.
+    group: Option<Arc<GroupState>>,
+    /// Last, so that a group empties only after everything else is let go.
+    membership: Option<RecycledArc<Membership>>,
+}
+
+const _: () = assert!(size_of::<Extras>() <= 64);
+
+// SAFETY: `Shared` is `Sync`, and the extras are `Send`.
 unsafe impl Send for TaskState {}
 
 #[derive(Default)]
 struct Cold {
-    options: TaskOptions,
-    /// The group that the task was submitted through.
-    group: Option<Arc<GroupState>>,
+    /// Without one it is the Rust caller that made the task.
+    location: Option<SourceLocation>,
+    demand: Demand,
     /// Found at submission, and given as the outcome once the predecessors have finished.
     refusal: Option<Error>,
     /// Data of another context, kept so that its drop runs where a panic is caught.
-    foreign: Vec<Arc<Slot<Datum>>>,
+    foreign: Vec<RecycledArc<Slot<Datum>>>,
     keep_alive: Option<Arc<Shared>>,
     fetch: Attempt,
     /// Why it cannot start, while it waits for the operations that it follows.
@@ -59,8 +75,6 @@ struct Cold {
     cancellation: CancelWatch,
     holder: Option<Holder>,
     trace: Option<Box<TraceOwner>>,
-    /// Last, so that a group empties only after everything else is let go.
-    membership: Option<Arc<Membership>>,
 }
 
 /// Describing the task.
@@ -71,7 +85,7 @@ impl TaskState {
         Self {
             shared: shared.into(),
             caller: Location::caller(),
-            cold: None,
+            extras: None,
         }
     }
 
@@ -81,36 +95,70 @@ impl TaskState {
         unsafe { self.shared.as_ref() }
     }
 
-    fn cold_mut(&mut self) -> &mut Cold {
-        self.cold
-            .get_or_insert_with(|| Recycled::new(Cold::default))
+    #[inline]
+    fn extras_mut(&mut self) -> &mut Extras {
+        (self.extras).get_or_insert_with(|| Recycled::new(Extras::default))
     }
 
-    /// It allocates the cold part, which takes a host task off its fast path.
-    pub fn options_mut(&mut self) -> &mut TaskOptions {
-        &mut self.cold_mut().options
+    #[inline]
+    fn cold(&self) -> Option<&Cold> {
+        self.extras.as_ref()?.cold.as_deref()
+    }
+
+    #[inline]
+    fn cold_if_any(&mut self) -> Option<&mut Cold> {
+        self.extras.as_mut()?.cold.as_deref_mut()
+    }
+
+    /// It takes a host task off its fast path.
+    fn cold_mut(&mut self) -> &mut Cold {
+        (self.extras_mut().cold).get_or_insert_with(|| Recycled::new(Cold::default))
+    }
+
+    #[inline]
+    pub fn set_name(&mut self, name: impl Into<TaskName>) {
+        self.extras_mut().name = Some(name.into());
+    }
+
+    #[inline]
+    pub fn set_priority(&mut self, priority: i32) {
+        if priority != self.priority() {
+            self.extras_mut().priority = priority;
+        }
+    }
+
+    pub fn demand_mut(&mut self) -> &mut Demand {
+        &mut self.cold_mut().demand
+    }
+
+    pub fn set_options(&mut self, options: &TaskOptions) {
+        let options = options.clone();
+        let extras = self.extras_mut();
+        (extras.name, extras.priority) = (options.name, options.priority);
+        let cold = self.cold_mut();
+        (cold.location, cold.demand) = (options.location, options.demand);
     }
 
     /// A copy of the options that has the task's location, to make other tasks from.
     pub fn copy_options(&self) -> TaskOptions {
-        let mut options = self
-            .cold
-            .as_ref()
-            .map(|cold| cold.options.clone())
-            .unwrap_or_default();
-        options.location.get_or_insert(self.caller.into());
-        options
+        let Label { name, location } = self.label();
+        TaskOptions {
+            name,
+            location: Some(location),
+            priority: self.priority(),
+            demand: (self.cold().map(|cold| cold.demand.clone())).unwrap_or_default(),
+        }
     }
 
     #[inline]
     pub fn priority(&self) -> i32 {
-        self.cold.as_ref().map_or(0, |cold| cold.options.priority)
+        self.extras.as_ref().map_or(0, |extras| extras.priority)
     }
 
     /// The name that it was given.
     #[inline]
     pub fn name(&self) -> Option<&TaskName> {
-        self.cold.as_ref()?.options.name.as_ref()
+        self.extras.as_ref()?.name.as_ref()
     }
 
     pub fn label(&self) -> Label {
@@ -118,10 +166,7 @@ impl TaskState {
     }
 
     pub fn label_or(&self, default_name: impl FnOnce() -> Option<TaskName>) -> Label {
-        let given = self
-            .cold
-            .as_ref()
-            .and_then(|cold| cold.options.location.clone());
+        let given = self.cold().and_then(|cold| cold.location.clone());
         Label {
             name: self.name().cloned().or_else(default_name),
             location: given.unwrap_or_else(|| self.caller.into()),
@@ -135,21 +180,25 @@ impl TaskState {
 
     /// For a task that leaves its refusal to its parts.
     pub fn take_refusal(&mut self) -> Option<Error> {
-        self.cold.as_mut()?.refusal.take()
+        self.cold_if_any()?.refusal.take()
     }
 
+    #[inline]
     pub fn set_own_group(&mut self, group: &Arc<GroupState>) {
-        self.cold_mut().group = Some(group.clone());
+        self.extras_mut().group = Some(group.clone());
     }
 
     /// The group that the task is submitted through.
     #[inline]
     pub fn own_group(&self) -> Option<&Arc<GroupState>> {
-        self.cold.as_ref()?.group.as_ref()
+        self.extras.as_ref()?.group.as_ref()
     }
 
-    pub fn set_membership(&mut self, membership: Arc<Membership>) {
-        self.cold_mut().membership = Some(membership);
+    /// It includes the task's own group, whose reference then goes on this thread rather than on a worker.
+    #[inline]
+    pub fn set_membership(&mut self, membership: RecycledArc<Membership>) {
+        let extras = self.extras_mut();
+        (extras.membership, extras.group) = (Some(membership), None);
     }
 
     /// For a task that may run after the context has closed, when nothing else is sure to hold it.
@@ -192,13 +241,11 @@ impl TaskState {
         // SAFETY: the caller's promise.
         let locks = commuting.map(|access| unsafe { access.slot::<Datum>() }.commute_lock());
         let (mut claim, throttle) = (Claim::new(self.priority(), locks), &self.shared().throttle);
-        if is_throttled
-            && let Err(why) = throttle.add_to(&mut claim, &self.cold_mut().options.demand)
-        {
+        if is_throttled && let Err(why) = throttle.add_to(&mut claim, &self.cold_mut().demand) {
             self.refuse(why);
         }
         let cold = self.cold_mut();
-        let bytes = cold.options.demand.result_memory;
+        let bytes = cold.demand.result_memory;
         if is_throttled && bytes > 0 {
             let budget = throttle.memory().clone();
             cold.result_memory = Some(ResultMemory::new(budget, claim.rank(), bytes));
@@ -212,9 +259,9 @@ impl TaskState {
         let cold = self.cold_mut();
         cold.input_memory.push(memory.clone());
         cold.input_bytes = cold.input_bytes.saturating_add(memory.declared);
+        let makes_room = cold.demand.result_memory <= cold.input_bytes;
         // Or it would keep its producer's turn from others while it waits for a worker behind them.
-        cold.options.priority = cold.options.priority.max(memory.rank().priority());
-        let makes_room = cold.options.demand.result_memory <= cold.input_bytes;
+        self.set_priority(self.priority().max(memory.rank().priority()));
         self.with_claim(|claim| claim.follow(memory.rank(), makes_room));
     }
 }
@@ -253,7 +300,7 @@ impl TaskState {
     /// `None` unless the context records or the submitter was in a span.
     #[inline]
     fn trace(&self) -> Option<&TraceContext> {
-        Some(&self.cold.as_ref()?.trace.as_ref()?.0)
+        Some(&self.cold()?.trace.as_ref()?.0)
     }
 
     #[inline]
@@ -279,11 +326,12 @@ impl TaskState {
 /// Running it.
 impl TaskState {
     #[inline]
-    fn membership(&self) -> Option<&Arc<Membership>> {
-        self.cold.as_ref()?.membership.as_ref()
+    fn membership(&self) -> Option<&RecycledArc<Membership>> {
+        self.extras.as_ref()?.membership.as_ref()
     }
 
     /// The group that cancels the task and takes its failure.
+    #[inline]
     pub fn group(&self) -> Option<&Arc<GroupState>> {
         self.membership()
             .and_then(|membership| membership.group())
@@ -294,18 +342,18 @@ impl TaskState {
     ///
     /// # Safety
     /// The accesses are this task's, and are granted.
-    #[inline]
+    #[inline(always)]
     pub(super) unsafe fn is_plain(&self, raw_accesses: &[RawAccess]) -> bool {
         // SAFETY: T3. A task with a foreign access has a refusal, and so has a cold part.
-        self.cold.is_none()
+        self.cold().is_none()
+            && self.group().is_none_or(|group| group.check().is_ok())
             && raw_accesses
                 .iter()
                 .all(|access| unsafe { access.slot::<Datum>() }.is_plain())
     }
 
     pub fn check_refusal(&self) -> Result<()> {
-        self.cold
-            .as_ref()
+        self.cold()
             .and_then(|cold| cold.refusal.clone())
             .map_or(Ok(()), Err)
     }
@@ -389,25 +437,23 @@ impl TaskState {
     /// The failure that [`poll_skipped`](Self::poll_skipped) has held back.
     #[inline]
     pub(super) fn take_skipped(&mut self) -> Option<Error> {
-        self.cold.as_mut()?.skipped.take()
+        self.cold_if_any()?.skipped.take()
     }
 
     /// Whether it takes from a class or from the memory budget.
     #[inline]
     pub fn is_throttled(&self) -> bool {
-        self.cold
-            .as_ref()
-            .is_some_and(|cold| !cold.options.demand.is_light())
+        self.cold().is_some_and(|cold| !cold.demand.is_light())
     }
 
     #[inline]
     pub fn claim(&self) -> Option<&Claim> {
-        self.cold.as_ref()?.claim.as_ref()
+        self.cold()?.claim.as_ref()
     }
 
     #[inline]
     pub(super) fn with_claim<T>(&mut self, code: impl FnOnce(&mut Claim) -> T) -> Option<T> {
-        self.cold.as_mut()?.claim.as_mut().map(code)
+        self.cold_if_any()?.claim.as_mut().map(code)
     }
 
     /// Waits for the task's commute locks, its class and its declared memory. Any wake has the job
@@ -415,8 +461,8 @@ impl TaskState {
     #[inline]
     pub(super) fn poll_claim(&mut self, job: &JobContext<'_>) -> Poll<()> {
         let claimed = self.with_claim(|claim| claim.poll(&job.borrowed_waker()));
-        if let (Some(Poll::Pending), Some(cold)) = (claimed, &self.cold) {
-            self.reach(|| Stage::Throttled(cold.options.demand.clone()));
+        if let (Some(Poll::Pending), Some(cold)) = (claimed, self.cold()) {
+            self.reach(|| Stage::Throttled(cold.demand.clone()));
             job.watch();
             // A model has no clock.
             if !MODELLED {
@@ -442,8 +488,8 @@ impl TaskState {
     #[inline]
     pub(super) fn list_as_holder(&mut self, job: &JobContext<'_>) {
         let holders = &self.shared().holders;
-        if let Some(cold) = self.cold.as_deref_mut()
-            && (!cold.options.demand.is_light() || !cold.input_memory.is_empty())
+        if let Some(cold) = self.cold_if_any()
+            && (!cold.demand.is_light() || !cold.input_memory.is_empty())
         {
             let declared = cold.claim.iter().flat_map(Claim::declared);
             let shares = declared.chain(cold.input_memory.iter().map(|memory| memory.share()));
@@ -454,7 +500,7 @@ impl TaskState {
     /// The body is about to start.
     #[inline]
     pub(super) fn start_using_inputs(&self) {
-        for memory in self.cold.iter().flat_map(|cold| &cold.input_memory) {
+        for memory in self.cold().iter().flat_map(|cold| &cold.input_memory) {
             memory.start_using();
         }
     }
@@ -462,7 +508,7 @@ impl TaskState {
     /// The body has succeeded.
     #[inline]
     pub(super) fn leave_memory_to_result(&mut self) {
-        if let Some(cold) = self.cold.as_deref_mut()
+        if let Some(cold) = self.cold_if_any()
             && let (Some(memory), Some(claim)) = (&cold.result_memory, &mut cold.claim)
         {
             memory.take_over(claim);
@@ -472,7 +518,7 @@ impl TaskState {
     /// Runs the task's own code from within its job.
     #[inline]
     pub fn enter<T>(&self, code: impl FnOnce() -> T) -> T {
-        let membership = self.membership().map(Arc::as_ref);
+        let membership = self.membership().map(|own| &**own);
         // SAFETY: no parent is given.
         unsafe { enter_task(None, membership, self.trace(), code) }
     }

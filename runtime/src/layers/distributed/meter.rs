@@ -102,7 +102,7 @@ impl Meter {
             is_copy,
             meter: self.clone(),
         };
-        datum.cold.lock().memory = Some(HostMemory::Owned(address, Arc::new(counted)));
+        datum.cold.lock().memory = Some(HostMemory::owned(address, counted));
         Ok(address.as_ptr())
     }
 }

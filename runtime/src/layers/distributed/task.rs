@@ -114,12 +114,12 @@ impl<A: Access> TaskBuilder<'_, A> {
                 return Ok(());
             };
             let mut task = lane.context().task(accesses);
-            *task.spec.state.options_mut() = TaskOptions {
+            task.spec.state.set_options(&TaskOptions {
                 name,
                 location: Some(location),
                 priority: self.priority,
                 ..TaskOptions::default()
-            };
+            });
             lane.submit(finish(task))
         })
     }

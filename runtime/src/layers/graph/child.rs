@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::task::Poll;
 
 use taskweft_scheduler::sync::Mutex;
-use taskweft_scheduler::{Admission, JobContext, RawAccess};
+use taskweft_scheduler::{Admission, JobContext, RawAccess, RecycledArc};
 
 use super::launcher::{LaunchOwner, Turn, retry_in_order};
 use super::node::{Answer, GraphDefinition, Work};
@@ -42,7 +42,7 @@ pub(super) trait NodeOwner: LaunchOwner {
     fn definition(&self) -> &GraphDefinition;
 
     /// That of the replay's own task, which stands for all its nodes in their groups.
-    fn membership(&self) -> Option<&Arc<Membership>>;
+    fn membership(&self) -> Option<&RecycledArc<Membership>>;
 
     /// A node's place in program order.
     fn submission(&self, index: usize) -> u64;
@@ -66,7 +66,7 @@ pub(super) trait NodeOwner: LaunchOwner {
 pub(super) fn start_child<O: NodeOwner>(owner: &Arc<O>, index: usize, failure: Option<Error>) {
     match &owner.definition().nodes[index].work {
         Work::Device(launch) => submit(owner, index, launch.body(owner.submission(index))),
-        Work::Loop(jobs) => submit(owner, index, jobs.again(owner.shared().workers)),
+        Work::Loop(jobs) => submit(owner, index, jobs.again()),
         _ => submit(
             owner,
             index,
@@ -82,7 +82,7 @@ pub(super) fn start_child<O: NodeOwner>(owner: &Arc<O>, index: usize, failure: O
 fn submit<O: NodeOwner>(owner: &Arc<O>, index: usize, inner: impl Body<Output = ()> + 'static) {
     let node = &owner.definition().nodes[index];
     let mut spec = TaskSpec::new(owner.shared(), node.raw_accesses.clone());
-    spec.state.options_mut().clone_from(&node.options);
+    spec.state.set_options(&node.options);
     if let Some(membership) = owner.membership() {
         spec.state.set_membership(membership.clone());
     }

@@ -124,8 +124,8 @@ impl Graph {
     #[track_caller]
     fn state_named(&self, name: &'static str, priority: i32) -> TaskState {
         let mut state = TaskState::new(&self.shared);
-        state.options_mut().name = Some(name.into());
-        state.options_mut().priority = priority;
+        state.set_name(name);
+        state.set_priority(priority);
         state
     }
 

@@ -157,7 +157,7 @@ impl Answer {
 
 /// Makes a host body for each replay, where a call of the user's code would not do.
 pub(crate) trait RepeatJob: Send + Sync {
-    fn again(&self, workers: usize) -> Box<dyn HostJob>;
+    fn again(&self) -> Box<dyn HostJob>;
 }
 
 /// A host [`Body`] of any type, which needs only these steps.

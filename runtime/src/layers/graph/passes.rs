@@ -42,7 +42,7 @@ pub(super) trait Pass: NodeOwner {
 
 pub(super) fn start_control<P: Pass>(owner: &Arc<P>, index: usize, control: &Control) {
     let mut spec = TaskSpec::new(owner.shared(), ());
-    (spec.state.options_mut()).clone_from(&owner.definition().nodes[index].options);
+    (spec.state).set_options(&owner.definition().nodes[index].options);
     if let Some(membership) = owner.membership() {
         spec.state.set_membership(membership.clone());
     }

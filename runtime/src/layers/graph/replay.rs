@@ -18,7 +18,7 @@ use std::time::{Duration, Instant};
 
 use smallvec::SmallVec;
 use taskweft_scheduler::sync::{AtomicUsize, MODELLED, Mutex, Ordering, thread};
-use taskweft_scheduler::{JobContext, discard};
+use taskweft_scheduler::{JobContext, RecycledArc, discard};
 
 use super::blocks::Unstarted;
 use super::child::{NodeOwner, Refusal, start_child};
@@ -507,7 +507,7 @@ impl NodeOwner for Replay {
         &self.definition
     }
 
-    fn membership(&self) -> Option<&Arc<Membership>> {
+    fn membership(&self) -> Option<&RecycledArc<Membership>> {
         self.context.membership()
     }
 

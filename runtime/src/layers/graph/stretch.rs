@@ -37,9 +37,7 @@ pub(super) fn start_stretch<O: StretchOwner>(owner: &Arc<O>, plan: &Arc<BoundPla
     let mut spec = TaskSpec::new(owner.shared(), ());
     spec.inline = true;
     let priority = owner.definition().nodes[part.nodes[0]].options.priority;
-    if priority != 0 {
-        spec.state.options_mut().priority = priority;
-    }
+    spec.state.set_priority(priority);
     if let Some(membership) = owner.membership() {
         spec.state.set_membership(membership.clone());
     }

@@ -107,9 +107,7 @@ impl Timeline<'_> {
     fn host_tasks(&mut self) -> io::Result<()> {
         let history = self.history;
         let seen: HashSet<&String> = history.threads.iter().collect();
-        let idle = (0..history.workers)
-            .map(|worker| format!("weft-worker-{worker}"))
-            .filter(|name| !seen.contains(name));
+        let idle = (history.workers.iter().filter(|name| !seen.contains(name))).cloned();
         let mut names: Vec<_> = (history.threads.iter().cloned().chain(idle).enumerate()).collect();
         names.sort_by(|(_, a), (_, b)| (a.len(), a).cmp(&(b.len(), b)));
         let mut tracks = BTreeMap::new();

@@ -1,17 +1,26 @@
 //! Deals a host loop's indices out to its workers, until none is left or the loop must stop.
+//!
+//! A worker's chunks grow while they are quick. So a large one can turn out to hold slow items. A worker that
+//! has run out of work then asks for more, and the chunk's owner gives back what it has not begun.
 
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
-use taskweft_scheduler::sync::{AtomicBool, AtomicUsize, Mutex, Ordering};
+use taskweft_scheduler::Idling;
+use taskweft_scheduler::sync::{AtomicBool, AtomicUsize, MODELLED, Mutex, Ordering};
 
+use super::strips::Probing;
 use crate::base::error::Error;
 use crate::core::group::GroupState;
 
-/// Chunks grow until they take about this long, which hides the cost of taking one.
+/// Chunks grow until they take about this long, which bounds the delay of a cancellation.
 const CHUNK_TIME: Duration = Duration::from_micros(100);
+/// They grow by this factor at most, since a few quick items say little of the next.
+const GROWTH: usize = if MODELLED { 1 } else { 16 };
 /// No chunk is more than this part of one worker's share of what is left, so all end together.
 const SHARES: usize = 4;
+/// But none is cut below this part of a full one, so that taking it stays a small part of its cost.
+const SMALLEST: usize = 32;
 /// A loop with an ordered reduction is cut into this many blocks at most. Results depend on it.
 const ORDERED_BLOCKS: usize = 256;
 
@@ -21,39 +30,94 @@ pub(super) struct Chunks {
     /// The indices before this one are given out (P2).
     taken: AtomicUsize,
     pub workers: usize,
+    /// The workers that may have a chunk.
+    busy: AtomicUsize,
+    /// A worker has left for want of work, while another is still busy.
+    is_asked: AtomicBool,
     stopped: AtomicBool,
-    failure: Mutex<Option<Error>>,
+    may_be_vectorised: bool,
+    has_strips: AtomicBool,
+    /// Whether anything was ever given back. Whoever does that comes to take again.
+    has_returns: AtomicBool,
+    rare: Mutex<Rare>,
+}
+
+#[derive(Default)]
+struct Rare {
+    /// What was given back, and belongs to nobody (P2).
+    returned: Vec<Range<usize>>,
+    failure: Option<Error>,
 }
 
 /// What decides one worker's next chunk.
 pub(super) struct Pace<'a> {
+    /// Those of its last chunk.
     indices: usize,
+    /// Those that it should do in [`CHUNK_TIME`], and the most that it may take next.
+    full: usize,
+    wanted: usize,
     since: Instant,
     group: Option<&'a GroupState>,
     /// What is left of its block, in a loop with an ordered reduction.
     block: Option<Range<usize>>,
-}
-
-impl<'a> Pace<'a> {
-    pub fn new(group: Option<&'a GroupState>) -> Self {
-        Self {
-            indices: 0,
-            since: Instant::now(),
-            group,
-            block: None,
-        }
-    }
+    /// The end of its last chunk, if that had been given back.
+    returned_until: Option<usize>,
+    probing: Option<Probing>,
+    /// Whether its chunk is to run in strips.
+    pub has_strips: bool,
 }
 
 impl Chunks {
-    pub fn new(count: usize, workers: usize) -> Self {
+    pub fn new(count: usize, workers: usize, may_be_vectorised: bool) -> Self {
         Self {
+            may_be_vectorised,
             count,
             taken: AtomicUsize::new(0),
             workers: workers.min(count),
+            busy: AtomicUsize::new(0),
+            is_asked: AtomicBool::new(false),
             stopped: AtomicBool::new(false),
-            failure: Mutex::default(),
+            has_strips: AtomicBool::new(workers > 1),
+            has_returns: AtomicBool::new(false),
+            rare: Mutex::default(),
         }
+    }
+
+    /// A worker begins. [`Chunks::leave`] must follow.
+    pub fn enter<'a>(&self, group: Option<&'a GroupState>) -> Pace<'a> {
+        self.busy.fetch_add(1, Ordering::Relaxed);
+        Pace {
+            indices: 0,
+            full: 1,
+            wanted: 1,
+            since: Instant::now(),
+            group,
+            block: None,
+            returned_until: None,
+            probing: self.may_be_vectorised.then(Probing::new),
+            has_strips: true,
+        }
+    }
+
+    /// A worker has found no more to take. It waits a moment for the others, as it would for any work, and
+    /// asks for some of theirs if they take longer.
+    pub fn leave(&self) {
+        if self.busy.fetch_sub(1, Ordering::Relaxed) == 1 {
+            return;
+        }
+        let idling = Idling::begin();
+        while self.busy.load(Ordering::Relaxed) > 0 {
+            if !idling.pause() {
+                return self.is_asked.store(true, Ordering::Relaxed);
+            }
+        }
+    }
+
+    /// Whether a worker that begins now may find a chunk. A hint.
+    pub fn has_more(&self) -> bool {
+        let has_returned =
+            || self.has_returns.load(Ordering::Relaxed) && !self.rare.lock().returned.is_empty();
+        !self.is_stopped() && (self.taken.load(Ordering::Relaxed) < self.count || has_returned())
     }
 
     fn claim(&self, size: impl Fn(usize) -> usize) -> Option<Range<usize>> {
@@ -69,21 +133,34 @@ impl Chunks {
     /// The worker's next chunk, from its block if it has one.
     #[inline(never)]
     pub fn take(&self, pace: &mut Pace<'_>) -> Option<Range<usize>> {
-        if pace.block.as_ref().is_some_and(Range::is_empty) {
+        let has_end = pace.probing.as_ref().is_some_and(Probing::has_end);
+        let has_more = match &pace.block {
+            Some(block) => !block.is_empty(),
+            None => has_end || self.may_have_more(),
+        };
+        if !has_more {
             return None;
+        } else if let Some(end) = self.advance(pace) {
+            (pace.indices, pace.has_strips) = (end.len(), false);
+            return Some(end);
         }
-        let now = Instant::now();
-        let took = now - std::mem::replace(&mut pace.since, now);
-        let scaled = pace.indices as u128 * CHUNK_TIME.as_nanos() / took.as_nanos().max(1);
-        let wanted = (scaled.min(pace.indices.saturating_mul(4) as u128) as usize).max(1);
-        let chunk = match &mut pace.block {
-            None => self.claim(|left| wanted.min(left / (SHARES * self.workers)).max(1))?,
+        let (full, wanted) = (pace.full, pace.wanted);
+        let size = |left: usize| {
+            let share = (left / (SHARES * self.workers)).max(full / SMALLEST);
+            wanted.min(share).clamp(1, left)
+        };
+        let mut chunk = match &mut pace.block {
+            None => (self.claim(size)).or_else(|| self.take_returned(pace, size))?,
             Some(block) => {
                 let first = block.start;
                 block.start += wanted.min(block.len());
                 first..block.start
             }
         };
+        // A block is never given back.
+        pace.has_strips = pace.block.is_none() && self.has_strips.load(Ordering::Relaxed);
+        pace.probing.take_if(|_| !pace.has_strips);
+        (pace.probing.iter_mut()).for_each(|probing| probing.cut(&mut chunk));
         pace.indices = chunk.len();
         // The task has only just been checked, and a loop that counts as started has run an index.
         if let Some(Err(error)) = pace
@@ -94,6 +171,69 @@ impl Chunks {
             self.fail(error);
         }
         (chunk.start == 0 || !self.is_stopped()).then_some(chunk)
+    }
+
+    /// Learns from the worker's last chunk. Returns its end, if that was kept for later.
+    fn advance(&self, pace: &mut Pace<'_>) -> Option<Range<usize>> {
+        if pace.indices == 0 {
+            return None;
+        }
+        let now = Instant::now();
+        let took = now - std::mem::replace(&mut pace.since, now);
+        pace.full = (pace.indices as f64 * CHUNK_TIME.div_duration_f64(took)) as usize;
+        // An end is short, but its chunk was not.
+        let last = match pace.has_strips || pace.probing.is_none() {
+            true => pace.indices,
+            false => pace.wanted,
+        };
+        pace.wanted = pace.full.clamp(1, last.saturating_mul(GROWTH));
+        let probing = pace.probing.as_mut()?;
+        let end = probing.next_end(pace.indices, took);
+        if end.is_none() && probing.are_strips_too_slow() {
+            self.has_strips.store(false, Ordering::Relaxed);
+        }
+        pace.wanted = pace.wanted.min(probing.largest_chunk());
+        end
+    }
+
+    fn may_have_more(&self) -> bool {
+        self.taken.load(Ordering::Relaxed) < self.count || self.has_returns.load(Ordering::Relaxed)
+    }
+
+    /// What was given back starts with slow items, so a worker's pace from elsewhere says nothing of it.
+    #[cold]
+    fn take_returned(
+        &self,
+        pace: &mut Pace<'_>,
+        size: impl Fn(usize) -> usize,
+    ) -> Option<Range<usize>> {
+        let returned = &mut self.rare.lock().returned;
+        let rest = returned.last_mut()?;
+        let first = rest.start;
+        rest.start += match pace.returned_until.replace(rest.end) == Some(rest.end) {
+            true => size(rest.len()),
+            false => 1,
+        };
+        let chunk = first..rest.start;
+        returned.pop_if(|rest| rest.start == rest.end);
+        Some(chunk)
+    }
+
+    /// Whether the owner of a chunk should [give back](Chunks::give_back) its rest.
+    #[inline]
+    pub fn is_asked(&self) -> bool {
+        self.is_asked.load(Ordering::Relaxed)
+    }
+
+    /// The worker then calls for help, and takes again.
+    #[cold]
+    pub fn give_back(&self, rest: Range<usize>, pace: &mut Pace<'_>) {
+        self.is_asked.store(false, Ordering::Relaxed);
+        let end = pace.probing.as_mut().and_then(Probing::take_end);
+        (self.rare.lock().returned).push(rest.start..end.map_or(rest.end, |end| end.end));
+        self.has_returns.store(true, Ordering::Relaxed);
+        (pace.indices, pace.wanted) = (0, 1);
+        (pace.since, pace.returned_until) = (Instant::now(), None);
     }
 
     fn block_length(&self) -> usize {
@@ -117,10 +257,43 @@ impl Chunks {
     /// Stops the loop. The first failure stays.
     pub fn fail(&self, error: Error) {
         self.stopped.store(true, Ordering::Relaxed);
-        self.failure.lock().get_or_insert_with(|| error.clone());
+        (self.rare.lock().failure).get_or_insert_with(|| error.clone());
     }
 
-    pub fn take_failure(&self) -> Option<Error> {
-        self.failure.lock().take()
+    pub fn take_failure(&mut self) -> Option<Error> {
+        self.rare.get_mut().failure.take()
+    }
+}
+
+#[cfg(all(test, not(any(loom, shuttle))))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_index_is_dealt_once_whatever_is_given_back() {
+        const COUNT: usize = 3_000_000;
+        for gives_back_every in [2, 7, 50] {
+            let (chunks, mut done) = (Chunks::new(COUNT, 2, true), Vec::new());
+            let mut paces = vec![chunks.enter(None), chunks.enter(None)];
+            for turn in 1usize.. {
+                let Some(own) = turn.checked_rem(paces.len()) else {
+                    break;
+                };
+                let Some(mut chunk) = chunks.take(&mut paces[own]) else {
+                    paces.remove(own);
+                    continue;
+                };
+                if turn.is_multiple_of(gives_back_every) && paces[own].has_strips && chunk.len() > 1
+                {
+                    let middle = chunk.start + chunk.len() / 2;
+                    chunks.give_back(middle..chunk.end, &mut paces[own]);
+                    chunk.end = middle;
+                }
+                done.push(chunk);
+            }
+            done.sort_by_key(|chunk| chunk.start);
+            let end = (done.iter()).try_fold(0, |end, own| (own.start == end).then_some(own.end));
+            assert_eq!(end, Some(COUNT));
+        }
     }
 }

@@ -1,25 +1,26 @@
 //! A loop on the host's workers.
 //!
 //! The task's job and its helpers take chunks of indices from one counter. The job then suspends
-//! until the helpers have left, so no worker ever waits for another.
+//! until the helpers have left, so no worker waits for another for more than a moment.
 
 use std::marker::PhantomData;
 use std::ops::Range;
-use std::sync::Arc;
+use std::ptr::NonNull;
 use std::task::Poll;
 
-use taskweft_scheduler::sync::{AtomicUsize, Mutex, Ordering};
-use taskweft_scheduler::{JobContext, RawAccess, discard};
+use taskweft_scheduler::{JobContext, RawAccess, Recycled, RecycledArc, discard};
 
 use super::chunks::{Chunks, Pace};
+use super::crew::{Crew, Share};
 use super::items::LoopAccess;
 use super::range::{Bounds, LoopRange};
+use super::strips::STRIP;
 use super::tree::MergeTree;
 use crate::api::task::{Prepared, TaskBuilder};
 use crate::base::error::{Error, Result, catch};
-use crate::core::access::{Declare, Lender};
-use crate::core::group::GroupState;
-use crate::core::task::{Body, BodyKind, Task, TaskPermit, TaskSpec, TaskState, spawn_helper};
+use crate::core::access::{Declare, Lender, data_accesses};
+use crate::core::shared::Shared;
+use crate::core::task::{Body, BodyKind, Task, TaskContext, TaskPermit, TaskSpec, TaskState};
 use crate::layers::graph::{GraphBuilder, HostJob, RepeatJob};
 
 impl<'a, 'body, A> TaskBuilder<'a, 'body, A> {
@@ -108,7 +109,7 @@ where
     A: LoopAccess<R>,
     F: for<'r> Fn(R::Index, A::Item<'r>) + Send + Sync,
 {
-    let body = Recipe::<R, A, F>::new(&mut spec, bounds, body).into_body(spec.shared.workers);
+    let body = LoopBody::Due(Recipe::<R, A, F>::new(&mut spec, bounds, body));
     // SAFETY: the caller's promise.
     unsafe { spec.submit_unchecked(permit, |_| body) }
 }
@@ -116,7 +117,7 @@ where
 /// What is the same each time that a loop runs.
 struct Recipe<R, A, F> {
     accesses: A,
-    body: Arc<F>,
+    body: RecycledArc<F>,
     bounds: Bounds,
     count: usize,
     is_ordered: bool,
@@ -135,27 +136,11 @@ impl<R: LoopRange, A: LoopAccess<R>, F> Recipe<R, A, F> {
         spec.accesses.visit_ordinals(&mut |_| is_ordered = true);
         Self {
             accesses: spec.accesses.clone(),
-            body: Arc::new(body),
+            body: RecycledArc::new(body),
             bounds,
             count,
             is_ordered,
             _range: PhantomData,
-        }
-    }
-
-    fn into_body(self, workers: usize) -> LoopBody<R, A, F> {
-        let chunks = Chunks::new(self.count, workers);
-        let work = Loop {
-            accesses: self.accesses,
-            body: self.body,
-            bounds: self.bounds,
-            tree: self.is_ordered.then(|| MergeTree::new(chunks.blocks())),
-            chunks,
-            _range: PhantomData,
-        };
-        LoopBody {
-            work: Some(Arc::new(work)),
-            helpers: None,
         }
     }
 }
@@ -166,44 +151,91 @@ where
     A: LoopAccess<R>,
     F: for<'r> Fn(R::Index, A::Item<'r>) + Send + Sync + 'static,
 {
-    fn again(&self, workers: usize) -> Box<dyn HostJob> {
+    fn again(&self) -> Box<dyn HostJob> {
         let copy = Self {
             accesses: self.accesses.clone(),
             body: self.body.clone(),
             bounds: self.bounds.clone(),
             ..*self
         };
-        Box::new(copy.into_body(workers))
+        Box::new(LoopBody::Due(copy))
     }
 }
 
+/// A loop that has started.
 struct Loop<R, A: Declare, F> {
-    accesses: A,
-    body: Arc<F>,
-    bounds: Bounds,
+    recipe: Recipe<R, A, F>,
     chunks: Chunks,
     /// The accumulators of its blocks, if it has an ordered reduction.
     tree: Option<MergeTree<A::Kept>>,
-    _range: PhantomData<fn(R)>,
+    crew: Crew,
+    /// These two are the task's, and outlast the loop.
+    raw_accesses: NonNull<[RawAccess]>,
+    shared: NonNull<Shared>,
+    context: TaskContext,
+    priority: i32,
+}
+
+// SAFETY: the pointers are only read through, and what they point to is `Sync`.
+unsafe impl<R, A: Declare, F> Send for Loop<R, A, F> where Recipe<R, A, F>: Send {}
+// SAFETY: as for `Send`. The tree hands its accumulators, which are `Send`, from thread to thread.
+unsafe impl<R, A: Declare, F> Sync for Loop<R, A, F> where Recipe<R, A, F>: Sync {}
+
+impl<R, A, F> Share for Loop<R, A, F>
+where
+    R: LoopRange,
+    A: LoopAccess<R>,
+    F: for<'r> Fn(R::Index, A::Item<'r>) + Send + Sync,
+{
+    fn help(&self) {
+        if self.chunks.has_more() {
+            (0..2).for_each(|_| self.call_helper());
+        }
+        // SAFETY: C1.
+        self.context.enter(|| unsafe { self.work() });
+    }
 }
 
 impl<R, A, F> Loop<R, A, F>
 where
     R: LoopRange,
     A: LoopAccess<R>,
-    F: for<'r> Fn(R::Index, A::Item<'r>),
+    F: for<'r> Fn(R::Index, A::Item<'r>) + Send + Sync,
 {
+    fn new(recipe: Recipe<R, A, F>, state: &TaskState, job: &JobContext<'_>) -> Self {
+        // A body that writes no data works through atomics, locks and calls, which are not vectorised.
+        // SAFETY: the accesses of a task that is being polled are granted.
+        let writes = unsafe { data_accesses(job.accesses()) }.any(|access| access.writes());
+        let chunks = Chunks::new(recipe.count, state.shared().workers, writes);
+        Self {
+            tree: recipe.is_ordered.then(|| MergeTree::new(chunks.blocks())),
+            crew: Crew::new(chunks.workers.saturating_sub(1)),
+            recipe,
+            chunks,
+            raw_accesses: job.accesses().into(),
+            shared: state.shared().into(),
+            context: state.context(),
+            priority: state.priority(),
+        }
+    }
+
+    fn call_helper(&self) {
+        // SAFETY: only the job and its helpers have the loop, which stays in its box until the crew's end.
+        unsafe { self.crew.call(self.shared.as_ref(), self.priority, self) };
+    }
+
     /// Runs chunks until none is left.
     ///
     /// # Safety
-    /// The accesses are the task's, which has started (V2) and does not end before this returns.
-    unsafe fn work(&self, raw_accesses: &[RawAccess], group: Option<&GroupState>) {
-        let mut pace = Pace::new(group);
+    /// The task has started (V2), and does not end before this returns.
+    unsafe fn work(&self) {
+        let group = self.context.membership().and_then(|own| own.group());
+        let mut pace = self.chunks.enter(group.map(|group| &**group));
         let accumulate = |pace: &mut Pace<'_>| {
             let first = self.chunks.take(pace)?;
-            let mut kept = self.accesses.again();
+            let mut kept = self.recipe.accesses.again();
             // SAFETY: the caller's promise.
-            unsafe { self.sweep(&self.body, &mut kept, raw_accesses, first, pace) };
+            unsafe { self.sweep(&self.recipe.body, &mut kept, first, pace) };
             (!self.chunks.is_stopped()).then_some(kept)
         };
         let outcome = catch(|| {
@@ -220,6 +252,7 @@ where
             Ok(())
         });
         outcome.unwrap_or_else(|error| self.chunks.fail(error));
+        self.chunks.leave();
     }
 
     /// The body is a parameter of its own so that the compiler knows its captures to be constant.
@@ -231,23 +264,46 @@ where
         &self,
         body: &F,
         kept: &mut A::Kept,
-        raw_accesses: &[RawAccess],
         mut chunk: Range<usize>,
         pace: &mut Pace<'_>,
     ) {
+        let (
+            Recipe {
+                accesses, bounds, ..
+            },
+            chunks,
+        ) = (&self.recipe, &self.chunks);
         // SAFETY: the caller's promise.
-        let mut cursor = unsafe { self.accesses.open(kept, &mut Lender(raw_accesses.iter())) };
+        let mut cursor =
+            unsafe { accesses.open(kept, &mut Lender(self.raw_accesses.as_ref().iter())) };
         loop {
-            let ([i, j, first], length) = self.bounds.stretch(chunk.start, chunk.end);
-            for k in first..first + length {
-                // SAFETY: the point is in the range (P1), and in this worker's chunk (P2).
-                body(R::index([i, j, k]), unsafe {
-                    A::item(&mut cursor, [i, j, k])
-                });
+            let ([i, j, first], length) = bounds.stretch(chunk.start, chunk.end);
+            let mut run = |indices: Range<usize>| {
+                for k in indices {
+                    // SAFETY: the point is in the range (P1), and in this worker's chunk (P2).
+                    body(R::index([i, j, k]), unsafe {
+                        A::item(&mut cursor, [i, j, k])
+                    });
+                }
+            };
+            let (mut next, end) = (first, first + length);
+            let (has_strips, mut is_asked) = (pace.has_strips, false);
+            while has_strips && end - next > STRIP && !is_asked {
+                run(next..next + STRIP);
+                (next, is_asked) = (next + STRIP, chunks.is_asked());
             }
-            chunk.start += length;
+            if !is_asked {
+                run(next..end);
+                (next, is_asked) = (end, has_strips && chunks.is_asked());
+            }
+            chunk.start += next - first;
+            if is_asked && !chunk.is_empty() {
+                chunks.give_back(chunk.clone(), pace);
+                chunk.start = chunk.end;
+                self.call_helper();
+            }
             if chunk.is_empty() {
-                let Some(next) = self.chunks.take(pace) else {
+                let Some(next) = chunks.take(pace) else {
                     break;
                 };
                 chunk = next;
@@ -258,60 +314,12 @@ where
     }
 }
 
-struct LoopBody<R, A: Declare, F> {
-    /// The user's values, which are dropped before the task counts as finished.
-    work: Option<Arc<Loop<R, A, F>>>,
-    /// Those that still hold the work. `None` until the loop starts.
-    helpers: Option<Arc<AtomicUsize>>,
-}
-
-impl<R, A, F> LoopBody<R, A, F>
-where
-    R: LoopRange,
-    A: LoopAccess<R>,
-    F: for<'r> Fn(R::Index, A::Item<'r>) + Send + Sync,
-{
-    /// # Safety
-    /// V2 is seen to, and the job does not end before the returned count is zero.
-    unsafe fn start(
-        work: &Arc<Loop<R, A, F>>,
-        state: &TaskState,
-        job: &JobContext<'_>,
-    ) -> Arc<AtomicUsize> {
-        let count = work.chunks.workers.saturating_sub(1);
-        let helpers = Arc::new(AtomicUsize::new(count));
-        let share = |_| {
-            let (work, raw_accesses, waker) = (work.clone(), job.accesses().to_vec(), job.waker());
-            let (helpers, context) = (helpers.clone(), state.context());
-            move || {
-                let group = context.membership().and_then(|own| own.group());
-                // SAFETY: the job waits for the count below.
-                context.enter(|| unsafe { work.work(&raw_accesses, group.map(Arc::as_ref)) });
-                drop((work, context));
-                if helpers.fetch_sub(1, Ordering::AcqRel) == 1 {
-                    waker.wake();
-                }
-            }
-        };
-        let shares = Arc::new(Mutex::new(Vec::from_iter((0..count).map(share))));
-        for _ in 0..count {
-            let shares = shares.clone();
-            let help = move || {
-                let share = shares.lock().pop();
-                share.into_iter().for_each(|share| share());
-            };
-            // SAFETY: the body's borrows outlive the job, and no share is left once that has ended.
-            unsafe { spawn_helper(state.shared(), state.priority(), help) };
-        }
-        // SAFETY: the caller's promise.
-        state.enter(|| unsafe { work.work(job.accesses(), state.group().map(Arc::as_ref)) });
-        // Or it would hold its claim until the helpers get workers, only to find nothing left.
-        if state.claim().is_some() {
-            let unstarted = std::mem::take(&mut *shares.lock()).len();
-            helpers.fetch_sub(unstarted, Ordering::AcqRel);
-        }
-        helpers
-    }
+/// It holds the user's values, which are dropped before the task counts as finished.
+enum LoopBody<R, A: Declare, F> {
+    Due(Recipe<R, A, F>),
+    /// The job has done its own part.
+    Started(Recycled<Loop<R, A, F>>),
+    Over,
 }
 
 impl<R, A, F> Body for LoopBody<R, A, F>
@@ -325,29 +333,33 @@ where
     const KIND: BodyKind = BodyKind::Host;
 
     fn is_starting(&self) -> bool {
-        self.helpers.is_none()
+        !matches!(self, Self::Started(_))
     }
 
     fn skip(&mut self, _: &Error, state: &TaskState) {
-        state.enter(|| discard(self.work.take()));
+        state.enter(|| discard(std::mem::replace(self, Self::Over)));
     }
 
     unsafe fn poll(&mut self, state: &TaskState, job: &mut JobContext<'_>) -> Poll<Result<()>> {
-        let work = (self.work.as_ref()).expect("a job is not polled after it ends");
-        // SAFETY: the caller saw to V2, and the count is awaited below.
-        let start = || unsafe { Self::start(work, state, job) };
-        if self
-            .helpers
-            .get_or_insert_with(start)
-            .load(Ordering::Acquire)
-            > 0
-        {
+        let mut work = match std::mem::replace(self, Self::Over) {
+            Self::Due(recipe) => {
+                let work = Recycled::new(|| Loop::new(recipe, state, job));
+                work.call_helper();
+                // SAFETY: the caller saw to V2, and the crew's end is awaited below.
+                state.enter(|| unsafe { work.work() });
+                work
+            }
+            Self::Started(work) => work,
+            Self::Over => unreachable!("a job is not polled after it ends"),
+        };
+        if work.crew.poll_end(|| job.waker()).is_pending() {
+            *self = Self::Started(work);
             return Poll::Pending;
         }
         let failure = work.chunks.take_failure();
         let dropped = state.enter(|| {
             catch(|| {
-                self.work = None;
+                drop(work);
                 Ok(())
             })
         });

@@ -178,7 +178,7 @@ fn cut<R: LoopRange, A: LoopAccess<R>>(
 fn join(state: &TaskState, launch: &RepeatLaunch, blocks: &[Block]) -> Result<SubmitLoop> {
     // The nodes have the loop's options, but not its group.
     let mut node_state = TaskState::new(state.shared());
-    *node_state.options_mut() = state.copy_options();
+    node_state.set_options(&state.copy_options());
     let mut graph = GraphBuilder::new(state.shared());
     graph.add_blocks(&node_state, launch, blocks);
     let count = blocks.len();

@@ -591,7 +591,9 @@ impl<C: Client> State<C> {
 
     #[inline]
     fn recycle(&mut self, mut command: Box<Command<C>>) {
-        if self.spare_commands.len() < self.settings.max_in_flight.saturating_add(SPARE_COMMANDS) {
+        if self.spare_commands.len() < self.settings.max_in_flight.saturating_add(SPARE_COMMANDS)
+            && command.is_worth_keeping()
+        {
             command.clear();
             self.spare_commands.push(command);
         }

@@ -19,6 +19,7 @@ mod join_waker;
 mod raw;
 mod recycle;
 mod recycled;
+mod recycled_arc;
 mod state;
 mod waker;
 
@@ -29,3 +30,4 @@ pub(crate) use job::attend;
 pub use job::{Job, JobContext};
 pub(crate) use raw::{Header, Node, Nodes, Polled, Schedule, WaitGroup};
 pub use recycled::Recycled;
+pub use recycled_arc::RecycledArc;

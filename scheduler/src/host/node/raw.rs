@@ -298,7 +298,7 @@ impl Ended {
 
     /// Wakes the handle and gives up the owner's reference.
     #[inline]
-    pub fn settle(self) {
+    pub fn settle(self, before_waking: impl FnOnce()) {
         if self.0.header().state.is_unique() {
             // SAFETY: N3, and the reference is not dropped.
             return unsafe { self.0.free() };
@@ -307,6 +307,7 @@ impl Ended {
         if node.header().state.settle()
             && let Some(waker) = node.header().join_waker.take()
         {
+            before_waking();
             contain(|| waker.wake());
         }
     }

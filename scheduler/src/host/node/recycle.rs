@@ -5,6 +5,7 @@ use std::alloc::{Layout, alloc, dealloc, handle_alloc_error};
 use std::cell::RefCell;
 use std::ptr::NonNull;
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use crossbeam_queue::ArrayQueue;
 
@@ -16,6 +17,9 @@ const CLASSES: usize = 16;
 const BATCH: usize = 32;
 /// The free list keeps at most this many bytes of each class.
 const FREE_LIST_BYTES: usize = 4 << 20;
+/// After so many batches have come in, half of those that were never needed meanwhile are freed. Or the
+/// list would grow to the largest burst that there ever was.
+const REVIEW_EVERY: usize = 512;
 
 /// Unused memory of one class.
 #[derive(Clone, Copy)]
@@ -26,8 +30,14 @@ unsafe impl Send for NodeMemory {}
 
 struct Cache([Vec<NodeMemory>; CLASSES]);
 
-static FREE_LISTS: [OnceLock<ArrayQueue<[NodeMemory; BATCH]>>; CLASSES] =
-    [const { OnceLock::new() }; CLASSES];
+struct FreeList {
+    batches: ArrayQueue<[NodeMemory; BATCH]>,
+    spills: AtomicUsize,
+    /// The fewest batches that it has had since the last review.
+    fewest: AtomicUsize,
+}
+
+static FREE_LISTS: [OnceLock<FreeList>; CLASSES] = [const { OnceLock::new() }; CLASSES];
 
 thread_local! {
     static CACHE: RefCell<Cache> = const { RefCell::new(Cache([const { Vec::new() }; CLASSES])) };
@@ -44,9 +54,11 @@ fn layout_of(class: usize) -> Layout {
     Layout::from_size_align((class + 1) * LINE, LINE).expect("a few cache lines")
 }
 
-fn free_list(class: usize) -> &'static ArrayQueue<[NodeMemory; BATCH]> {
-    FREE_LISTS[class].get_or_init(|| {
-        ArrayQueue::new((FREE_LIST_BYTES / BATCH / layout_of(class).size()).min(320))
+fn free_list(class: usize) -> &'static FreeList {
+    FREE_LISTS[class].get_or_init(|| FreeList {
+        batches: ArrayQueue::new((FREE_LIST_BYTES / BATCH / layout_of(class).size()).min(320)),
+        spills: AtomicUsize::new(0),
+        fewest: AtomicUsize::new(0),
     })
 }
 
@@ -78,8 +90,13 @@ pub(super) fn allocate(layout: Layout) -> NonNull<u8> {
 
 #[cold]
 fn refill(blocks: &mut Vec<NodeMemory>, class: usize) {
-    if let Some(batch) = free_list(class).pop() {
-        blocks.splice(..0, batch);
+    let list = free_list(class);
+    if let Some(batch) = list.batches.pop() {
+        // Those that were left stay on top, since they are prefetched already.
+        let left = blocks.len();
+        blocks.extend_from_slice(&batch);
+        (0..left).for_each(|index| blocks.swap(index, BATCH + index));
+        list.fewest.fetch_min(list.batches.len(), Relaxed);
     }
 }
 
@@ -103,12 +120,47 @@ pub(super) unsafe fn free(memory: NonNull<u8>, layout: Layout) {
     }
 }
 
+/// Frees the memory even if the value's drop panics.
+///
+/// # Safety
+/// The value is in memory from [`allocate`], with its own layout, and is not used again.
+#[inline]
+pub(super) unsafe fn drop_and_free<T: ?Sized>(value: NonNull<T>) {
+    struct Memory(NonNull<u8>, Layout);
+    impl Drop for Memory {
+        #[inline]
+        fn drop(&mut self) {
+            // SAFETY: the promise of the one function that makes this.
+            unsafe { free(self.0, self.1) };
+        }
+    }
+    // SAFETY: the caller's promise.
+    unsafe {
+        let _memory = Memory(value.cast(), Layout::for_value(value.as_ref()));
+        value.drop_in_place();
+    }
+}
+
 #[cold]
 fn spill(blocks: &mut Vec<NodeMemory>, class: usize) {
     let batch: [NodeMemory; BATCH] = std::array::from_fn(|index| blocks[index]);
     blocks.drain(..BATCH);
-    if let Err(batch) = free_list(class).push(batch) {
+    let list = free_list(class);
+    if let Err(batch) = list.batches.push(batch) {
         deallocate(&batch, class);
+    }
+    if list
+        .spills
+        .fetch_add(1, Relaxed)
+        .is_multiple_of(REVIEW_EVERY)
+    {
+        let needless = list
+            .fewest
+            .swap(usize::MAX, Relaxed)
+            .min(list.batches.len())
+            / 2;
+        let batches = std::iter::from_fn(|| list.batches.pop()).take(needless);
+        batches.for_each(|batch| deallocate(&batch, class));
     }
 }
 

@@ -50,9 +50,6 @@ impl<T> Drop for Recycled<T> {
     #[inline]
     fn drop(&mut self) {
         // SAFETY: `new` allocated it with this layout, and it is not used again.
-        unsafe {
-            self.0.drop_in_place();
-            recycle::free(self.0.cast(), Layout::new::<T>());
-        }
+        unsafe { recycle::drop_and_free(self.0) };
     }
 }

@@ -13,14 +13,14 @@
 use std::cell::{Cell, UnsafeCell};
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::ptr::{self, NonNull};
-use std::time::Instant;
 
 use crossbeam_utils::CachePadded;
 
 use super::halves::{Half, Halves, Position};
-use super::sleep::{SEARCH_FOR, Sleep};
+use super::sleep::Sleep;
 use crate::host::current::Parent;
-use crate::sync::{AtomicPtr, AtomicUsize, Condvar, MODELLED, Mutex, Ordering, local, thread};
+use crate::idle::Idling;
+use crate::sync::{AtomicPtr, AtomicUsize, Condvar, Counted, Mutex, Ordering, count, local};
 use crate::unwind::discard;
 
 /// Runs code, on any thread, in the setting of a running job. It does not panic unless the code does.
@@ -52,6 +52,7 @@ struct Joins {
 
 impl Joins {
     fn has_half(&self) -> bool {
+        count(Counted::Look);
         !self.halves.is_empty()
     }
 
@@ -78,28 +79,18 @@ pub(super) struct AllJoins {
     joins: Box<[CachePadded<Joins>]>,
     /// A guest holds one of these while it uses the joins that go with it.
     guests: Box<[Mutex<()>]>,
-    /// How many joins were ever used, so that a search passes no others. No order rests on it.
-    used: std::sync::atomic::AtomicUsize,
 }
 
 impl AllJoins {
-    /// More guests than half the workers would have no worker each.
-    pub fn new(workers: usize) -> Self {
-        let guests = workers / 2;
+    pub fn new(workers: usize, guests: usize) -> Self {
         Self {
             joins: (0..workers + guests).map(|_| Default::default()).collect(),
             guests: (0..guests).map(|_| Mutex::default()).collect(),
-            used: workers.into(),
         }
     }
 
-    #[inline]
-    fn in_use(&self) -> &[CachePadded<Joins>] {
-        &self.joins[..self.used.load(Ordering::Relaxed)]
-    }
-
-    pub fn has_half(&self) -> bool {
-        self.in_use().iter().any(|joins| joins.has_half())
+    pub fn has_half(&self, sleep: &Sleep) -> bool {
+        (sleep.awake.from(0)).any(|index| self.joins[index].has_half())
     }
 
     /// Runs `code` as a guest. If there are too many, its joins run in turn.
@@ -108,9 +99,14 @@ impl AllJoins {
         let Some((index, _held)) = guests.find_map(|(at, own)| Some((at, own.try_lock()?))) else {
             return without_joins(code);
         };
-        if self.in_use().len() <= index {
-            self.used.fetch_max(index + 1, Ordering::Relaxed);
+        struct Leave<'a>(&'a Sleep, usize);
+        impl Drop for Leave<'_> {
+            fn drop(&mut self) {
+                self.0.awake.remove(self.1);
+            }
         }
+        sleep.awake.insert(index);
+        let _leave = Leave(sleep, index);
         Joiner::new(self, index, sleep).install(code);
     }
 }
@@ -312,23 +308,26 @@ impl<'a> Joiner<'a> {
         self.peers_in_tree().any(Joins::unpark)
     }
 
-    fn peers(&self) -> impl Iterator<Item = &'a Joins> + use<'a> {
-        let (before, after) = self.all.in_use().split_at(self.index);
-        after[1..].iter().chain(before).map(|peer| &**peer)
+    /// Those that are awake, from any number on.
+    fn peers(&self, first: usize) -> impl Iterator<Item = &'a Joins> + use<'a> {
+        let (all, own) = (&self.all.joins, self.index);
+        let others = (self.sleep.awake.from(first % all.len())).filter(move |&index| index != own);
+        others.map(|index| &*all[index])
     }
 
     /// A hint.
     fn peers_in_tree(&self) -> impl Iterator<Item = &'a Joins> + use<'a> {
         let tree = self.own.tree();
-        self.peers().filter(move |peer| peer.tree() == tree)
+        self.peers(self.index)
+            .filter(move |peer| peer.tree() == tree)
     }
 
-    /// A half of this worker's tree, or of any if it is in none.
-    pub fn steal(&self) -> Option<Stolen<'a>> {
+    /// A half of this worker's tree, or of any if it is in none. It looks from any number on.
+    pub fn steal(&self, first: usize) -> Option<Stolen<'a>> {
         let own = self.own.tree();
         let suiting = |peer: &Joins| Some(peer.tree()).filter(|&its| own.is_null() || its == own);
         let likely = |peer: &&Joins| peer.has_half() && suiting(peer).is_some();
-        self.peers().filter(likely).find_map(|owner| {
+        self.peers(first).filter(likely).find_map(|owner| {
             let (half, tree) = owner.halves.steal(|| suiting(owner))?;
             Some(Stolen { half, tree, owner })
         })
@@ -350,18 +349,17 @@ impl<'a> Joiner<'a> {
     #[cold]
     fn wait_for(&self, half: &Half) {
         let is_done = || half.is_done.load(Ordering::Acquire);
-        let mut idle_since = Instant::now();
+        let mut idling = Idling::begin();
         while !is_done() {
-            if let Some(stolen) = self.steal() {
+            if let Some(stolen) = self.steal(self.index) {
                 stolen.call();
                 stolen.hand_back();
-            } else if MODELLED || idle_since.elapsed() > SEARCH_FOR {
-                self.park(is_done);
-            } else {
-                thread::yield_now();
+            } else if idling.pause() {
                 continue;
+            } else {
+                self.park(is_done);
             }
-            idle_since = Instant::now();
+            idling = Idling::begin();
         }
         // It may have been woken for a half that it now leaves.
         if self.peers_in_tree().any(Joins::has_half) {

@@ -4,12 +4,15 @@
 //! FIFO queue, and pushes what it unblocks or spawns on its local LIFO queue. All of these can be
 //! stolen from, so a long job hides nothing. Within a job, [`join`] offers halves to idle workers.
 
-mod backoff;
+mod bits;
 pub(crate) mod halves;
+pub(crate) mod injectors;
 mod join;
+pub(crate) mod pacing;
 mod priority;
-#[cfg_attr(any(loom, shuttle), path = "queue_model.rs")]
-mod queue;
+pub(crate) mod queue;
+#[cfg(any(loom, shuttle))]
+mod queue_model;
 mod shared;
 mod sleep;
 mod worker;
@@ -17,4 +20,5 @@ mod worker;
 pub(super) use join::without_joins;
 pub use join::{Enter, Lend, join};
 pub(super) use shared::Pool;
-pub(super) use worker::work;
+pub use shared::worker_index;
+pub(super) use worker::{Runner, work};

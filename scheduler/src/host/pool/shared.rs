@@ -6,16 +6,22 @@ use std::task::Waker;
 
 use crossbeam_utils::CachePadded;
 
+use super::injectors::Injectors;
 use super::join::AllJoins;
-use super::priority::PriorityQueue;
-use super::queue::{Injector, Local, Stealer};
+use super::priority::Prioritised;
+use super::queue::{Local, Stealer};
 use super::sleep::Sleep;
 use crate::host::current;
 use crate::host::node::Node;
-use crate::sync::{AtomicU64, Ordering, local};
+use crate::sync::{Counted, Ordering, count, fence, local};
 
 local! {
-    static WORKER: Cell<Option<(*const Pool, *const Local<Node>)>> = Cell::new(None);
+    static WORKER: Cell<Option<(*const Pool, usize, *const Local<Node>)>> = Cell::new(None);
+}
+
+/// This thread's index among its scheduler's workers, if it is one.
+pub fn worker_index() -> Option<usize> {
+    WORKER.with(Cell::get).map(|(_, index, _)| index)
 }
 
 /// A worker's two local queues, from either end.
@@ -26,24 +32,14 @@ pub(crate) struct Queues<Q> {
     pub(super) lifo: Q,
 }
 
-/// What a worker tells its peers now and then. No order rests on it.
-#[derive(Default)]
-pub(super) struct Progress {
-    /// The jobs that it has run while serving injectors.
-    pub injected: std::sync::atomic::AtomicU64,
-    /// All its jobs, in rounds. It wraps.
-    pub rounds: std::sync::atomic::AtomicU32,
-}
-
 pub(crate) struct Pool {
-    pub(super) injectors: Box<[Injector<Node>]>,
-    /// One bit for each injector that was ever used.
-    used_injectors: AtomicU64,
+    pub(super) injectors: Injectors<Node>,
     pub(super) workers: Box<[Queues<Stealer<Node>>]>,
-    pub(super) progress: Box<[CachePadded<Progress>]>,
+    /// Each worker's jobs, in rounds. They wrap, and no order rests on them.
+    pub(super) rounds: Box<[CachePadded<std::sync::atomic::AtomicU32>]>,
     pub(super) joins: AllJoins,
-    pub(super) prioritised: PriorityQueue,
-    pub(super) sleep: CachePadded<Sleep>,
+    pub(super) prioritised: Prioritised,
+    pub(super) sleep: Sleep,
 }
 
 impl Pool {
@@ -54,9 +50,10 @@ impl Pool {
                 lifo: Local::new_lifo(),
             })
             .collect();
+        // More guests than half the workers would have no worker each.
+        let guests = workers / 2;
         let pool = Self {
-            injectors: (0..injectors).map(|_| Injector::new()).collect(),
-            used_injectors: AtomicU64::new(0),
+            injectors: Injectors::new(injectors, workers),
             workers: locals
                 .iter()
                 .map(|local| Queues {
@@ -64,16 +61,16 @@ impl Pool {
                     lifo: local.lifo.stealer(),
                 })
                 .collect(),
-            progress: (0..workers).map(|_| CachePadded::default()).collect(),
-            joins: AllJoins::new(workers),
-            prioritised: PriorityQueue::default(),
-            sleep: CachePadded::new(Sleep::new(workers)),
+            rounds: (0..workers).map(|_| CachePadded::default()).collect(),
+            joins: AllJoins::new(workers, guests),
+            prioritised: Prioritised::new(workers),
+            sleep: Sleep::new(workers, guests),
         };
         (pool, locals)
     }
 
     /// Runs `code` as a worker of this pool, whose pushes go on its own queue.
-    pub(super) fn as_worker(&self, queue: &Local<Node>, code: impl FnOnce()) {
+    pub(super) fn as_worker(&self, index: usize, queue: &Local<Node>, code: impl FnOnce()) {
         struct Leave;
         impl Drop for Leave {
             fn drop(&mut self) {
@@ -81,7 +78,7 @@ impl Pool {
             }
         }
         let _leave = Leave;
-        WORKER.with(|worker| worker.set(Some((self, queue))));
+        WORKER.with(|worker| worker.set(Some((self, index, queue))));
         code();
     }
 
@@ -89,39 +86,36 @@ impl Pool {
         self.joins.as_guest(&self.sleep, code);
     }
 
-    /// Queues a node without a priority. [`Pool::notify`] must follow.
+    /// Queues a node, and makes sure that a worker will find it.
     #[inline]
-    pub fn push(&self, node: Node) {
-        match WORKER.with(Cell::get) {
-            // SAFETY: `as_worker` clears the pointer before its borrow ends.
-            Some((pool, queue)) if ptr::eq(pool, self) => unsafe { &*queue }.push(node),
-            _ => self.inject(current::thread_number(), node),
+    pub fn push(&self, node: Node, priority: i32) {
+        let worker = WORKER.with(Cell::get);
+        match (priority, worker.filter(|&(pool, ..)| ptr::eq(pool, self))) {
+            (0, Some((_, index, queue))) => {
+                // SAFETY: `as_worker` clears the pointer before its borrow ends.
+                unsafe { &*queue }.push(node);
+                self.publish(index);
+            }
+            (0, None) => {
+                if self.injectors.push(current::thread_number(), node) {
+                    self.sleep.notify_after_fence();
+                }
+            }
+            (_, worker) => {
+                let pusher = worker.map_or_else(current::thread_number, |(_, index, _)| index);
+                self.prioritised.push(pusher, node, priority);
+                self.sleep.notify_after_fence();
+            }
         }
     }
 
-    /// Queues a node. [`Pool::notify`] must follow.
+    /// Makes sure that what a worker has put on its own queues is found, even if it gets stuck.
     #[inline]
-    pub fn push_with_priority(&self, node: Node, priority: i32) {
-        match priority {
-            0 => self.push(node),
-            _ => self.prioritised.push(node, priority),
+    pub(super) fn publish(&self, worker: usize) {
+        fence(Ordering::SeqCst);
+        if self.injectors.charge_of(worker).is_none() {
+            self.sleep.notify_after_fence();
         }
-    }
-
-    #[inline]
-    fn inject(&self, number: usize, node: Node) {
-        let injector = number & (self.injectors.len() - 1);
-        if self.used_injectors.load(Ordering::Relaxed) & 1 << injector == 0 {
-            self.used_injectors
-                .fetch_or(1 << injector, Ordering::Relaxed);
-        }
-        self.injectors[injector].push(node);
-    }
-
-    /// Makes sure that a worker will find what was queued.
-    #[inline]
-    pub fn notify(&self) {
-        self.sleep.notify();
     }
 
     #[inline]
@@ -138,28 +132,30 @@ impl Pool {
         self.sleep.stop();
     }
 
-    /// The injectors in use, starting at `first`.
-    pub(super) fn injectors_from(&self, first: u32) -> impl Iterator<Item = u32> + use<> {
-        let mut left = self
-            .used_injectors
-            .load(Ordering::Relaxed)
-            .rotate_right(first);
-        std::iter::from_fn(move || {
-            let bit = (left != 0).then(|| left.trailing_zeros())?;
-            left &= left - 1;
-            Some((bit + first) % u64::BITS)
-        })
+    /// The workers that are awake, from any number on.
+    pub(super) fn awake_from(&self, first: usize) -> impl Iterator<Item = usize> {
+        (self.sleep.awake.from(first)).filter(|&index| index < self.workers.len())
+    }
+
+    /// Those of a worker's queues that have jobs which no napper answers for.
+    pub(super) fn queues_with_work(&self, worker: usize) -> impl Iterator<Item = &Stealer<Node>> {
+        count(Counted::Look);
+        let Queues { fifo, lifo } = &self.workers[worker];
+        let is_open = self.injectors.charge_of(worker).is_none();
+        [lifo, fifo]
+            .into_iter()
+            .filter(move |queue| is_open && !queue.is_empty())
     }
 
     pub(super) fn has_work(&self) -> bool {
-        !self.prioritised.is_empty()
-            || self
-                .injectors_from(0)
-                .any(|injector| !self.injectors[injector as usize].is_empty())
-            || self
-                .workers
-                .iter()
-                .any(|queues| !queues.fifo.is_empty() || !queues.lifo.is_empty())
-            || self.joins.has_half()
+        self.injectors.have_work()
+            || !self.prioritised.is_empty()
+            || (self
+                .sleep
+                .awake
+                .all()
+                .take_while(|&index| index < self.workers.len()))
+            .any(|worker| self.queues_with_work(worker).next().is_some())
+            || self.joins.has_half(&self.sleep)
     }
 }

@@ -1,65 +1,91 @@
 //! Puts idle workers to sleep without losing a wake-up.
 //!
-//! A worker is running, searching or asleep. A push wakes a sleeper only if nobody is searching.
+//! A worker is running, searching or asleep. A push wakes one sleeper, and only if nobody is searching.
 //!
-//! The pusher queues, fences, and reads the counts. A searcher that stops, to sleep or to run, changes
-//! the counts, fences, and looks at the queues. Whichever fence is second sees the other side's
-//! write: either the pusher sees no searcher and wakes a sleeper, or the searcher sees the job, and
-//! takes it or wakes a sleeper for it.
+//! The pusher queues, fences, and reads the counts. Whoever leaves no searcher behind, by going to sleep or
+//! by finding a job, changes the counts, fences, and looks at the queues. Whichever fence is second sees
+//! the other side's write: either the pusher sees no searcher and wakes a sleeper, or the last searcher sees
+//! the job, and takes it or wakes a sleeper for it. That look is made under no lock.
 //!
 //! The pool is *stuck* when the last worker is about to sleep while a caller waits. Whoever asks to be told
 //! of that, or begins to wait, notifies as a pusher does, so that some worker looks again.
 
+use std::collections::VecDeque;
 use std::task::Waker;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use crate::sync::{AtomicU64, Condvar, Mutex, Ordering, fence};
+use crossbeam_utils::CachePadded;
 
-/// A searcher yields for this long before it sleeps. A wake-up costs the pusher a system call.
-pub(super) const SEARCH_FOR: Duration = Duration::from_micros(50);
+use super::bits::Bits;
+use crate::idle::note_wake_up;
+use crate::sync::{AtomicU64, Condvar, MODELLED, Mutex, MutexGuard, Ordering, fence, thread};
+
 const SEARCHER: u64 = 1;
 const SLEEPER: u64 = 1 << 32;
 
 pub(super) struct Sleep {
     /// Sleepers change only under the lock.
-    counts: AtomicU64,
-    wake_ups: Mutex<WakeUps>,
-    condvar: Condvar,
-    workers: u64,
+    counts: CachePadded<AtomicU64>,
+    /// The workers that are not asleep, which alone have jobs in their queues, and the guests.
+    pub awake: Bits,
+    sleepers: CachePadded<Mutex<Sleepers>>,
+    /// One for each worker.
+    condvars: Box<[Condvar]>,
     /// Every wait reads it, and models are spared that. The fences order it.
     is_awaited: std::sync::atomic::AtomicBool,
+    /// When a caller last began to wait beside a searcher, in nanoseconds since `epoch`. No order rests on it.
+    awaited_at: CachePadded<std::sync::atomic::AtomicU64>,
+    epoch: Instant,
 }
 
 /// How an attempt to sleep ended.
 pub(super) enum Slept {
-    /// The worker is a searcher again.
+    /// The worker is a searcher.
     Woken,
     /// The worker counts as running, and is to wake this.
     Stuck(Waker),
     Stopped,
 }
 
-#[derive(Default)]
-struct WakeUps {
-    /// Wake-ups that no sleeper has taken yet. Each is already counted as a searcher.
-    pending: usize,
+/// A sleep that also ends by itself, when `goes_on` says so after some period.
+pub(super) struct Nap<'a> {
+    pub period: Duration,
+    pub goes_on: &'a mut dyn FnMut() -> bool,
+}
+
+struct Sleepers {
+    /// The last is woken first, since its caches are the warmest.
+    order: VecDeque<usize>,
+    /// By worker, when it was woken. Until it has seen that, it is counted as a searcher already.
+    woken_at: Box<[Option<Instant>]>,
     stopped: bool,
     on_stuck: Option<Waker>,
 }
 
+fn searchers(counts: u64) -> u64 {
+    counts % SLEEPER
+}
+
 fn needs_waking(counts: u64) -> bool {
-    counts.is_multiple_of(SLEEPER) && counts >= SLEEPER
+    searchers(counts) == 0 && counts >= SLEEPER
 }
 
 impl Sleep {
-    /// Workers start as searchers.
-    pub fn new(workers: usize) -> Self {
+    /// Workers start as running. The guests' numbers follow theirs.
+    pub fn new(workers: usize, guests: usize) -> Self {
         Self {
-            counts: AtomicU64::new(workers as u64 * SEARCHER),
-            wake_ups: Mutex::default(),
-            condvar: Condvar::default(),
-            workers: workers as u64,
+            counts: CachePadded::default(),
+            awake: Bits::new(workers, workers + guests),
+            sleepers: CachePadded::new(Mutex::new(Sleepers {
+                order: VecDeque::with_capacity(workers),
+                woken_at: vec![None; workers].into(),
+                stopped: false,
+                on_stuck: None,
+            })),
+            condvars: (0..workers).map(|_| Condvar::default()).collect(),
             is_awaited: true.into(),
+            awaited_at: CachePadded::default(),
+            epoch: Instant::now(),
         }
     }
 
@@ -67,6 +93,11 @@ impl Sleep {
     #[inline]
     pub fn notify(&self) {
         fence(Ordering::SeqCst);
+        self.notify_after_fence();
+    }
+
+    #[inline]
+    pub fn notify_after_fence(&self) {
         if needs_waking(self.counts.load(Ordering::Relaxed)) {
             self.wake_one();
         }
@@ -83,13 +114,23 @@ impl Sleep {
 
     #[cold]
     fn wake_one(&self) {
-        let mut wake_ups = self.wake_ups.lock();
-        if needs_waking(self.counts.load(Ordering::Relaxed)) {
-            self.counts.fetch_sub(SLEEPER - SEARCHER, Ordering::Relaxed);
-            wake_ups.pending += 1;
-            drop(wake_ups);
-            self.condvar.notify_one();
+        let mut sleepers = self.sleepers.lock();
+        if needs_waking(self.counts.load(Ordering::Relaxed))
+            && let Some(&worker) = sleepers.order.back()
+        {
+            self.rise(&mut sleepers, worker, SEARCHER);
+            sleepers.woken_at[worker] = Some(Instant::now());
+            drop(sleepers);
+            self.condvars[worker].notify_one();
         }
+    }
+
+    /// Takes a worker from among the sleepers, as a [`SEARCHER`] or not.
+    fn rise(&self, sleepers: &mut Sleepers, worker: usize, searching: u64) {
+        let position = sleepers.order.iter().rposition(|&own| own == worker);
+        sleepers.order.remove(position.expect("it is asleep"));
+        self.awake.insert(worker);
+        (self.counts).fetch_sub(SLEEPER - searching, Ordering::Relaxed);
     }
 
     #[inline]
@@ -100,26 +141,33 @@ impl Sleep {
                 self.notify();
             }
         }
+        if is_awaited && !MODELLED && searchers(self.counts.load(Ordering::Relaxed)) > 0 {
+            let now = self.epoch.elapsed().as_nanos() as u64;
+            self.awaited_at.store(now, Ordering::Relaxed);
+        }
+    }
+
+    /// When a caller last began to wait, if that was after this moment.
+    pub fn awaited_after(&self, moment: Instant) -> Option<Instant> {
+        let at = self.epoch + Duration::from_nanos(self.awaited_at.load(Ordering::Relaxed));
+        (at > moment).then_some(at)
     }
 
     pub fn when_stuck(&self, waker: Waker) {
-        let _dropped_under_no_lock = self.wake_ups.lock().on_stuck.replace(waker);
+        let _dropped_under_no_lock = self.sleepers.lock().on_stuck.replace(waker);
         self.notify();
     }
 
-    /// About how many workers are searching or asleep.
-    pub fn idle(&self) -> u32 {
-        let counts = self.counts.load(Ordering::Relaxed);
-        (counts / SLEEPER + counts % SLEEPER) as u32
-    }
-
-    pub fn start_searching(&self) {
-        self.counts.fetch_add(SEARCHER, Ordering::Relaxed);
+    /// False if it should sleep at once, because there is a searcher for every two running workers already.
+    pub fn start_searching(&self) -> bool {
+        let counts = self.counts.fetch_add(SEARCHER, Ordering::Relaxed);
+        let running = self.condvars.len() as u64 - counts / SLEEPER - searchers(counts);
+        searchers(counts) <= running.div_ceil(2)
     }
 
     /// A searcher found a job. Pushers may have counted on it for others.
     pub fn stop_searching(&self, has_work: impl FnOnce() -> bool) {
-        // Released, so that a searcher who sleeps later sees the rest of this one's batch.
+        // Released, so that the last searcher sees the rest of this one's batch.
         if needs_waking(self.counts.fetch_sub(SEARCHER, Ordering::Release) - SEARCHER) {
             fence(Ordering::SeqCst);
             if has_work() {
@@ -128,33 +176,79 @@ impl Sleep {
         }
     }
 
-    /// Turns a searcher into a sleeper and back.
-    pub fn sleep(&self, has_work: impl FnOnce() -> bool) -> Slept {
-        let mut wake_ups = self.wake_ups.lock();
-        let before = self.counts.fetch_add(SLEEPER - SEARCHER, Ordering::Relaxed);
-        fence(Ordering::SeqCst);
-        if has_work() {
-            self.counts.fetch_sub(SLEEPER - SEARCHER, Ordering::Relaxed);
-            return Slept::Woken;
+    /// Turns a searcher into a sleeper, and back.
+    pub fn sleep(
+        &self,
+        worker: usize,
+        nap: Option<Nap<'_>>,
+        has_work: impl FnOnce() -> bool,
+    ) -> Slept {
+        let mut sleepers = self.sleepers.lock();
+        match nap {
+            Some(_) => sleepers.order.push_front(worker),
+            None => sleepers.order.push_back(worker),
         }
-        let is_stuck =
-            before / SLEEPER + 1 == self.workers && self.is_awaited.load(Ordering::Relaxed);
-        if let Some(waker) = wake_ups.on_stuck.take_if(|_| is_stuck) {
-            self.counts.fetch_sub(SLEEPER, Ordering::Relaxed);
-            return Slept::Stuck(waker);
+        self.awake.remove(worker);
+        let change = SLEEPER - SEARCHER;
+        let counts = self.counts.fetch_add(change, Ordering::Release) + change;
+        if searchers(counts) == 0 {
+            drop(sleepers);
+            fence(Ordering::SeqCst);
+            let has_work = has_work();
+            sleepers = self.sleepers.lock();
+            if sleepers.woken_at[worker].take().is_some() {
+                return Slept::Woken;
+            } else if has_work {
+                self.rise(&mut sleepers, worker, SEARCHER);
+                return Slept::Woken;
+            }
+            let all = self.condvars.len();
+            let is_stuck = counts / SLEEPER == all as u64
+                && sleepers.order.len() == all
+                && self.is_awaited.load(Ordering::Relaxed);
+            if let Some(waker) = sleepers.on_stuck.take_if(|_| is_stuck) {
+                self.rise(&mut sleepers, worker, 0);
+                return Slept::Stuck(waker);
+            }
         }
-        while wake_ups.pending == 0 {
-            if wake_ups.stopped {
+        self.stay_asleep(sleepers, worker, nap)
+    }
+
+    fn stay_asleep<'a>(
+        &'a self,
+        mut sleepers: MutexGuard<'a, Sleepers>,
+        worker: usize,
+        mut nap: Option<Nap<'_>>,
+    ) -> Slept {
+        let (condvar, mut has_napped) = (&self.condvars[worker], false);
+        loop {
+            if let Some(woken_at) = sleepers.woken_at[worker].take() {
+                note_wake_up(woken_at);
+                return Slept::Woken;
+            } else if sleepers.stopped {
                 return Slept::Stopped;
             }
-            wake_ups = self.condvar.wait(wake_ups);
+            sleepers = match &mut nap {
+                None => condvar.wait(sleepers),
+                Some(nap) => {
+                    if std::mem::replace(&mut has_napped, true) && !(nap.goes_on)() {
+                        self.rise(&mut sleepers, worker, SEARCHER);
+                        return Slept::Woken;
+                    } else if !MODELLED {
+                        condvar.wait_timeout(sleepers, nap.period)
+                    } else {
+                        // A model has no clock, so its schedule chooses the moment.
+                        drop(sleepers);
+                        thread::yield_now();
+                        self.sleepers.lock()
+                    }
+                }
+            };
         }
-        wake_ups.pending -= 1;
-        Slept::Woken
     }
 
     pub fn stop(&self) {
-        self.wake_ups.lock().stopped = true;
-        self.condvar.notify_all();
+        self.sleepers.lock().stopped = true;
+        self.condvars.iter().for_each(Condvar::notify_one);
     }
 }

@@ -2,20 +2,17 @@
 
 use std::cell::Cell;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Instant;
 
-use crossbeam_deque::Steal;
-
-use super::backoff::{Backoff, Peers};
 use super::join::Joiner;
-use super::queue::{Local, Stealer};
+use super::pacing::{BATCH, Pacing, Trial};
+use super::priority::NONE;
+use super::queue::{Local, Stealer, steal_retrying};
 use super::shared::{Pool, Queues};
-use super::sleep::{SEARCH_FOR, Slept};
+use super::sleep::{Nap, Slept};
 use crate::host::node::Node;
-use crate::sync::{MODELLED, thread};
+use crate::idle::Idling;
 use crate::wait::mark_runtime_thread;
 
-const BATCH: usize = 32;
 /// A worker stays with one injector for this many batches, so that workers mostly serve different ones.
 const BATCHES_PER_INJECTOR: u32 = 32;
 /// Every so many jobs the oldest work goes first, so that an endless chain starves nothing.
@@ -23,81 +20,87 @@ const FAIR_EVERY: u32 = 127;
 /// A peer that ends no round of that many jobs while this worker ends these may be stuck in a long job.
 const STUCK_AFTER: u32 = 3;
 
+/// What the pool calls on a worker's thread.
+pub(crate) trait Runner {
+    /// Before the first job.
+    fn start(&self, worker: usize);
+    /// Takes a queued node, and may put another in `next`. False if the job has to wait for others.
+    fn step(&self, worker: usize, node: Node, next: &mut Option<Node>) -> bool;
+    /// The worker's own queues are empty.
+    fn run_dry(&self, worker: usize);
+    /// After the pool has stopped.
+    fn exit(&self, worker: usize);
+}
+
 /// The peer that a busy worker keeps an eye on.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 struct Watched {
     index: usize,
     its_rounds: u32,
     own_rounds: u32,
 }
 
-struct Worker {
+struct Worker<'a> {
+    pool: &'a Pool,
     index: usize,
     queues: Queues<Local<Node>>,
-    next_injector: Cell<u32>,
+    next_injector: Cell<usize>,
     /// Counts the batches taken from injectors.
     batches: Cell<u32>,
+    /// The peer that it has just stolen from, which may be submitting more.
+    victim: Cell<Option<usize>>,
     watched: Cell<Watched>,
-    backoff: Backoff,
+    random: Cell<u32>,
+    pacing: Pacing,
 }
 
-/// Passes nodes to `step`, which may return the next, until the pool stops.
-pub(crate) fn work(
-    pool: &Pool,
-    index: usize,
-    queues: Queues<Local<Node>>,
-    step: impl Fn(Node) -> Option<Node>,
-) {
+/// Passes nodes to the runner until the pool stops.
+pub(crate) fn work(pool: &Pool, index: usize, queues: Queues<Local<Node>>, runner: &impl Runner) {
     let worker = Worker {
+        pool,
         index,
         queues,
-        next_injector: Cell::new(0),
+        next_injector: Cell::new(index),
         batches: Cell::new(0),
-        watched: Cell::new(Watched {
-            index,
-            its_rounds: 0,
-            own_rounds: 0,
-        }),
-        backoff: Backoff::new(),
+        victim: Cell::new(None),
+        watched: Cell::default(),
+        random: Cell::new((index as u32 + 1).wrapping_mul(0x9E37_79B9)),
+        pacing: Pacing::new(),
     };
     mark_runtime_thread();
     let joiner = Joiner::new(&pool.joins, index, &pool.sleep);
-    let run = || worker.run(pool, &joiner, step);
-    pool.as_worker(&worker.queues.lifo, || joiner.install(run));
+    pool.as_worker(index, &worker.queues.lifo, || {
+        runner.start(index);
+        joiner.install(|| worker.run(&joiner, runner));
+        runner.exit(index);
+    });
 }
 
-fn steal_retrying(mut attempt: impl FnMut() -> Steal<Node>) -> Option<Node> {
-    loop {
-        match attempt() {
-            Steal::Retry => std::hint::spin_loop(),
-            outcome => return outcome.success(),
-        }
-    }
-}
-
-impl Worker {
-    fn run(&self, pool: &Pool, joiner: &Joiner<'_>, step: impl Fn(Node) -> Option<Node>) {
-        let (mut ticks, mut reported) = (0u32, 0u32);
-        while let Some(first) = self.search(pool, joiner) {
-            let (mut next, mut needless) = (Some(first), false);
-            while let Some(node) = next {
-                next = step(node);
+impl Worker<'_> {
+    fn run(&self, joiner: &Joiner<'_>, runner: &impl Runner) {
+        let (pool, mut ticks, mut trial) = (self.pool, 0u32, None);
+        while let Some(first) = self.search(joiner, trial.take()) {
+            let (mut next, mut parked) = (Some(first), 0);
+            while let Some(node) = next.take() {
+                parked += usize::from(!runner.step(self.index, node, &mut next));
                 ticks = ticks.wrapping_add(1);
                 if ticks.is_multiple_of(FAIR_EVERY) {
-                    self.publish(pool, &mut reported, ticks / FAIR_EVERY);
-                }
-                if pool.prioritised.has_urgent() || ticks.is_multiple_of(FAIR_EVERY) {
-                    next = self.reconsider(pool, next, ticks / FAIR_EVERY);
+                    pool.rounds[self.index].store(ticks / FAIR_EVERY, Relaxed);
+                    next = self.reconsider(next, Some(ticks / FAIR_EVERY));
+                } else if pool.prioritised.has_urgent() {
+                    next = self.reconsider(next, None);
                 }
                 next = next.or_else(|| self.pop_own());
                 if next.is_none() {
-                    needless = self.backoff.should_back_off(|| self.peers(pool, true));
-                    next = (!needless).then(|| self.refill(pool)).flatten();
+                    runner.run_dry(self.index);
+                    // What those wait for is likely to be in another submitter's injector.
+                    if std::mem::take(&mut parked) > BATCH / 2 {
+                        self.next_injector
+                            .set(pool.injectors.after(self.next_injector.get()));
+                    }
+                    trial = self.pacing.end_batch(|own| pool.injectors.taken(own));
+                    next = trial.is_none().then(|| self.refill()).flatten();
                 }
-            }
-            pool.sleep.start_searching();
-            if needless {
-                self.backoff.back_off(|| self.peers(pool, false));
             }
         }
     }
@@ -107,43 +110,60 @@ impl Worker {
         self.queues.lifo.pop().or_else(|| self.queues.fifo.pop())
     }
 
-    /// Lets an urgent or a long-waiting job go before the planned one.
+    /// Marsaglia's xorshift.
+    fn draw(&self) -> usize {
+        let mut bits = self.random.get();
+        bits ^= bits << 13;
+        bits ^= bits >> 17;
+        bits ^= bits << 5;
+        self.random.replace(bits) as usize
+    }
+
+    fn pop_above(&self, floor: i64) -> Option<Node> {
+        (self.pool.prioritised).pop_above(floor, self.index, self.draw())
+    }
+
+    /// Lets an urgent job go before the planned one or, at the end of a round, a long-waiting one.
     #[cold]
-    fn reconsider(&self, pool: &Pool, planned: Option<Node>, round: u32) -> Option<Node> {
-        let other = pool.prioritised.pop_above(0);
-        let other = other.or_else(|| self.relieve_peer(pool)).or_else(|| {
-            // Without a chain in hand, the oldest work is next anyway.
-            if planned.is_none() && self.queues.lifo.is_empty() {
-                return None;
-            }
-            // The bottom of the LIFO queue is the largest part of a recursion, so it is opened rarely.
-            let bottom = round
-                .is_multiple_of(64)
-                .then(|| pool.workers[self.index].lifo.steal().success());
-            bottom
-                .flatten()
-                .or_else(|| self.queues.fifo.pop())
-                .or_else(|| self.take_batch(pool))
-        });
-        let Some(other) = other else { return planned };
+    fn reconsider(&self, planned: Option<Node>, round: Option<u32>) -> Option<Node> {
+        let waiting = |round: u32| {
+            self.relieve_peer().or_else(|| {
+                // Without a chain in hand, the oldest work is next anyway.
+                if planned.is_none() && self.queues.lifo.is_empty() {
+                    return None;
+                }
+                // The bottom of the LIFO queue is the largest part of a recursion, so it is opened rarely.
+                let own = &self.pool.workers[self.index].lifo;
+                let bottom = round.is_multiple_of(64).then(|| own.steal().success());
+                bottom
+                    .flatten()
+                    .or_else(|| self.queues.fifo.pop())
+                    .or_else(|| self.take_batch())
+            })
+        };
+        let Some(other) = self.pop_above(0).or_else(|| waiting(round?)) else {
+            return planned;
+        };
         if let Some(planned) = planned {
             self.queues.lifo.push(planned);
         }
-        pool.notify();
+        self.pool.publish(self.index);
         Some(other)
     }
 
     /// A job from behind a peer's long one. Under a steady load no worker searches, and so none steals.
-    fn relieve_peer(&self, pool: &Pool) -> Option<Node> {
-        let rounds_of = |index: usize| pool.progress[index].rounds.load(Relaxed);
+    fn relieve_peer(&self) -> Option<Node> {
+        let rounds_of = |index: usize| self.pool.rounds[index].load(Relaxed);
         let mut watched = self.watched.get();
-        let queues = &pool.workers[watched.index];
+        let queues = &self.pool.workers[watched.index];
         watched.own_rounds += 1;
         let moves_on = watched.its_rounds != rounds_of(watched.index)
             || watched.own_rounds > STUCK_AFTER + BATCH as u32
             || (queues.fifo.is_empty() && queues.lifo.is_empty());
         if moves_on {
-            let index = (watched.index + 1) % pool.workers.len();
+            let awake = || self.pool.awake_from(0);
+            let later = awake().find(|&index| index > watched.index);
+            let index = later.or_else(|| awake().next()).unwrap_or(self.index);
             watched = Watched {
                 index,
                 its_rounds: rounds_of(index),
@@ -157,109 +177,124 @@ impl Worker {
     }
 
     /// Takes more new jobs without becoming a searcher, which every submitter would have to notice.
-    fn refill(&self, pool: &Pool) -> Option<Node> {
-        self.backoff.let_batch_fill();
-        let node = self.take_batch(pool)?;
-        // The batch was in no queue for a moment, and a searcher may have gone to sleep in it.
+    fn refill(&self) -> Option<Node> {
+        self.pacing.let_batch_fill();
+        let again = || {
+            self.victim
+                .take()
+                .and_then(|victim| self.steal_from(victim))
+        };
+        let node = self.take_batch().or_else(again)?;
+        // The batch was in no queue for a moment, and the last searcher may have gone to sleep in it.
         if !self.queues.fifo.is_empty() {
-            pool.notify();
+            self.pool.publish(self.index);
         }
         Some(node)
     }
 
-    /// Tells the peers of a round of jobs, and whether this worker was serving injectors.
-    fn publish(&self, pool: &Pool, reported: &mut u32, round: u32) {
-        let progress = &pool.progress[self.index];
-        progress.rounds.store(round, Relaxed);
-        if std::mem::replace(reported, self.batches.get()) != *reported {
-            progress.injected.fetch_add(FAIR_EVERY.into(), Relaxed);
-        }
+    fn take_batch(&self) -> Option<Node> {
+        let (injectors, first) = (&self.pool.injectors, self.next_injector.get());
+        let (node, batch) = injectors.take(self.index, first, &self.queues.fifo)?;
+        self.batches.set(self.batches.get().wrapping_add(1));
+        self.next_injector.set(
+            match self.batches.get().is_multiple_of(BATCHES_PER_INJECTOR) {
+                true => injectors.after(batch.injector),
+                false => batch.injector,
+            },
+        );
+        self.pacing.note_batch(&batch);
+        Some(node)
     }
 
-    /// `counted` says whether this worker is among the running ones.
-    fn peers(&self, pool: &Pool, counted: bool) -> Peers {
-        let others = pool
-            .progress
-            .iter()
-            .enumerate()
-            .filter(|(index, _)| *index != self.index);
-        let running =
-            (pool.workers.len() as u32).saturating_sub(pool.sleep.idle() + u32::from(counted));
-        let busy_injectors = pool
-            .injectors_from(0)
-            .filter(|&injector| !pool.injectors[injector as usize].is_empty());
-        Peers {
-            jobs: others.map(|(_, peer)| peer.injected.load(Relaxed)).sum(),
-            running,
-            suffice: running as usize >= busy_injectors.count().max(1)
-                && !pool.prioritised.has_urgent(),
-        }
+    fn steal(&self) -> Option<Node> {
+        let victims = self.pool.awake_from(self.draw() % self.pool.workers.len());
+        (victims.filter(|&victim| victim != self.index)).find_map(|victim| self.steal_from(victim))
     }
 
-    fn take_batch(&self, pool: &Pool) -> Option<Node> {
-        pool.injectors_from(self.next_injector.get())
-            .find_map(|injector| {
-                let queue = &pool.injectors[injector as usize];
-                let node = steal_retrying(|| {
-                    queue.steal_batch_with_limit_and_pop(&self.queues.fifo, BATCH)
-                })?;
-                self.batches.set(self.batches.get().wrapping_add(1));
-                let move_on = self.batches.get().is_multiple_of(BATCHES_PER_INJECTOR);
-                self.next_injector
-                    .set((injector + u32::from(move_on)) % u64::BITS);
-                let jobs = self.queues.fifo.len() + 1;
-                self.backoff.note_batch(jobs, jobs >= BATCH);
-                Some(node)
-            })
-    }
-
-    fn steal(&self, pool: &Pool) -> Option<Node> {
-        let (before, after) = pool.workers.split_at(self.index);
-        let victims = after[1..].iter().chain(before);
-        victims
-            .flat_map(|victim| [&victim.lifo, &victim.fifo])
-            .find_map(|queue| {
-                if queue.is_empty() {
-                    return None;
-                }
-                steal_retrying(|| queue.steal_batch_with_limit_and_pop(&self.queues.fifo, BATCH))
-            })
+    fn steal_from(&self, victim: usize) -> Option<Node> {
+        let own = &self.queues.fifo;
+        let node = (self.pool.queues_with_work(victim)).find_map(|queue| {
+            steal_retrying(|| queue.steal_batch_with_limit_and_pop(own, BATCH))
+        })?;
+        // A thief gets half of what there is.
+        self.pacing.note_arrivals(2 * own.len() + 1);
+        self.victim.set(Some(victim));
+        Some(node)
     }
 
     /// Looks everywhere, and sleeps when there is nothing. `None` once the pool has stopped.
-    fn search(&self, pool: &Pool, joiner: &Joiner<'_>) -> Option<Node> {
-        let mut start = Instant::now();
-        loop {
-            let found = (pool.prioritised.pop_above(0))
-                .or_else(|| self.take_batch(pool))
-                .or_else(|| self.steal(pool))
-                .or_else(|| pool.prioritised.pop_above(i64::MIN));
-            if found.is_some() {
-                pool.sleep.stop_searching(|| pool.has_work());
-                return found;
-            }
-            if let Some(half) = joiner.steal() {
-                pool.sleep.stop_searching(|| pool.has_work());
-                joiner.run(half);
-            } else if !MODELLED && start.elapsed() <= SEARCH_FOR {
-                thread::yield_now();
-                continue;
-            } else {
-                match pool.sleep.sleep(|| pool.has_work()) {
-                    Slept::Woken => {
-                        start = Instant::now();
-                        continue;
-                    }
-                    Slept::Stuck(waker) => waker.wake(),
-                    Slept::Stopped => return None,
-                }
-            }
-            // It counts as running, and may have queued jobs.
+    fn search(&self, joiner: &Joiner<'_>, mut trial: Option<Trial>) -> Option<Node> {
+        let (pool, sleep) = (self.pool, &self.pool.sleep);
+        // It counts as running in each pass's beginning, and may have queued jobs.
+        'running: loop {
             if let Some(node) = self.pop_own() {
                 return Some(node);
             }
-            pool.sleep.start_searching();
-            start = Instant::now();
+            let mut slept = match sleep.start_searching() {
+                true => trial.take().and_then(|trial| self.nap(trial)),
+                false => Some(self.sleep()),
+            };
+            let mut idling = Idling::begin();
+            loop {
+                match slept.take() {
+                    Some(Slept::Stopped) => return None,
+                    Some(Slept::Stuck(waker)) => {
+                        waker.wake();
+                        continue 'running;
+                    }
+                    Some(Slept::Woken) | None => {}
+                }
+                let found = (self.pop_above(0))
+                    .or_else(|| self.take_batch())
+                    .or_else(|| self.steal())
+                    .or_else(|| self.pop_above(NONE));
+                if found.is_some() {
+                    sleep.stop_searching(|| pool.has_work());
+                    return found;
+                } else if let Some(half) = joiner.steal(self.draw()) {
+                    sleep.stop_searching(|| pool.has_work());
+                    joiner.run(half);
+                    continue 'running;
+                } else if !idling.pause_unless_due(|start| sleep.awaited_after(start)) {
+                    slept = Some(self.sleep());
+                    idling = Idling::begin();
+                }
+            }
         }
+    }
+
+    fn sleep(&self) -> Slept {
+        let Pool {
+            injectors, sleep, ..
+        } = self.pool;
+        // Or the next job there would wait for the end of a nap.
+        if let Some(injector) = injectors.charge_of(self.index) {
+            injectors.take_back(injector, self.index);
+        }
+        injectors.forget_empty();
+        sleep.sleep(self.index, None, || self.pool.has_work())
+    }
+
+    /// Leaves an injector to a peer, for as long as that does no harm. `None` if it cannot.
+    fn nap(&self, mut trial: Trial) -> Option<Slept> {
+        let (pool, injectors) = (self.pool, &self.pool.injectors);
+        let (injector, peer) = (trial.injector, trial.peer);
+        if injectors.charge_of(self.index).is_some()
+            || pool.awake_from(peer).next() != Some(peer)
+            || !injectors.leave_to(injector, peer)
+        {
+            return None;
+        }
+        let nap = Nap {
+            period: trial.period,
+            goes_on: &mut || {
+                trial.goes_on(injectors.taken(injector), injectors.waiting(injector))
+                    && injectors.charge_of(peer) == Some(injector)
+            },
+        };
+        let slept = (pool.sleep).sleep(self.index, Some(nap), || pool.has_work());
+        injectors.take_back(injector, peer);
+        self.pacing.end_trial(&trial);
+        Some(slept)
     }
 }

@@ -1,5 +1,6 @@
 //! The workers' half of a dependency state: the count of released accesses, and who waits for it.
 
+use std::num::NonZero;
 use std::sync::Arc;
 
 use smallvec::SmallVec;
@@ -24,15 +25,27 @@ pub(super) struct Completions {
     word: AtomicU64,
     /// Tickets up to this one are granted, although the count may have wrapped past them.
     known_granted: AtomicU64,
-    waiters: Mutex<Option<Box<WaitQueue<u64, Waiter>>>>,
+    waiters: Mutex<Waiters>,
+}
+
+#[derive(Default)]
+struct Waiters {
+    queue: Option<Box<WaitQueue<u64, Waiter>>>,
+    /// The ticket at which the datum is to be dropped. It is the highest of all, and needs no queue.
+    end: Option<NonZero<u64>>,
+}
+
+impl Waiters {
+    fn first(&self) -> Option<u64> {
+        let queued = self.queue.as_ref().and_then(|queue| queue.first());
+        (queued.map(|(&ticket, _)| ticket)).or(self.end.map(u64::from))
+    }
 }
 
 pub(super) enum Waiter {
     Job(Node),
     /// With a share in the datum's memory (T4).
     Join(Arc<Join>),
-    /// The drop of the datum.
-    Destroy,
 }
 
 /// A waiter, as the search for deadlocks sees it.
@@ -68,7 +81,7 @@ impl Completions {
         Self {
             word: AtomicU64::new(NOBODY.into()),
             known_granted: AtomicU64::new(0),
-            waiters: Mutex::new(None),
+            waiters: Mutex::default(),
         }
     }
 
@@ -94,40 +107,53 @@ impl Completions {
 
     /// Keeps the waiter until the ticket is granted, or gives it back if it already is.
     pub fn wait<W: Into<Waiter>>(&self, ticket: u64, waiter: W) -> Result<(), W> {
-        let mut guard = self.waiters.lock();
-        let queue = &mut **guard.get_or_insert_default();
-        let lowest = queue.first().is_none_or(|(&first, _)| ticket < first);
+        let mut waiters = self.waiters.lock();
+        if !self.arm(&waiters, ticket) {
+            return Err(waiter);
+        }
+        (waiters.queue.get_or_insert_default()).push(ticket, waiter.into());
+        Ok(())
+    }
+
+    /// Has the last of all `issued` accesses ask for the datum's drop. False if it is released already.
+    pub fn wait_for_end(&self, issued: u64) -> bool {
+        let mut waiters = self.waiters.lock();
+        let is_pending = self.arm(&waiters, issued);
+        waiters.end = NonZero::new(issued).filter(|_| is_pending);
+        is_pending
+    }
+
+    /// Sees to it that somebody takes the lock once the ticket is granted. False if it already is.
+    fn arm(&self, waiters: &Waiters, ticket: u64) -> bool {
+        let lowest = waiters.first().is_none_or(|first| ticket < first);
         let mut word = self.word.load(Ordering::Acquire);
         loop {
             if reached(word, ticket) || ticket <= self.known_granted.load(Ordering::Relaxed) {
-                return Err(waiter);
+                return false;
             }
             // Otherwise the count cannot pass this ticket before whoever unblocks a lower or equal one
             // takes the lock.
             if !lowest {
-                break;
+                return true;
             }
             let armed = awaiting(word, doubled(ticket));
             match self
                 .word
                 .compare_exchange(word, armed, Ordering::AcqRel, Ordering::Acquire)
             {
-                Ok(_) => break,
+                Ok(_) => return true,
                 Err(changed) => word = changed,
             }
         }
-        queue.push(ticket, waiter.into());
-        Ok(())
     }
 
     /// The jobs and joins that wait, in order of their tickets.
     pub fn parked(&self) -> Vec<(u64, Parked)> {
         let guard = self.waiters.lock();
-        let waiters = guard.iter().flat_map(|queue| queue.iter());
-        let jobs = waiters.filter_map(|(&ticket, waiter)| match waiter {
-            Waiter::Job(node) => Some((ticket, Parked::Job(node.job_ref()))),
-            Waiter::Join(join) => Some((ticket, Parked::Join(join.clone()))),
-            Waiter::Destroy => None,
+        let waiters = guard.queue.iter().flat_map(|queue| queue.iter());
+        let jobs = waiters.map(|(&ticket, waiter)| match waiter {
+            Waiter::Job(node) => (ticket, Parked::Job(node.job_ref())),
+            Waiter::Join(join) => (ticket, Parked::Join(join.clone())),
         });
         jobs.collect()
     }
@@ -142,20 +168,20 @@ impl Completions {
 
     /// Takes out the waiters whose tickets are granted. True if the datum is to be dropped.
     pub fn unblock(&self, unblocked: &mut Nodes, joins: &mut Joins) -> bool {
-        let mut guard = self.waiters.lock();
-        let queue = &mut **guard.get_or_insert_default();
-        let mut granted = queue.first().map(|(&ticket, _)| ticket);
-        let mut destroy = false;
+        let mut waiters = self.waiters.lock();
+        let (mut granted, mut destroy) = (waiters.first(), false);
         while let Some(ticket) = granted {
-            while let Some(waiter) = queue.pop_through(&ticket) {
+            while let Some(waiter) =
+                (waiters.queue.as_mut()).and_then(|own| own.pop_through(&ticket))
+            {
                 match waiter {
                     Waiter::Job(node) => unblocked.push(node),
                     Waiter::Join(join) => joins.push(join),
-                    Waiter::Destroy => destroy = true,
                 }
             }
+            destroy |= waiters.end.take_if(|end| end.get() <= ticket).is_some();
             // A join of another datum holds back no access here, so the count may be at the next ticket too.
-            let next = queue.first().map(|(&ticket, _)| ticket);
+            let next = waiters.first();
             let arm = |word| match next {
                 Some(next) if reached(word, next) => None,
                 _ => Some(awaiting(word, next.map_or(NOBODY, doubled))),
@@ -169,9 +195,7 @@ impl Completions {
         } else {
             KEPT_AFTER_JOINS
         };
-        if queue.is_empty() && queue.capacity() > kept {
-            *queue = WaitQueue::default();
-        }
+        (waiters.queue).take_if(|queue| queue.is_empty() && queue.capacity() > kept);
         destroy
     }
 }
@@ -200,7 +224,7 @@ mod tests {
         assert!(!completions.has_reached(7));
         assert!(completions.has_released(7, count));
         completions.note_long_epoch(7, 7 + MOST_PENDING);
-        assert!(completions.wait(7, Waiter::Destroy).is_err());
-        assert!(completions.wait(count + 1, Waiter::Destroy).is_ok());
+        assert!(!completions.wait_for_end(7));
+        assert!(completions.wait_for_end(count + 1));
     }
 }

@@ -114,7 +114,7 @@ pub(super) unsafe fn destroy_when_unused(slot: NonNull<DependencyState>) {
     let state = unsafe { slot.as_ref() };
     let issued = state.submissions.issued.get();
     let completions = &state.completions;
-    if completions.has_reached(issued) || completions.wait(issued, Waiter::Destroy).is_err() {
+    if completions.has_reached(issued) || !completions.wait_for_end(issued) {
         // SAFETY: every access is released, and by T4 none touches the datum again without a share.
         unsafe { destroy(slot.cast()) };
     }

@@ -3,11 +3,11 @@
 use std::marker::PhantomData;
 use std::ops::Deref;
 use std::ptr::NonNull;
-use std::sync::Arc;
 
 use super::family::{Relative, adopt, destroy_when_unused};
 use super::state::DependencyState;
 use crate::host::access::{Mode, RawAccess};
+use crate::host::node::RecycledArc;
 use crate::rect::Rect;
 use crate::sync::{Ordering, fence};
 
@@ -27,10 +27,10 @@ impl<P> Deref for Slot<P> {
     }
 }
 
-/// A counted handle to a datum. The handles together own one `Arc` count of the slot.
+/// A counted handle to a datum. The handles together own one count of the slot.
 pub struct Tracked<P> {
     slot: NonNull<Slot<P>>,
-    _owns: PhantomData<Arc<P>>,
+    _owns: PhantomData<RecycledArc<P>>,
 }
 
 // SAFETY: it shares the payload between threads, like an `Arc`.
@@ -44,12 +44,11 @@ impl<P: Send + Sync + 'static> Tracked<P> {
         /// The caller has a share in the slot: the one that was left to the handles, or a join's.
         unsafe fn drop_share<P>(slot: NonNull<()>) {
             // SAFETY: the caller's promise (T3, T4).
-            drop(unsafe { Arc::from_raw(slot.cast::<Slot<P>>().as_ptr()) });
+            drop(unsafe { RecycledArc::<Slot<P>>::from_raw(slot.cast()) });
         }
         let state = DependencyState::new(scheduler_id, drop_share::<P>);
-        let slot = Arc::into_raw(Arc::new(Slot { state, payload })).cast_mut();
         Self {
-            slot: NonNull::new(slot).expect("an `Arc` is never null"),
+            slot: RecycledArc::into_raw(RecycledArc::new(Slot { state, payload })),
             _owns: PhantomData,
         }
     }
@@ -60,8 +59,8 @@ impl<P: Send + Sync + 'static> Tracked<P> {
         /// # Safety
         /// The slot has a share during the call.
         unsafe fn retain<P>(slot: NonNull<()>) {
-            // SAFETY: the pointer came from `Arc::into_raw`, and the caller promises the rest (T5).
-            unsafe { Arc::increment_strong_count(slot.cast::<Slot<P>>().as_ptr()) };
+            // SAFETY: the pointer came from `RecycledArc::into_raw`, and the caller promises the rest (T5).
+            std::mem::forget(unsafe { RecycledArc::<Slot<P>>::clone_raw(slot.cast()) });
         }
         assert!(!own.is_empty() && !rect.is_empty());
         let view = Self::for_scheduler(self.slot().state.submissions.scheduler_id, payload);
@@ -145,12 +144,8 @@ impl RawAccess {
     ///
     /// # Safety
     /// As for [`RawAccess::slot`].
-    pub unsafe fn share<P>(self) -> Arc<Slot<P>> {
-        let slot = self.datum().cast::<Slot<P>>().as_ptr().cast_const();
-        // SAFETY: the pointer came from `Arc::into_raw`, and by T3 that count is still held.
-        unsafe {
-            Arc::increment_strong_count(slot);
-            Arc::from_raw(slot)
-        }
+    pub unsafe fn share<P>(self) -> RecycledArc<Slot<P>> {
+        // SAFETY: the pointer came from `RecycledArc::into_raw`, and by T3 that count is still held.
+        unsafe { RecycledArc::clone_raw(self.datum().cast()) }
     }
 }
