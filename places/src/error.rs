@@ -51,3 +51,9 @@ impl Fault {
         }
     }
 }
+
+/// The fault of a call that is refused.
+#[cold]
+pub fn invalid(message: impl Into<String>) -> Fault {
+    Fault::new(FaultKind::Invalid, message)
+}

@@ -5,6 +5,7 @@
 
 #![cfg_attr(not(feature = "drivers"), allow(dead_code))]
 
+pub mod affinity;
 mod command;
 mod cpu;
 mod device;
@@ -39,7 +40,7 @@ pub use device::{
     Device, DeviceInfo, DriverInfo, Kind, Progress, Report, SMALL_COPY, STAGING_BYTES,
 };
 pub use element::{Element, RustType};
-pub use error::{Fault, FaultKind, Result};
+pub use error::{Fault, FaultKind, Result, invalid};
 pub use handle::{Buffer, Event, RawBuffer, Stream};
 pub use host_memory::{available_memory, total_memory};
 pub use launch::{Argument, Code, Dimensions, HostBuffer, HostKernel, Launch, Shape};

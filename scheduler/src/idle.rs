@@ -42,6 +42,10 @@ pub(crate) fn note_wake_up(woken_at: Instant) {
     WAKE_UP_TIME.set(new.clamp(*PLAUSIBLE.start(), *PLAUSIBLE.end()));
 }
 
+fn penalty(late: Duration) -> Duration {
+    (late * PENALTY).min(LONGEST_PENALTY)
+}
+
 /// The start of a wait, in which a thread stays awake.
 #[derive(Debug)]
 pub struct Idling(Instant);
@@ -72,7 +76,7 @@ impl Idling {
             && let Some(late) = due_since(start).map(|since| end - since.max(start))
             && late > unit * LATE
         {
-            NO_YIELD_BEFORE.set(Some(end + (late * PENALTY).min(LONGEST_PENALTY)));
+            NO_YIELD_BEFORE.set(Some(end + penalty(late)));
         }
         true
     }
@@ -106,9 +110,16 @@ mod tests {
         let idling = Idling(Instant::now() + Duration::from_secs(60));
         assert!(idling.pause_unless_due(|_| None));
         assert_eq!(NO_YIELD_BEFORE.get(), None);
+        let late = Duration::from_millis(5);
+        let start = Instant::now();
         while NO_YIELD_BEFORE.get().is_none() {
             assert!(idling.pause());
         }
+        assert!(NO_YIELD_BEFORE.get() > Some(start));
+        assert_eq!(
+            [late, 1000 * late].map(penalty),
+            [100 * late, LONGEST_PENALTY]
+        );
         NO_YIELD_BEFORE.set(Some(idling.0));
         assert!(!idling.pause());
     }

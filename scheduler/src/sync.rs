@@ -155,6 +155,7 @@ impl Condvar {
 
     /// Wakes every sleeper.
     pub fn notify_all(&self) {
+        count(Counted::WakeUp);
         self.0.notify_all();
     }
 }

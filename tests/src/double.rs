@@ -4,7 +4,7 @@ use std::ffi::{CString, c_char};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
 use std::process::{self, Command};
-use std::sync::LazyLock;
+use std::sync::{LazyLock, Mutex};
 use std::{env, fs, ptr, slice};
 
 use libloading::Library;
@@ -113,6 +113,9 @@ pub fn callback<F: Fn(&[u64]) + Sync + 'static>(pointers: usize, values: usize, 
         }
     }
     let context = Box::into_raw(Box::new((body, pointers + values))).expose_provenance();
+    // A leak checker must be able to reach it.
+    static KEPT: Mutex<Vec<usize>> = Mutex::new(Vec::new());
+    KEPT.lock().expect("nothing panics under it").push(context);
     let function = call::<F> as *const () as usize;
     let entry = format!("double_callback_{pointers}_{values}_{function}_{context}");
     let image = |kind| image_of(kind, &[(&entry, pointers + values, 0)]);

@@ -8,7 +8,6 @@ mod artifact;
 mod blob;
 pub mod caller;
 pub mod compile;
-mod fault;
 pub mod function;
 #[cfg(not(feature = "drivers"))]
 mod left_out;

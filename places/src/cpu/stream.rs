@@ -11,6 +11,7 @@ use super::simulation::{Call, Verdict};
 use super::sync::{Padded, thread, thread_local};
 use super::timeline::Timeline;
 use super::worker::{Instruction, Worker};
+use crate::affinity::unpinned;
 use crate::command::{Command, Operation, Wait};
 use crate::device::Report;
 use crate::error::{Fault, FaultKind, Result};
@@ -154,10 +155,10 @@ impl CpuStream {
             builder = builder.stack_size(bytes);
         }
         let queue = self.queue.clone();
-        let spawned = builder.spawn(move || {
+        let spawned = builder.spawn(unpinned(move || {
             IS_STREAM_THREAD.with(|flag| flag.set(true));
             worker.serve(&queue.0);
-        });
+        }));
         let thread = spawned.map_err(|error| {
             let message = format!("cannot start a stream's thread on {}: {error}", health.name);
             Fault::new(FaultKind::Failed, message)

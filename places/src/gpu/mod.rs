@@ -33,7 +33,7 @@ use self::device::GpuDevice;
 use self::driver::{Driver, Vendor};
 use self::probe::Probe;
 use crate::device::{Device, DeviceInfo, Kind};
-use crate::error::{Fault, FaultKind, Result};
+use crate::error::{Fault, FaultKind, Result, invalid};
 use crate::locking::lock;
 
 /// Opens a `cuda` or `hip` device.
@@ -78,10 +78,6 @@ fn probe(kind: Kind) -> Result<Vec<Probe>> {
         return Err(Fault::new(FaultKind::Missing, message));
     }
     Probe::all(Driver::load(vendor)?)
-}
-
-fn invalid(message: impl Into<String>) -> Fault {
-    Fault::new(FaultKind::Invalid, message)
 }
 
 /// Makes a refused call once more, unless the device is lost.

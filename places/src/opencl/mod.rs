@@ -39,7 +39,7 @@ use recorder::Recorder;
 
 use crate::command::{Operation, Program, Wait};
 use crate::device::{Device, DeviceInfo, Progress, Report};
-use crate::error::{Fault, FaultKind, Result};
+use crate::error::{Fault, FaultKind, Result, invalid};
 use crate::handle::{Buffer, Event, Stream};
 use crate::launch::Code;
 
@@ -69,10 +69,6 @@ fn open_among(platforms: &[Platform], index: usize) -> Result<Arc<dyn Device>> {
     let count = list()?.len();
     let message = format!("there is no opencl:{index}: the OpenCL drivers list {count} device(s)");
     Err(Fault::new(FaultKind::Missing, message))
-}
-
-fn invalid(message: &str) -> Fault {
-    Fault::new(FaultKind::Invalid, message)
 }
 
 struct OpenClDevice {
@@ -109,7 +105,7 @@ impl OpenClDevice {
 
     fn admit_raw(&self, what: &str, raw: Raw) -> Result<()> {
         if raw.is_null() {
-            return Err(invalid(&format!("cannot adopt a null {what}")));
+            return Err(invalid(format!("cannot adopt a null {what}")));
         }
         self.context.check()
     }

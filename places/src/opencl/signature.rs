@@ -10,7 +10,7 @@ use super::build::Declaration;
 use super::object::{Object, property, value};
 use super::platform::Id;
 use crate::element::Element;
-use crate::error::{Fault, FaultKind, Result};
+use crate::error::{Fault, FaultKind, Result, invalid};
 use crate::launch::Launch;
 use crate::scalar::{Scalar, ScalarValue};
 
@@ -183,9 +183,4 @@ impl BuiltIn {
             "parameter {index} is {name} ({size} bytes), but was given {given} ({given_size} bytes)"
         ))
     }
-}
-
-#[cold]
-fn invalid(message: String) -> Fault {
-    Fault::new(FaultKind::Invalid, message)
 }

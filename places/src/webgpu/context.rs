@@ -10,7 +10,7 @@ use wgpu::wgt::PollType;
 use wgpu::{BufferUsages, ErrorFilter};
 
 use super::groups::Groups;
-use crate::error::{Fault, FaultKind, Result};
+use crate::error::{Fault, FaultKind, Result, invalid};
 use crate::panics::contain;
 
 /// A wait holds a lock that freeing a buffer needs, so it is made in short turns.
@@ -25,10 +25,6 @@ pub(super) struct Context {
     /// The zero of its clock, whose own may be too long ago for an `f64`.
     epoch: OnceLock<u64>,
     loss: OnceLock<Fault>,
-}
-
-pub(super) fn invalid(message: impl Into<String>) -> Fault {
-    Fault::new(FaultKind::Invalid, message)
 }
 
 impl Context {

@@ -4,12 +4,11 @@ use std::slice;
 
 use wgpu::BufferUsages;
 
-use super::context::invalid;
 use super::kernel::Kernel;
 use super::memory::{Memory, USAGE};
 use super::recorder::{Recorder, Step};
 use crate::command::{HostRegion, Pattern, Rows};
-use crate::error::{Fault, FaultKind, Result};
+use crate::error::{Fault, FaultKind, Result, invalid};
 use crate::scalar::Scalar;
 
 /// So many rows are each worth a copy of their own, and so are any that are this long.

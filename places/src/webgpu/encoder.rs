@@ -3,12 +3,11 @@
 use std::any::Any;
 use std::ffi::c_void;
 
-use super::context::invalid;
 use super::copy::{Copier, Download, Side, Size};
 use super::kernel::Kernel;
 use super::recorder::Recorder;
 use crate::command::{Command, Encoder, Rows};
-use crate::error::{Fault, Result};
+use crate::error::{Fault, Result, invalid};
 use crate::panics::contain;
 
 pub(super) struct OperationEncoder<'a> {

@@ -7,10 +7,10 @@ use wgpu::naga::valid::{Capabilities, ValidationFlags, Validator};
 use wgpu::naga::{AddressSpace, Module};
 use wgpu::{BufferBindingType, Features};
 
-use super::context::{Context, invalid};
+use super::context::Context;
 use super::memory::USAGE;
 use crate::command::Program;
-use crate::error::{Fault, FaultKind, Result};
+use crate::error::{Fault, FaultKind, Result, invalid};
 use crate::locking::lock;
 
 /// What a kernel may use and a device may lack.

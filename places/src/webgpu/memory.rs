@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use wgpu::BufferUsages;
 
-use super::context::{Context, invalid};
-use crate::error::{Fault, FaultKind, Result};
+use super::context::Context;
+use crate::error::{Fault, FaultKind, Result, invalid};
 use crate::handle::{Buffer, RawBuffer};
 use crate::locking::lock;
 

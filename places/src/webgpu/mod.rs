@@ -20,14 +20,14 @@ use std::fmt;
 use std::sync::{Arc, Mutex};
 
 pub(crate) use adapters::list;
-use context::{Context, invalid};
+use context::Context;
 use kernel::Kernel;
 use sender::Sender;
 use timeline::Timeline;
 
 use crate::command::{Operation, Program};
 use crate::device::{Device, DeviceInfo, Progress, Report};
-use crate::error::Result;
+use crate::error::{Result, invalid};
 use crate::handle::{Buffer, Event, Stream};
 use crate::launch::Code;
 use crate::locking::lock;

@@ -5,11 +5,11 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 use wgpu::BufferUsages;
 
-use super::context::{Context, invalid};
+use super::context::Context;
 use super::groups::Bound;
 use super::kernel::Kernel;
 use super::memory::Memory;
-use crate::error::{FaultKind, Result};
+use crate::error::{FaultKind, Result, invalid};
 use crate::launch::Launch;
 use crate::locking::lock;
 use crate::scalar::Scalar;

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use taskweft_places::affinity::unpinned;
 use taskweft_scheduler::device::Workers;
 use taskweft_scheduler::sync::Mutex;
 use taskweft_scheduler::{Deadlock, Scheduler, WorkerSettings, inside_task};
@@ -112,7 +113,7 @@ impl ContextBuilder {
     /// Whether each worker stays on one core: worker `i` on the `i`th of those that the building thread may
     /// use, starting again if there are too few. By default they move freely. It needs Linux.
     ///
-    /// A thread that a task starts inherits its worker's core, and so do those of a place that a task opens.
+    /// A thread that a task's own code or a driver starts on a worker inherits its core. The runtime's own do not.
     pub fn pin_workers(mut self, are_pinned: bool) -> Self {
         self.worker_options.are_pinned = are_pinned;
         self
@@ -202,10 +203,8 @@ impl ContextBuilder {
         }
         let (recorded_tasks, exporter) = resolve(self.record)?;
         let reports = Reports::new(self.hook.map_or(Forward::Nowhere, Forward::Hook));
-        let cores = self.worker_options.cores()?;
-        let threads = || Threads::new(self.stack_size, cores.clone());
         let usual = WorkerSettings::new(workers, self.stack_size);
-        let settings = (self.worker_options).into_settings(usual, cores.clone(), &reports)?;
+        let settings = (self.worker_options).into_settings(usual, &reports)?;
         let log = Arc::new(EventLog::new(recorded_tasks, settings.names.clone()));
         let scheduler = Scheduler::start(settings, limit).map_err(spawn_error)?;
         let engine = Arc::new(Engine::new(Client {
@@ -213,7 +212,7 @@ impl ContextBuilder {
             reports: reports.clone(),
             pinned: Default::default(),
         }));
-        let timer = Timer::new(threads());
+        let timer = Timer::new(Threads::new(self.stack_size));
         let holders = detect_deadlocks(&scheduler, &timer);
         let throttle = Throttle::new(self.memory_budget, self.classes, &scheduler, &timer);
         let shared = Arc::new_cyclic(|this| Shared {
@@ -235,7 +234,7 @@ impl ContextBuilder {
             host_calls: Default::default(),
             reports,
             compiles: Compiles::new(self.compiler.unwrap_or_default(), workers),
-            threads: threads(),
+            threads: Threads::new(self.stack_size),
             timer,
         });
         Ok(Context {
@@ -365,12 +364,12 @@ fn close_elsewhere(shared: &Arc<Shared>, then: fn(&Shared)) -> Result<Arc<Promis
     let closed = Promise::new();
     let builder = shared.threads.builder("weft-closer");
     let (shared, promise) = (shared.clone(), closed.clone());
-    let closer = builder.spawn(move || {
+    let closer = builder.spawn(unpinned(move || {
         // This thread is inside no task, which is the only way that closing can fail.
         let _ = shared.close();
         then(&shared);
         promise.set(());
-    });
+    }));
     closer.map(|_| closed).map_err(spawn_error)
 }
 

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
+use taskweft_places::affinity::Cores;
 use taskweft_scheduler::WorkerSettings;
 
-use crate::base::affinity::Cores;
 use crate::base::error::{Error, ErrorKind, Result, catch};
 use crate::base::report::Reports;
 
@@ -32,17 +32,10 @@ pub(super) struct WorkerOptions {
 }
 
 impl WorkerOptions {
-    /// The cores to pin them to, if they are pinned.
-    pub fn cores(&self) -> Result<Option<Arc<Cores>>> {
-        let cores = self.are_pinned.then(Cores::allowed).transpose();
-        Ok(cores.map_err(pinning_error)?.map(Arc::new))
-    }
-
     /// What fails on a worker's thread goes to `reports`.
     pub fn into_settings(
         self,
         mut settings: WorkerSettings,
-        cores: Option<Arc<Cores>>,
         reports: &Arc<Reports>,
     ) -> Result<WorkerSettings> {
         if let Some(name) = self.name {
@@ -53,7 +46,9 @@ impl WorkerOptions {
                 "a worker's name cannot have a NUL, as {name:?} does"
             )));
         }
-        let reporting = |hook: Option<Hook>, cores: Option<Arc<Cores>>| -> Hook {
+        let cores = self.are_pinned.then(Cores::allowed).transpose();
+        let cores = cores.map_err(pinning_error)?;
+        let reporting = |hook: Option<Hook>, cores: Option<Cores>| -> Hook {
             let reports = reports.clone();
             Box::new(move |worker| {
                 let pinned = (cores.as_ref()).map(|cores| cores.pin(worker).map_err(pinning_error));

@@ -54,7 +54,7 @@ unsafe impl Send for HostMemory {}
 // SAFETY: as for `Send`.
 unsafe impl Sync for HostMemory {}
 
-/// One value. A recycled block has its cache lines to itself, so neighbours do not slow each other.
+/// One value. A small one is in a recycled block, whose cache lines no neighbour shares.
 struct Value<T>(UnsafeCell<T>);
 
 // SAFETY: the tracker orders the accesses.

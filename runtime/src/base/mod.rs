@@ -1,7 +1,6 @@
 //! What every layer stands on: errors, numbers, threads, limits and the event log. It knows no task's data.
 
 pub(crate) mod admission_queue;
-pub(crate) mod affinity;
 pub(crate) mod claim;
 pub(crate) mod element;
 pub(crate) mod error;

@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
+use taskweft_places::affinity::unpinned;
 use taskweft_scheduler::mark_runtime_thread;
 use taskweft_scheduler::sync::{Mutex, thread};
 
-use crate::base::affinity::Cores;
 use crate::base::error::{Error, ErrorKind, Result, catch};
 use crate::base::promise::Promise;
 
@@ -23,16 +23,13 @@ const DEFAULT_STACK: usize = 2 << 20;
 pub(crate) struct Threads {
     /// `None` for the default.
     stack_size: Option<usize>,
-    /// Set if the workers are pinned, whose core a thread that one of them starts would inherit.
-    cores: Option<Arc<Cores>>,
     running: Mutex<Vec<thread::JoinHandle<()>>>,
 }
 
 impl Threads {
     /// The threads' stacks are no smaller than the workers', nor than the default.
-    pub fn new(worker_stack: Option<usize>, cores: Option<Arc<Cores>>) -> Self {
+    pub fn new(worker_stack: Option<usize>) -> Self {
         Self {
-            cores,
             stack_size: worker_stack.filter(|&bytes| bytes > DEFAULT_STACK),
             running: Mutex::default(),
         }
@@ -53,13 +50,10 @@ impl Threads {
 
     /// Starts a thread that closing joins.
     pub fn spawn(&self, name: String, code: impl FnOnce() + Send + 'static) -> Result<()> {
-        let cores = self.cores.clone();
-        let thread = self.builder(name).spawn(|| {
-            // On one core it is only slower.
-            let _ = cores.map(|cores| cores.unpin());
+        let thread = self.builder(name).spawn(unpinned(|| {
             mark_runtime_thread();
             code();
-        });
+        }));
         let thread = thread.map_err(spawn_error)?;
         let mut threads = self.running.lock();
         // The model checkers' handles cannot tell.

@@ -1,6 +1,6 @@
 //! The count, limit and cancellation of a group, and which groups a task is in.
 //!
-//! - **M1.** A task holds no reference to a group that counts it. The group's [`GroupOwner`] does until it is
+//! - **U1.** A task holds no reference to a group that counts it. The group's [`GroupOwner`] does until it is
 //!   dropped, and then the group keeps itself until it is empty.
 
 use std::cell::Cell;
@@ -13,7 +13,7 @@ use std::task::{Context, Poll, Waker};
 use std::time::Instant;
 
 use smallvec::SmallVec;
-use taskweft_scheduler::sync::{AtomicBool, Mutex, Ordering, fence};
+use taskweft_scheduler::sync::{AtomicBool, MODELLED, Mutex, Ordering, fence};
 use taskweft_scheduler::{RecycledArc, Signal, inside_task, local};
 
 use crate::base::admission_queue::AdmissionQueue;
@@ -30,7 +30,7 @@ pub(crate) struct GroupState {
     cancelled: AtomicBool,
     /// The handle is gone, so nobody waits for the group any more.
     abandoned: AtomicBool,
-    /// The group itself, from then on until it is empty (M1).
+    /// The group itself, from then on until it is empty (U1).
     keeper: Mutex<Option<Arc<Self>>>,
     deadline: Option<Deadline>,
     emptied: Signal,
@@ -204,10 +204,14 @@ impl Member {
         if !group.count.start(admits) {
             return None;
         }
+        // Loom knows sequential consistency only in fences.
+        if MODELLED {
+            fence(Ordering::SeqCst);
+        }
         if group.abandoned.load(Ordering::SeqCst) {
             group.keep_while_pending();
         }
-        // SAFETY: M1, and the copy is never dropped.
+        // SAFETY: U1, and the copy is never dropped.
         Some(Self(ManuallyDrop::new(unsafe { ptr::read(group) })))
     }
 
@@ -230,7 +234,9 @@ impl Drop for Member {
     #[inline]
     fn drop(&mut self) {
         let mut kept = None;
-        let ending = (self.0.count).end(|| _ = kept.get_or_insert_with(|| Arc::clone(&self.0)));
+        let keep = || _ = kept.get_or_insert_with(|| Arc::clone(&self.0));
+        // SAFETY: U1.
+        let ending = unsafe { GroupCount::end(&raw const self.0.count, keep) };
         let Some(group) = kept else { return };
         if ending.leaves_limit {
             group.capacity.notify();
@@ -370,7 +376,7 @@ mod tests {
 
     fn groups(count: usize) -> Vec<GroupOwner> {
         let (timer, reports) = (
-            Timer::new(Threads::new(None, None)),
+            Timer::new(Threads::new(None)),
             Reports::new(Forward::Nowhere),
         );
         let group = |_| GroupOwner::new(usize::MAX, None, &timer, &reports);

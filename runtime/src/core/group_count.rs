@@ -9,6 +9,8 @@ use taskweft_scheduler::sync::{AtomicU64, Ordering};
 
 /// Both words count tasks in these, and wrap. The bits below count the watchers.
 const TASK: u64 = 1 << 24;
+/// Only watchers that were forgotten can reach this many. Their count then stays as it is.
+const MOST_WATCHERS: u64 = TASK - 1;
 
 pub(super) struct GroupCount {
     started: CachePadded<AtomicU64>,
@@ -68,34 +70,49 @@ impl GroupCount {
 
     /// Counts a task as ended, after which the count may be gone. If the result says anything, `keep` has
     /// been called before that.
+    ///
+    /// # Safety
+    /// It counts that task, and lives for as long as it does.
     #[inline]
-    pub fn end(&self, mut keep: impl FnMut()) -> Ending {
+    pub unsafe fn end(this: *const Self, mut keep: impl FnMut()) -> Ending {
         let mut ending = Ending::default();
         let end = |ended: u64| {
+            // SAFETY: the caller's promise, since the task has not ended yet.
+            let this = unsafe { &*this };
             let is_watched = !ended.is_multiple_of(TASK);
             // It may miss later starts, and so be too low.
-            let pending = (is_watched || self.is_limited()).then(|| self.pending_given(ended));
+            let pending = (is_watched || this.is_limited()).then(|| this.pending_given(ended));
             ending = Ending {
                 may_be_last: is_watched && pending == Some(1),
-                leaves_limit: pending == Some(self.limit),
+                leaves_limit: pending == Some(this.limit),
             };
             if ending != Ending::default() {
                 keep();
             }
             Some(ended.wrapping_add(TASK))
         };
-        let _ = (self.ended).fetch_update(Ordering::AcqRel, Ordering::Acquire, end);
+        // SAFETY: as above. Only the atomic is borrowed across the end.
+        let word: &AtomicU64 = unsafe { &(*this).ended };
+        let _ = word.fetch_update(Ordering::AcqRel, Ordering::Acquire, end);
         ending
     }
 
     pub fn watch(&self) -> Watch<'_> {
-        self.ended.fetch_add(1, Ordering::AcqRel);
+        self.add_watchers(1);
         Watch(self)
+    }
+
+    fn add_watchers(&self, change: i64) {
+        let add = |ended: u64| match ended % TASK {
+            MOST_WATCHERS => Some(ended),
+            _ => Some(ended.wrapping_add_signed(change)),
+        };
+        let _ = (self.ended).fetch_update(Ordering::AcqRel, Ordering::Relaxed, add);
     }
 }
 
 impl Drop for Watch<'_> {
     fn drop(&mut self) {
-        self.0.ended.fetch_sub(1, Ordering::Relaxed);
+        self.0.add_watchers(-1);
     }
 }

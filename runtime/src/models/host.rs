@@ -5,6 +5,7 @@ use taskweft_scheduler::sync::explore::{explore, race, warm_up, wind_down};
 
 use super::{Exclusive, FEW, MORE, builder, model};
 use crate::base::claim::Claim;
+use crate::core::group::Membership;
 use crate::{ContextBuilder, ErrorKind, Reduction, TaskBuilder};
 
 #[test]
@@ -20,7 +21,7 @@ fn a_group_wait_sees_its_tasks_and_their_children() {
     });
 }
 
-/// Its task holds no reference to it (M1).
+/// Its task holds no reference to it (U1).
 #[test]
 fn an_abandoned_group_lasts_as_long_as_its_task_and_no_longer() {
     model(1, MORE + 1, |ctx| {
@@ -31,6 +32,24 @@ fn an_abandoned_group_lasts_as_long_as_its_task_and_no_longer() {
         group.detach();
         assert!(task.wait().unwrap() > 0);
         assert_eq!(state.strong_count(), 0);
+    });
+}
+
+#[test]
+fn a_task_that_joins_a_group_as_it_is_abandoned_keeps_it() {
+    model(1, MORE, |ctx| {
+        let group = ctx.group();
+        let (state, weak) = (
+            std::sync::Arc::clone(&group.state),
+            std::sync::Arc::downgrade(&group.state),
+        );
+        let (member, ()) = race(
+            move || Membership::join(0, Some(&state), None),
+            || group.detach(),
+        );
+        assert_eq!(weak.strong_count(), 1);
+        drop(member);
+        assert_eq!(weak.strong_count(), 0);
     });
 }
 

@@ -24,7 +24,7 @@ struct Limit {
 impl Limit {
     fn new() -> Arc<Self> {
         Arc::new(Self {
-            queue: AdmissionQueue::new(&Timer::new(Threads::new(None, None))),
+            queue: AdmissionQueue::new(&Timer::new(Threads::new(None))),
             free: AtomicUsize::new(0),
             freed: Signal::default(),
         })

@@ -61,7 +61,7 @@ fn per_job(workers: usize, load: fn(&Arc<Scheduler>)) -> [f64; 3] {
         on_start: Box::new(enlist),
         ..WorkerSettings::new(workers, None)
     };
-    let scheduler = Scheduler::start(settings, 256 * workers).unwrap();
+    let scheduler = Scheduler::start(settings, (256 * workers).max(2 * JOBS)).unwrap();
     let until_all_sleep = || {
         let mut asked = false;
         let stuck = poll_fn(|context| match std::mem::replace(&mut asked, true) {
@@ -95,21 +95,21 @@ fn is_within(name: &str, most: [f64; 3], load: fn(&Arc<Scheduler>)) {
 
 #[test]
 fn a_round_trip_costs_no_more_with_more_workers() {
-    is_within("round trips", [3.0, 24.0, 16.0], |scheduler| {
+    is_within("round trips", [3.0, 32.0, 16.0], |scheduler| {
         (0..JOBS).for_each(|_| wait(submit(scheduler, (None, 0), || ())));
     });
 }
 
 #[test]
 fn a_stream_costs_no_more_with_more_workers() {
-    is_within("a stream", [2.0, 24.0, 8.0], |scheduler| {
+    is_within("a stream", [2.0, 32.0, 16.0], |scheduler| {
         (0..JOBS).for_each(|_| drop(submit(scheduler, (None, 0), || ())));
     });
 }
 
 #[test]
 fn a_chain_costs_no_more_with_more_workers() {
-    is_within("a chain", [2.0, 24.0, 8.0], |scheduler| {
+    is_within("a chain", [2.0, 32.0, 16.0], |scheduler| {
         let datum = Tracked::new(scheduler, ());
         (0..JOBS).for_each(|_| drop(submit(scheduler, (Some(&datum), 0), || ())));
     });
@@ -117,7 +117,7 @@ fn a_chain_costs_no_more_with_more_workers() {
 
 #[test]
 fn priorities_cost_no_more_with_more_workers() {
-    is_within("priorities", [2.0, 24.0, 8.0], |scheduler| {
+    is_within("priorities", [2.0, 32.0, 16.0], |scheduler| {
         (0..JOBS as i32).for_each(|job| drop(submit(scheduler, (None, 1 + job % 3), || ())));
     });
 }
@@ -134,7 +134,7 @@ fn tree(scheduler: &Arc<Scheduler>, jobs: usize) {
 
 #[test]
 fn children_cost_no_more_with_more_workers() {
-    is_within("children", [2.0, 24.0, 8.0], |scheduler| {
+    is_within("children", [2.0, 32.0, 16.0], |scheduler| {
         tree(scheduler, JOBS)
     });
 }

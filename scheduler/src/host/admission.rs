@@ -16,7 +16,7 @@
 //!   tally up to date. So a count of free permits looks at few groups, however many waits there are. It
 //!   learns of a tallied group's new children only at that group's next completion.
 //! - **L6.** An account holds counts of a wait group only while its worker runs a job of that group, or is
-//!   between two jobs, so it never delays a drain. Whoever needs an exact count flushes the accounts. A waiter
+//!   between two jobs, so it never delays a drain. A submitter flushes the accounts before it is refused. A waiter
 //!   for any permit first marks the groups as watched, and a worker that then uses its account flushes it.
 
 use std::collections::{HashMap, VecDeque};
@@ -506,7 +506,7 @@ impl AdmissionControl {
     /// The worker has no more jobs for now.
     pub fn end(&self, worker: usize) {
         self.flush(worker);
-        (self.accounts[worker].group).store(ptr::null_mut(), Ordering::Relaxed);
+        (self.accounts[worker].group).store(ptr::null_mut(), Ordering::Release);
     }
 
     /// Counts one job of the wait group as finished, by the worker that [began](Self::begin) it if any did.
@@ -540,7 +540,7 @@ impl AdmissionControl {
         let is_busy = |&worker: &usize| {
             !self.accounts[worker]
                 .group
-                .load(Ordering::Relaxed)
+                .load(Ordering::Acquire)
                 .is_null()
         };
         (0..self.accounts.len())
@@ -616,25 +616,30 @@ impl AdmissionControl {
 
     /// The unfinished jobs, with those being submitted.
     pub fn pending(&self) -> usize {
-        self.flush_busy();
-        let registry = self.registry.lock();
+        let (registry, accounts) = (self.registry.lock(), self.lock_accounts());
+        let kept: i64 = accounts.iter().map(|kept| kept.counts).sum();
         let counted: i64 = registry
             .live()
             .map(|group| group.count.load(Ordering::Relaxed))
             .sum();
-        (counted as usize).saturating_sub(self.cached_permits())
+        ((counted - kept) as usize).saturating_sub(self.cached_permits())
     }
 
     /// The jobs admitted so far, with those being submitted.
     pub fn admitted(&self) -> u64 {
-        self.flush_busy();
-        let registry = self.registry.lock();
+        let (registry, accounts) = (self.registry.lock(), self.lock_accounts());
         let groups = registry.live().chain(&registry.spare);
         let children: u64 = groups
             .map(|group| group.children.load(Ordering::Relaxed))
+            .chain(accounts.iter().map(|kept| kept.children))
             .sum();
         let unused = self.cached_permits() as u64 + self.returned.load(Ordering::Relaxed);
         (registry.reserved + children).saturating_sub(unused)
+    }
+
+    /// It comes after the registry's lock.
+    fn lock_accounts(&self) -> Vec<MutexGuard<'_, Kept>> {
+        Vec::from_iter(self.accounts.iter().map(|account| account.kept.lock()))
     }
 
     fn cached_permits(&self) -> usize {

@@ -51,10 +51,6 @@ impl Schedule for Scheduler {
 }
 
 impl Runner for Scheduler {
-    fn start(&self, worker: usize) {
-        (self.settings.on_start)(worker);
-    }
-
     #[inline]
     fn step(&self, worker: usize, node: Node, next: &mut Option<Node>) -> bool {
         let Some(node) = tracker::acquire(node) else {
@@ -74,10 +70,6 @@ impl Runner for Scheduler {
 
     fn run_dry(&self, worker: usize) {
         self.admission.end(worker);
-    }
-
-    fn exit(&self, worker: usize) {
-        (self.settings.on_exit)(worker);
     }
 }
 

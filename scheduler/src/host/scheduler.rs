@@ -22,7 +22,6 @@ pub struct Scheduler {
     this: Weak<Self>,
     pub(super) admission: AdmissionControl,
     pub(super) pool: Pool,
-    pub(super) settings: WorkerSettings,
     open_waits: OpenWaits,
     phase: Mutex<Phase>,
     closed: Signal,
@@ -76,20 +75,28 @@ impl Scheduler {
             this: this.clone(),
             admission: AdmissionControl::new(this.clone(), shards, workers, limit),
             pool,
-            settings,
             open_waits: OpenWaits::new(shards),
             phase: Mutex::new(Phase::Closing),
             closed: Signal::default(),
             wait_hook: OnceLock::new(),
         });
-        let mut threads = Vec::new();
+        // Only the workers keep the hooks, which are the user's.
+        let (settings, mut threads) = (Arc::new(settings), Vec::new());
         for (index, queues) in locals.into_iter().enumerate() {
-            let mut builder = thread::Builder::new().name(scheduler.settings.names[index].clone());
-            if let Some(bytes) = scheduler.settings.stack_bytes {
+            let mut builder = thread::Builder::new().name(settings.names[index].clone());
+            if let Some(bytes) = settings.stack_bytes {
                 builder = builder.stack_size(bytes);
             }
-            let shared = scheduler.clone();
-            let work = move || pool::work(&shared.pool, index, queues, &*shared);
+            let (shared, own) = (scheduler.clone(), settings.clone());
+            let work = move || {
+                pool::work(
+                    &shared.pool,
+                    index,
+                    queues,
+                    &*shared,
+                    [&own.on_start, &own.on_exit],
+                )
+            };
             match builder.spawn(work) {
                 Ok(thread) => threads.push(thread),
                 Err(error) => {
@@ -112,7 +119,7 @@ impl Scheduler {
         self.this.upgrade().expect("a borrowed scheduler is alive")
     }
 
-    /// A permit for one job, without blocking.
+    /// A permit for one job, without blocking. Near the limit it may wake others, so hold no lock.
     pub fn try_admit(&self, admission: Admission) -> Result<Permit<'_>, Refusal> {
         self.admission.try_admit(admission, 0)
     }
@@ -260,7 +267,7 @@ impl Scheduler {
 impl<P: Send + Sync + 'static> Tracked<P> {
     /// A datum that jobs of this scheduler may name.
     pub fn new(scheduler: &Scheduler, payload: P) -> Self {
-        Self::for_scheduler(scheduler.id, payload)
+        Self::for_scheduler(scheduler.id, payload, true)
     }
 }
 

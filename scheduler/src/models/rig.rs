@@ -119,7 +119,7 @@ pub fn model(workers: usize, limit: usize, preemptions: usize, body: fn(&Rig)) {
     });
 }
 
-/// Explores a model on a scheduler whose workers are all still searching.
+/// Explores a model on a scheduler whose workers have only just started.
 pub fn searching_model(workers: usize, preemptions: usize, body: fn(&Rig)) {
     explore(preemptions, move || run(Rig::new(workers, UNLIMITED), body));
 }

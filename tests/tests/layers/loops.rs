@@ -124,6 +124,28 @@ fn slow_neighbours_are_shared_and_each_index_runs_once() {
     });
 }
 
+/// No other worker comes to take their helpers.
+#[test]
+fn a_chain_of_loops_leaves_no_helpers_behind() {
+    watchdog(|| {
+        let (ctx, gate) = (context(2)?, Gate::new());
+        let latch = gate.latch();
+        ctx.task(()).run(move |()| latch.pass());
+        gate.await_arrivals(1);
+        let (x, mut graph) = (ctx.data(vec![0u32; 4]), ctx.graph_builder());
+        let (most, inner) = (Arc::new(AtomicUsize::new(0)), ctx.clone());
+        let seen = most.clone();
+        ctx.task(x.write())
+            .record_parallel_for(&mut graph, 0..4, move |_, _| {
+                seen.fetch_max(inner.pending_tasks(), Ordering::Relaxed);
+            });
+        graph.build()?.repeat(500)?.replay().wait()?;
+        gate.open();
+        assert!(most.load(Ordering::Relaxed) < 100, "{most:?}");
+        Ok(())
+    });
+}
+
 #[test]
 fn panics_fail_the_task_once() {
     watchdog(|| {

@@ -32,7 +32,7 @@ fn the_first_example_runs_as_written() {
         ctx.wait_all()?;
 
         assert_eq!((total, count.get()?, small.workers()), (4096.0, 7, 2));
-        fn shared<T: Clone + Send + Sync + 'static>(_: &T) {}
+        fn shared<T: Clone + Send + Sync + Unpin + 'static>(_: &T) {}
         fn error<E: std::error::Error + Clone + Send + Sync>(_: &Result<(), E>) {}
         shared(&(ctx, x, gate));
         let parsed: Result<(), Error> = block_on(parsed);

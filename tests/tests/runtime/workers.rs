@@ -62,6 +62,17 @@ fn a_hook_that_panics_is_reported_and_its_worker_goes_on() {
 }
 
 #[test]
+fn closing_drops_the_hooks() {
+    let held = Arc::new(());
+    let own = held.clone();
+    let builder = Context::builder().on_worker_exit(move |_| drop(own.clone()));
+    let ctx = builder.build().unwrap();
+    assert_eq!(Arc::strong_count(&held), 2);
+    ctx.close().unwrap();
+    assert_eq!(Arc::strong_count(&held), 1);
+}
+
+#[test]
 fn a_name_that_no_thread_can_have_is_refused() {
     let error = (Context::builder().worker_name(|_| "a\0b".into()).build()).unwrap_err();
     assert!(error.kind() == ErrorKind::Invalid && error.to_string().contains("NUL"));
@@ -77,15 +88,33 @@ fn pinned_workers_take_the_cores_in_turn() {
     }
     watchdog(|| {
         let all = allowed_cores();
-        let cores = all.split(',').flat_map(|range| {
-            let (first, last) = range.split_once('-').unwrap_or((range, range));
-            first.parse::<usize>().unwrap()..=last.parse().unwrap()
-        });
+        let numbers = |list: &str| {
+            Vec::from_iter(list.trim().split(',').flat_map(|range| {
+                let (first, last) = range.split_once('-').unwrap_or((range, range));
+                first.parse::<usize>().unwrap()..=last.parse().unwrap()
+            }))
+        };
+        let online = numbers(&std::fs::read_to_string("/sys/devices/system/cpu/online").unwrap());
+        let cores = numbers(&all)
+            .into_iter()
+            .filter(|core| online.contains(core));
         let expected = Vec::from_iter(cores.cycle().take(5).map(|core| core.to_string()));
         let ctx = Context::builder().workers(5).pin_workers(true).build()?;
         assert_eq!(on_each_worker(&ctx, allowed_cores)?, expected);
-        let free = Context::builder().workers(1).build()?;
-        assert_eq!(on_each_worker(&free, allowed_cores)?, [all]);
+
+        // A worker makes the launch due, and so starts the stream's thread.
+        let (place, gate) = (ctx.place("cpu:0")?, taskweft_tests::Gate::new());
+        let (order, latch, (tell, told)) = (ctx.token(), gate.latch(), std::sync::mpsc::channel());
+        let kernel = taskweft::Kernel::new("look").rust(move |_| Ok(tell.send(allowed_cores())?));
+        ctx.task(order.write()).run(move |_| latch.pass());
+        ctx.task(order.read()).on(&place).launch(&kernel);
+        gate.open();
+        let on_stream = numbers(&told.recv().unwrap());
+        assert!(
+            expected
+                .iter()
+                .all(|core| on_stream.contains(&core.parse().unwrap()))
+        );
         Ok(())
     });
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use taskweft_places::{Code, Device, Fault, Kind, Program};
+use taskweft_places::{Code, Device, Fault, Kind, Program, invalid};
 
 use super::cache::Cache;
 use super::entry::{self, Key};
@@ -17,7 +17,6 @@ use super::version::Version;
 use super::{Artifact, CompileError, CompileErrorKind, Language, Request, Settings, StandIn};
 use super::{compiled_file, find, iree, opencl, processor, rtc, wgsl};
 use crate::artifact::part;
-use crate::fault::invalid;
 use crate::wgsl::WgslProgram;
 use crate::wgsl::signature::symbol;
 

@@ -23,7 +23,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use taskweft_places::{
-    Argument, Device, Encoder, Fault, FaultKind, Kind, Launch, Program, Result, Scalar,
+    Argument, Device, Encoder, Fault, FaultKind, Kind, Launch, Program, Result, Scalar, invalid,
 };
 
 pub use describe::{describe, functions};
@@ -33,7 +33,6 @@ pub(crate) use source::Source;
 
 use crate::artifact::{Artifact, family, part};
 use crate::caller::{Alone, Caller, Resident};
-use crate::fault::invalid;
 use crate::parameters::Parameters;
 use crate::plan::{Plan, Run};
 use signature::Signature;

@@ -1,10 +1,9 @@
 //! A call that is given only the function's arguments, and makes the data for its results.
 
-use taskweft_places::{Argument, Element, Fault, FaultKind, Result, RustType, Scalar};
+use taskweft_places::{Argument, Element, Fault, FaultKind, Result, RustType, Scalar, invalid};
 
 use super::MlirProgram;
 use super::signature::{Signature, Slot, elements};
-use crate::fault::invalid;
 use crate::function::NewResult;
 
 /// The first of the Rust types that may stand for a result's elements, as its source declares them.

@@ -7,14 +7,13 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 use taskweft_places::{
     Argument, Command, Dimensions, Encoder, Fault, Launch, Pattern, Program, RawBuffer, Rows,
-    Scalar,
+    Scalar, invalid,
 };
 
 use super::code::Plan;
 use super::memory::{Buffer, Memory, Range};
 use super::scratch;
 use crate::blob::Blob;
-use crate::fault::invalid;
 
 /// A range, as a step names it.
 #[derive(Clone, Copy)]

@@ -4,10 +4,11 @@ use std::fmt;
 use std::sync::Arc;
 
 use smallvec::{SmallVec, smallvec};
-use taskweft_places::{Argument, Command, Encoder, Fault, Kind, Launch, Program, Result, Scalar};
+use taskweft_places::{
+    Argument, Command, Encoder, Fault, Kind, Launch, Program, Result, Scalar, invalid,
+};
 
 use super::signature::{Signature, Uniform};
-use crate::fault::invalid;
 
 const WORD: usize = size_of::<u64>();
 

@@ -2,8 +2,9 @@
 
 use std::collections::{BTreeMap, HashMap};
 // Estimates order nothing, so models need not see these locks.
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Mutex, Weak};
 
+use taskweft_places::locking::lock;
 use taskweft_scheduler::device::{KernelCost, Links};
 
 use super::model::{CostModel, KernelModel, LINKS, PlaceKey, PlaceModel, figure};
@@ -13,10 +14,6 @@ use crate::core::kernel::{Definition, Kernel};
 const FIRST_SWEEP: usize = 16;
 /// It remembers the times of so many of those, since a program may make up names without end.
 const MOST_DROPPED: usize = 1024;
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 pub(crate) struct CostTable {
     /// What the context started from.

@@ -320,9 +320,10 @@ impl Datum {
     /// Gives a new whole its memory. If that is yet to be allocated, the contents are unwritten.
     #[inline]
     pub(crate) fn set_memory(&mut self, memory: HostMemory) {
-        if let HostMemory::Owned(first, _) | HostMemory::Borrowed(first) = memory {
+        if !matches!(memory, HostMemory::Lazy(_)) {
+            let first = memory.address().expect("memory that exists has an address");
             // SAFETY: V1, since the datum is not shared yet.
-            self.cold.get_mut().planes = unsafe { self.write_view(first.as_ptr()) };
+            self.cold.get_mut().planes = unsafe { self.write_view(first) };
             self.flags = AtomicU32::new(0);
         } else if self.len() > 0 {
             self.set_poison(Some(Poison::Unwritten));

@@ -113,6 +113,11 @@ impl Chunks {
         }
     }
 
+    /// Whether no worker has a chunk. A hint.
+    pub fn is_idle(&self) -> bool {
+        self.busy.load(Ordering::Relaxed) == 0
+    }
+
     /// Whether a worker that begins now may find a chunk. A hint.
     pub fn has_more(&self) -> bool {
         let has_returned =

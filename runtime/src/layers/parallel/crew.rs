@@ -1,9 +1,10 @@
 //! The helpers of one run of a host loop.
 //!
-//! The loop's job calls for one helper, and each that finds work calls for two more. Nobody waits for a helper
-//! that has not started: it finds the crew closed, and leaves.
+//! The loop's job calls for one helper, and each that finds work calls for two more. A job that holds a claim does
+//! not wait for a helper that has not started, which then finds the crew closed. Any other does, or a chain of
+//! loops would bury ever more of them in its worker's queue.
 //!
-//! - **C1.** A helper uses the loop only between its entry and its exit, and the job ends only once the crew
+//! - **H1.** A helper uses the loop only between its entry and its exit, and the job ends only once the crew
 //!   is closed and all have left.
 
 use std::ptr::NonNull;
@@ -31,6 +32,8 @@ pub(super) struct Crew(RecycledArc<Gate>);
 
 struct Gate {
     state: AtomicUsize,
+    /// A helper counts as inside from when it is called for.
+    waits_for_all: bool,
     /// How many more may be called for.
     vacancies: AtomicUsize,
     waker: Mutex<Option<Waker>>,
@@ -38,25 +41,27 @@ struct Gate {
 
 struct Helper<'a>(RecycledArc<Gate>, NonNull<dyn Share + 'a>);
 
-// SAFETY: the share is `Sync`, and C1 keeps it alive while it is used.
+// SAFETY: the share is `Sync`, and H1 keeps it alive while it is used.
 unsafe impl Send for Helper<'_> {}
 
 impl Helper<'_> {
     fn run(self) {
         let Gate {
             state,
-            vacancies,
+            waits_for_all,
             waker,
+            ..
         } = &*self.0;
         // While a helper is inside, the job waits, and that one may have work to share.
         let enter =
             |state: usize| (state & CLOSED == 0 || state >= INSIDE).then_some(state + INSIDE);
-        if (state.fetch_update(Ordering::Acquire, Ordering::Relaxed, enter)).is_err() {
+        if !waits_for_all
+            && (state.fetch_update(Ordering::Acquire, Ordering::Relaxed, enter)).is_err()
+        {
             return;
         }
-        // SAFETY: C1.
+        // SAFETY: H1.
         unsafe { self.1.as_ref() }.help();
-        vacancies.fetch_add(1, Ordering::Relaxed);
         if state.fetch_sub(INSIDE, Ordering::AcqRel) == INSIDE | AWAITED | CLOSED {
             let waker = waker.lock().take();
             waker.into_iter().for_each(Waker::wake);
@@ -65,9 +70,10 @@ impl Helper<'_> {
 }
 
 impl Crew {
-    pub fn new(helpers: usize) -> Self {
+    pub fn new(helpers: usize, waits_for_all: bool) -> Self {
         Self(RecycledArc::new(Gate {
             state: AtomicUsize::new(0),
+            waits_for_all,
             vacancies: AtomicUsize::new(helpers),
             waker: Mutex::default(),
         }))
@@ -85,22 +91,25 @@ impl Crew {
             .fetch_update(Ordering::Relaxed, Ordering::Relaxed, take))
         .is_ok()
         {
+            if self.0.waits_for_all {
+                self.0.state.fetch_add(INSIDE, Ordering::Relaxed);
+            }
             let helper = Helper(self.0.clone(), share.into());
-            // SAFETY: C1, by the caller's promise.
+            // SAFETY: H1, by the caller's promise.
             unsafe { spawn_helper(shared, priority, move || helper.run()) };
         }
     }
 
+    /// The job or a helper has done its part, so its worker is free for another helper.
+    pub fn vacate(&self) {
+        self.0.vacancies.fetch_add(1, Ordering::Relaxed);
+    }
+
     /// Follows the job's own part. It is ready once no helper uses the loop any more.
     pub fn poll_end(&self, waker: impl FnOnce() -> Waker) -> Poll<()> {
-        let Gate {
-            state, vacancies, ..
-        } = &*self.0;
-        match state.fetch_or(CLOSED, Ordering::AcqRel) {
-            ..INSIDE => return Poll::Ready(()),
-            // The job's worker is free for a helper.
-            before if before & CLOSED == 0 => _ = vacancies.fetch_add(1, Ordering::Relaxed),
-            _ => {}
+        let state = &self.0.state;
+        if state.fetch_or(CLOSED, Ordering::AcqRel) < INSIDE {
+            return Poll::Ready(());
         }
         *self.0.waker.lock() = Some(waker());
         match state.fetch_or(AWAITED, Ordering::AcqRel) {

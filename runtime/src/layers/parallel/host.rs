@@ -190,8 +190,10 @@ where
     fn help(&self) {
         if self.chunks.has_more() {
             (0..2).for_each(|_| self.call_helper());
+        } else if self.chunks.is_idle() {
+            return self.crew.vacate();
         }
-        // SAFETY: C1.
+        // SAFETY: H1.
         self.context.enter(|| unsafe { self.work() });
     }
 }
@@ -209,7 +211,7 @@ where
         let chunks = Chunks::new(recipe.count, state.shared().workers, writes);
         Self {
             tree: recipe.is_ordered.then(|| MergeTree::new(chunks.blocks())),
-            crew: Crew::new(chunks.workers.saturating_sub(1)),
+            crew: Crew::new(chunks.workers.saturating_sub(1), state.claim().is_none()),
             recipe,
             chunks,
             raw_accesses: job.accesses().into(),
@@ -252,6 +254,8 @@ where
             Ok(())
         });
         outcome.unwrap_or_else(|error| self.chunks.fail(error));
+        // First, so that whoever is asked for work can call for a helper.
+        self.crew.vacate();
         self.chunks.leave();
     }
 
@@ -333,7 +337,7 @@ where
     const KIND: BodyKind = BodyKind::Host;
 
     fn is_starting(&self) -> bool {
-        !matches!(self, Self::Started(_))
+        matches!(self, Self::Due(_))
     }
 
     fn skip(&mut self, _: &Error, state: &TaskState) {

@@ -275,13 +275,15 @@ impl<C: Client> Engine<C> {
                 dispatcher.ring();
                 state = dispatcher.lock();
             }
+            let mut blockers = Blockers::default();
             if !state.held {
-                // The direct sender follows what blocks these too.
-                state.claim(Role::Staging, &mut sender.batch, &mut Blockers::default());
+                state.claim(Role::Staging, &mut sender.batch, &mut blockers);
             }
             let idle = sender.batch.is_empty() && !state.rings.iter().any(|ring| ring.must_land);
             let device_is_idle = state.unretired == 0;
             drop(state);
+            // The direct sender follows what is unsent, but may have looked before a device was lost.
+            self.ring_after(dispatcher, blockers.lost.iter());
             let must_unpin = self.client.unpin_unused(dispatcher.index, device_is_idle);
             if idle {
                 (dispatcher.staging_doorbell).sleep(must_unpin.then_some(UNPIN_PAUSE));

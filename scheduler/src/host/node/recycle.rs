@@ -62,7 +62,7 @@ fn free_list(class: usize) -> &'static FreeList {
     })
 }
 
-fn fresh(layout: Layout) -> NonNull<u8> {
+pub(super) fn fresh(layout: Layout) -> NonNull<u8> {
     // SAFETY: no caller asks for an empty block.
     NonNull::new(unsafe { alloc(layout) }).unwrap_or_else(|| handle_alloc_error(layout))
 }

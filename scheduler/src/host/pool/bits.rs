@@ -79,16 +79,22 @@ impl Bits {
 
     #[inline]
     fn read_from(&self, first: usize, read: impl Fn(&Word) -> u64) -> impl Iterator<Item = usize> {
-        let (words, turn) = (self.0.len(), first as u32 % 64);
-        let start = if words > 1 { first / 64 % words } else { 0 };
-        let mut indices = (start..words).chain(0..start);
+        let words = self.0.len();
+        let (start, above) = (
+            if words > 1 { first / 64 % words } else { 0 },
+            !0 << (first % 64),
+        );
+        // The first word comes again at the end, for its members below `first`.
+        let rest = (start + 1..words).chain(0..start).map(|index| (index, !0));
+        let again = (above != !0).then_some((start, !above));
+        let mut parts = [(start, above)].into_iter().chain(rest).chain(again);
         let (mut base, mut left) = (0, 0u64);
         std::iter::from_fn(move || {
             while left == 0 {
-                let index = indices.next()?;
-                (base, left) = (64 * index, read(&self.0[index]).rotate_right(turn));
+                let (index, mask) = parts.next()?;
+                (base, left) = (64 * index, read(self.0.get(index)?) & mask);
             }
-            let offset = (left.trailing_zeros() + turn) % 64;
+            let offset = left.trailing_zeros();
             left &= left - 1;
             Some(base + offset as usize)
         })
@@ -100,16 +106,15 @@ mod tests {
     use super::*;
 
     #[test]
-    fn every_member_comes_once_and_the_one_asked_for_first() {
+    fn members_come_in_a_cycle_from_any_number() {
         let bits = Bits::new(3, 200);
         [63, 64, 130, 199].into_iter().for_each(|n| bits.insert(n));
         bits.remove(1);
         let members = [0, 2, 63, 64, 130, 199];
-        for first in 0..300 {
-            let mut found = Vec::from_iter(bits.from(first));
-            assert!(!members.contains(&first) || found[0] == first);
-            found.sort_unstable();
-            assert_eq!(found, members);
+        for first in 0..256 {
+            let mut expected = members;
+            expected.rotate_left(members.partition_point(|&member| member < first));
+            assert!(bits.from(first).eq(expected));
         }
     }
 }

@@ -134,9 +134,10 @@ impl<T> Injectors<T> {
         is_left
     }
 
+    /// Both workers may call it. The later must not undo what a third has done since.
     pub fn take_back(&self, injector: usize, worker: usize) {
-        self.shards[injector].left_to.store(NOBODY, Relaxed);
-        self.charges[worker].store(NOBODY, Relaxed);
+        let _ = (self.shards[injector].left_to).compare_exchange(worker, NOBODY, Relaxed, Relaxed);
+        let _ = self.charges[worker].compare_exchange(injector, NOBODY, Relaxed, Relaxed);
     }
 
     /// The injector that is left to this worker.

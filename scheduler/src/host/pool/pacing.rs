@@ -172,16 +172,38 @@ impl Trial {
         let (then, before) = std::mem::replace(&mut self.last_look, (now, taken));
         let jobs = taken.wrapping_sub(before);
         self.looks += 1;
-        let alone = rate(jobs, now - then);
-        // What waits is no more than a period's work.
-        let keeps_up = (waiting as f64) < alone * self.period.as_secs_f64();
         match MODELLED {
             true => jobs > 0,
-            false => {
-                self.looks < LONGEST_NAP
-                    && alone > tiny_rate(self.period)
-                    && (keeps_up || alone > self.together)
-            }
+            false => self.is_good(rate(jobs, now - then), waiting),
         }
+    }
+
+    fn is_good(&self, alone: f64, waiting: usize) -> bool {
+        // What waits is no more than a period's work.
+        let keeps_up = (waiting as f64) < alone * self.period.as_secs_f64();
+        self.looks < LONGEST_NAP
+            && alone > tiny_rate(self.period)
+            && (keeps_up || alone > self.together)
+    }
+}
+
+#[cfg(all(test, not(any(loom, shuttle))))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_nap_lasts_only_while_the_peer_races_and_keeps_up_or_beats_both() {
+        let mut trial = Trial {
+            injector: 0,
+            peer: 0,
+            period: Duration::from_micros(100),
+            together: 5e6,
+            last_look: (Instant::now(), 0),
+            looks: 1,
+        };
+        assert!(trial.is_good(2e6, 100) && trial.is_good(6e6, 4000));
+        assert!(!trial.is_good(2e6, 4000) && !trial.is_good(1e5, 0));
+        trial.looks = LONGEST_NAP;
+        assert!(!trial.is_good(6e6, 0));
     }
 }

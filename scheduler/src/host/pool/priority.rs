@@ -1,6 +1,6 @@
 //! Ready jobs whose priority is not zero, in a heap for each worker.
 //!
-//! A *bound* is at least the highest priority of all. A worker whose own heap reaches it looks at no other.
+//! A *bound* is at least the highest priority of all, but for the moment in which it is lowered. A worker whose own heap reaches it looks at no other.
 //! It only saves looks: a search, and the last look before a sleep, go by the heaps themselves.
 
 use std::cmp::Reverse;
@@ -15,7 +15,7 @@ use crate::sync::{AtomicI64, Mutex, Ordering, fence};
 /// Below every priority.
 pub(super) const NONE: i64 = i64::MIN;
 /// One pop in so many starts at another heap, so that none starves behind a worker's own.
-const FAIR_EVERY: usize = 8;
+const ELSEWHERE_EVERY: usize = 8;
 
 pub(super) struct Prioritised {
     heaps: Box<[CachePadded<Heap>]>,
@@ -105,8 +105,8 @@ impl Prioritised {
     /// A job of the highest priority, if that is above `floor`. `draw` is a random number.
     pub fn pop_above(&self, floor: i64, worker: usize, draw: usize) -> Option<Node> {
         let (own, bound) = (&self.heaps[worker], self.bound.load(Ordering::Relaxed));
-        let first = match draw % FAIR_EVERY {
-            0 => draw / FAIR_EVERY % self.heaps.len(),
+        let first = match draw % ELSEWHERE_EVERY {
+            0 => draw / ELSEWHERE_EVERY % self.heaps.len(),
             _ if bound > floor && own.top() >= bound => match own.pop_at_least(bound) {
                 None => worker,
                 found => return found,
@@ -119,6 +119,8 @@ impl Prioritised {
                 self.bound.store(top, Ordering::Relaxed);
                 fence(Ordering::SeqCst);
                 self.raise_bound(self.highest(first).0);
+            } else {
+                self.raise_bound(top);
             }
             if top <= floor {
                 return None;

@@ -54,8 +54,8 @@ pub(super) struct Nap<'a> {
 }
 
 struct Sleepers {
-    /// The last is woken first, since its caches are the warmest.
-    order: VecDeque<usize>,
+    /// The last is woken first, since its caches are the warmest. Those that only nap, which is noted, come first.
+    order: VecDeque<(usize, bool)>,
     /// By worker, when it was woken. Until it has seen that, it is counted as a searcher already.
     woken_at: Box<[Option<Instant>]>,
     stopped: bool,
@@ -103,8 +103,8 @@ impl Sleep {
         }
     }
 
-    /// Follows a push that its own thread will see to if nobody else does. A worker that is still
-    /// running will search for far longer than the push takes to show.
+    /// Follows a push that its own thread will see to if nobody else does. So it may miss a worker that
+    /// is just going to sleep.
     #[inline]
     pub fn notify_idle(&self) {
         if self.counts.load(Ordering::Relaxed) != 0 {
@@ -116,7 +116,7 @@ impl Sleep {
     fn wake_one(&self) {
         let mut sleepers = self.sleepers.lock();
         if needs_waking(self.counts.load(Ordering::Relaxed))
-            && let Some(&worker) = sleepers.order.back()
+            && let Some(&(worker, _)) = sleepers.order.back()
         {
             self.rise(&mut sleepers, worker, SEARCHER);
             sleepers.woken_at[worker] = Some(Instant::now());
@@ -127,7 +127,7 @@ impl Sleep {
 
     /// Takes a worker from among the sleepers, as a [`SEARCHER`] or not.
     fn rise(&self, sleepers: &mut Sleepers, worker: usize, searching: u64) {
-        let position = sleepers.order.iter().rposition(|&own| own == worker);
+        let position = sleepers.order.iter().rposition(|own| own.0 == worker);
         sleepers.order.remove(position.expect("it is asleep"));
         self.awake.insert(worker);
         (self.counts).fetch_sub(SLEEPER - searching, Ordering::Relaxed);
@@ -185,8 +185,8 @@ impl Sleep {
     ) -> Slept {
         let mut sleepers = self.sleepers.lock();
         match nap {
-            Some(_) => sleepers.order.push_front(worker),
-            None => sleepers.order.push_back(worker),
+            Some(_) => sleepers.order.push_front((worker, true)),
+            None => sleepers.order.push_back((worker, false)),
         }
         self.awake.remove(worker);
         let change = SLEEPER - SEARCHER;
@@ -205,6 +205,8 @@ impl Sleep {
             let all = self.condvars.len();
             let is_stuck = counts / SLEEPER == all as u64
                 && sleepers.order.len() == all
+                // A napper may answer for jobs, and will look again.
+                && !sleepers.order[0].1
                 && self.is_awaited.load(Ordering::Relaxed);
             if let Some(waker) = sleepers.on_stuck.take_if(|_| is_stuck) {
                 self.rise(&mut sleepers, worker, 0);

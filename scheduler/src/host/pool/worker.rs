@@ -22,14 +22,10 @@ const STUCK_AFTER: u32 = 3;
 
 /// What the pool calls on a worker's thread.
 pub(crate) trait Runner {
-    /// Before the first job.
-    fn start(&self, worker: usize);
     /// Takes a queued node, and may put another in `next`. False if the job has to wait for others.
     fn step(&self, worker: usize, node: Node, next: &mut Option<Node>) -> bool;
     /// The worker's own queues are empty.
     fn run_dry(&self, worker: usize);
-    /// After the pool has stopped.
-    fn exit(&self, worker: usize);
 }
 
 /// The peer that a busy worker keeps an eye on.
@@ -54,8 +50,14 @@ struct Worker<'a> {
     pacing: Pacing,
 }
 
-/// Passes nodes to the runner until the pool stops.
-pub(crate) fn work(pool: &Pool, index: usize, queues: Queues<Local<Node>>, runner: &impl Runner) {
+/// Passes nodes to the runner until the pool stops. The hooks come before and after that.
+pub(crate) fn work(
+    pool: &Pool,
+    index: usize,
+    queues: Queues<Local<Node>>,
+    runner: &impl Runner,
+    [on_start, on_exit]: [&dyn Fn(usize); 2],
+) {
     let worker = Worker {
         pool,
         index,
@@ -70,9 +72,9 @@ pub(crate) fn work(pool: &Pool, index: usize, queues: Queues<Local<Node>>, runne
     mark_runtime_thread();
     let joiner = Joiner::new(&pool.joins, index, &pool.sleep);
     pool.as_worker(index, &worker.queues.lifo, || {
-        runner.start(index);
+        on_start(index);
         joiner.install(|| worker.run(&joiner, runner));
-        runner.exit(index);
+        on_exit(index);
     });
 }
 

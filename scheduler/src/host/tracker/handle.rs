@@ -39,7 +39,7 @@ unsafe impl<P: Send + Sync> Send for Tracked<P> {}
 unsafe impl<P: Send + Sync> Sync for Tracked<P> {}
 
 impl<P: Send + Sync + 'static> Tracked<P> {
-    pub(crate) fn for_scheduler(scheduler_id: u64, payload: P) -> Self {
+    pub(crate) fn for_scheduler(scheduler_id: u64, payload: P, is_recycled: bool) -> Self {
         /// # Safety
         /// The caller has a share in the slot: the one that was left to the handles, or a join's.
         unsafe fn drop_share<P>(slot: NonNull<()>) {
@@ -48,7 +48,10 @@ impl<P: Send + Sync + 'static> Tracked<P> {
         }
         let state = DependencyState::new(scheduler_id, drop_share::<P>);
         Self {
-            slot: RecycledArc::into_raw(RecycledArc::new(Slot { state, payload })),
+            slot: RecycledArc::into_raw(RecycledArc::with_memory(
+                Slot { state, payload },
+                is_recycled,
+            )),
             _owns: PhantomData,
         }
     }
@@ -63,7 +66,8 @@ impl<P: Send + Sync + 'static> Tracked<P> {
             std::mem::forget(unsafe { RecycledArc::<Slot<P>>::clone_raw(slot.cast()) });
         }
         assert!(!own.is_empty() && !rect.is_empty());
-        let view = Self::for_scheduler(self.slot().state.submissions.scheduler_id, payload);
+        // Views come and go by the thousand, and would fill the free lists for no gain.
+        let view = Self::for_scheduler(self.slot().state.submissions.scheduler_id, payload, false);
         let relative = |datum: &Self, rect| Relative {
             slot: datum.slot.cast(),
             rect,

@@ -68,47 +68,71 @@ fn random_programs_keep_the_contract() {
     );
 }
 
-/// The calls that the double is to fail, as `TASKWEFT_DOUBLE_FAIL` takes them.
-fn failures(settings: &Settings) -> String {
+/// The calls that the double is to fail, each with its turn and its status.
+fn failures(settings: &Settings) -> Vec<(&'static str, u64, u32)> {
     let (count, status) = match settings.faults {
         Faults::None => (0, 0),
         Faults::Transient => (3, 999),
         Faults::Loss => (1, 700),
     };
     let mut rng = Rng::with_seed(settings.noise);
-    let calls = [("graph_launch", 12), ("graph_update", 40), ("launch", 400)];
-    let failure = |(call, most): (&str, u32)| format!("{call}:{}:{status}", rng.u32(1..most));
-    Vec::from_iter(calls.repeat(count).into_iter().map(failure)).join(",")
+    let calls = [("graph_launch", 6), ("graph_update", 20), ("launch", 800)].repeat(count);
+    Vec::from_iter((calls.into_iter()).map(|(call, most)| (call, rng.u64(1..most), status)))
+}
+
+/// Whether the program launched a graph, updated one and saw one fail, and its [`Coverage::of_graphs`].
+fn try_seed_on_the_double(seed: u64, settings: &Settings) -> [usize; 5] {
+    let coverage = Arc::default();
+    try_seed(seed, Drivers::Double, &coverage);
+    let has_fired =
+        |&(call, turn, _): &(&str, u64, u32)| call != "launch" && double::count(call) >= turn;
+    let [launched, updated] = ["graph_launch", "graph_update"].map(|call| double::count(call) > 0);
+    let failed = failures(settings).iter().any(has_fired);
+    let [passes, bound_steps] = coverage.lock().unwrap().of_graphs();
+    [
+        launched.into(),
+        updated.into(),
+        failed.into(),
+        passes,
+        bound_steps,
+    ]
 }
 
 /// Each seed has a process of its own, since a GPU's loss lasts as long as that.
 #[test]
 fn random_programs_keep_the_contract_in_the_drivers_own_graphs() {
-    const LAUNCHED: &str = "graphs launched: ";
-    let seeds = seeds("0..12");
-    if is_alone() {
-        try_seed(seeds.start, Drivers::Double, &Arc::default());
-        return println!("{LAUNCHED}{}", double::count("graph_launch"));
-    }
-    let mut with_graphs = 0;
+    const COVERED: &str = "covered: ";
+    let (seeds, mut sums) = (seeds("0..12"), [0; 5]);
     for seed in seeds.clone() {
         let settings = draw::program(seed, Drivers::Double).settings;
-        let jitter = settings.places[0].jitter.as_micros().to_string();
+        if is_alone() {
+            return println!("{COVERED}{:?}", try_seed_on_the_double(seed, &settings));
+        }
+        // With none, a graph's nodes would run in their order even if it lacked an edge.
+        let jitter = settings.places[0].jitter.as_micros().max(30);
+        let failures = failures(&settings).into_iter();
+        let failures = failures.map(|(call, turn, status)| format!("{call}:{turn}:{status}"));
         let Some(printed) = run_alone(|command| {
             double::attach(command)
                 .env(SEEDS, format!("{seed}..{}", seed + 1))
                 .env("TASKWEFT_DOUBLE_STILL_CLOCK", "1")
-                .env("TASKWEFT_DOUBLE_JITTER", jitter)
-                .env("TASKWEFT_DOUBLE_FAIL", failures(&settings));
+                .env("TASKWEFT_DOUBLE_JITTER", jitter.to_string())
+                .env("TASKWEFT_DOUBLE_FAIL", Vec::from_iter(failures).join(","));
         }) else {
             return;
         };
-        let (_, count) = printed.split_once(LAUNCHED).expect("it has counted");
-        with_graphs += usize::from(!count.starts_with('0'));
+        let (_, rest) = printed.split_once(COVERED).expect("it has counted");
+        for (sum, own) in sums.iter_mut().zip(rest[1..].split([',', ']'])) {
+            *sum += own.trim().parse::<usize>().expect("a count");
+        }
     }
-    let count = seeds.count();
+    println!("{COVERED}{sums:?}");
+    let is_enough = sums
+        .into_iter()
+        .zip([6, 1, 1, 20, 20])
+        .all(|(sum, least)| sum >= least);
     assert!(
-        count < 12 || 2 * with_graphs > count,
-        "only {with_graphs} programs launched a driver's graph"
+        seeds.count() < 12 || is_enough,
+        "the programs test too little: {sums:?}"
     );
 }

@@ -205,6 +205,8 @@ pub enum Statement {
     },
     Forget(usize),
     Record(usize),
+    /// Drops a graph, whose replays may still run.
+    Discard(usize),
     Bind {
         graph: usize,
         bound: usize,

@@ -190,6 +190,7 @@ impl Interpreter {
                 });
             }
             Statement::Forget(view) => drop(self.data.remove(&view)),
+            Statement::Discard(graph) => drop(self.graphs.remove(&graph)),
             Statement::Record(graph) => _ = self.graphs.insert(graph, self.build(graph)?),
             Statement::Bind {
                 graph,

@@ -7,13 +7,12 @@ mod reader;
 
 use std::sync::{Arc, Mutex, OnceLock};
 
-use taskweft_places::{Argument, Encoder, Fault, Launch, Program, Scalar};
+use taskweft_places::{Argument, Encoder, Fault, Launch, Program, Scalar, invalid};
 
 use super::ir::Module;
 use super::prepare::untested_version;
 use super::signature::{Signature, bits};
 use crate::artifact::{Artifact, part};
-use crate::fault::invalid;
 use crate::parameters::Parameters;
 use crate::plan::code::{Routine, Weights};
 use crate::plan::memory::{Range, Value};

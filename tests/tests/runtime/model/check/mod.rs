@@ -54,6 +54,11 @@ pub struct Coverage {
 }
 
 impl Coverage {
+    /// The passes of loops and branches, and the steps of bound graphs, that surely succeeded.
+    pub fn of_graphs(&self) -> [usize; 2] {
+        [self.good_passes, self.good_bound_steps]
+    }
+
     pub fn is_enough(&self) -> bool {
         let steps = self.succeeded + self.failed + self.undecided;
         self.compared > steps / 3

@@ -452,6 +452,10 @@ impl Author {
             let submission = self.submission(Work::Replay(graph), group);
             self.say(Statement::Submit(submission));
         }
+        if self.drivers == Drivers::Double && self.chance(25) {
+            self.say(Statement::Discard(graph));
+            self.graphs.retain(|&own| own != graph);
+        }
     }
 }
 
