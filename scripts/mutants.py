@@ -57,7 +57,12 @@ class Mutant:
 def restore_scratch() -> None:
     """Copies only the files that differ, so that cargo rebuilds only what they affect."""
     listing = ["git", "ls-files", "-z", "--cached", "--others", "--exclude-standard"]
-    for name in subprocess.check_output(listing, cwd=ROOT, text=True).split("\0"):
+    names = set(subprocess.check_output(listing, cwd=ROOT, text=True).split("\0"))
+    # A module that has become a folder would otherwise stand twice.
+    for copy in SCRATCH.glob("*/src/**/*.rs"):
+        if copy.relative_to(SCRATCH).as_posix() not in names:
+            copy.unlink()
+    for name in names:
         source, copy = ROOT / name, SCRATCH / name
         if source.is_file() and not (copy.exists() and copy.read_bytes() == source.read_bytes()):
             copy.parent.mkdir(parents=True, exist_ok=True)
