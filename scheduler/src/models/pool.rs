@@ -103,6 +103,30 @@ fn a_long_job_hides_none_of_its_children() {
     });
 }
 
+/// The other worker has a job of its own, and goes to sleep as the child is pushed.
+#[test]
+fn a_long_job_hides_none_of_its_children_from_a_worker_that_runs_dry() {
+    model(2, UNLIMITED, 2, |rig| {
+        let [started, first, second] = [(); 3].map(|()| Latch::default());
+        let [start, go, go_too, done] = [&started, &first, &first, &second].map(Latch::clone);
+        let inner = rig.clone();
+        warm_up(|| {
+            run(rig, move || {
+                start.set();
+                go.block();
+            });
+            started.block();
+        });
+        run(rig, move || {
+            let short = done.clone();
+            go_too.set();
+            run(&inner, move || short.set());
+            done.block();
+        });
+        second.block();
+    });
+}
+
 /// The first worker is stuck when the second leaves the injector to it, so the last push wakes nobody.
 #[test]
 fn a_napper_answers_for_the_injector_that_it_left() {

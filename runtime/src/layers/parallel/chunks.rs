@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use taskweft_scheduler::Idling;
 use taskweft_scheduler::sync::{AtomicBool, AtomicUsize, MODELLED, Mutex, Ordering};
 
-use super::strips::Probing;
+use super::strips::{Code, Probing};
 use crate::base::error::Error;
 use crate::core::group::GroupState;
 
@@ -35,7 +35,8 @@ pub(super) struct Chunks {
     /// A worker has left for want of work, while another is still busy.
     is_asked: AtomicBool,
     stopped: AtomicBool,
-    may_be_vectorised: bool,
+    /// The body, if it may be vectorised.
+    code: Option<Code>,
     has_strips: AtomicBool,
     /// Whether anything was ever given back. Whoever does that comes to take again.
     has_returns: AtomicBool,
@@ -68,16 +69,16 @@ pub(super) struct Pace<'a> {
 }
 
 impl Chunks {
-    pub fn new(count: usize, workers: usize, may_be_vectorised: bool) -> Self {
+    pub fn new(count: usize, workers: usize, code: Option<Code>) -> Self {
         Self {
-            may_be_vectorised,
+            code,
             count,
             taken: AtomicUsize::new(0),
             workers: workers.min(count),
             busy: AtomicUsize::new(0),
             is_asked: AtomicBool::new(false),
             stopped: AtomicBool::new(false),
-            has_strips: AtomicBool::new(workers > 1),
+            has_strips: AtomicBool::new(workers > 1 && !code.is_some_and(Code::is_slow_in_strips)),
             has_returns: AtomicBool::new(false),
             rare: Mutex::default(),
         }
@@ -94,7 +95,7 @@ impl Chunks {
             group,
             block: None,
             returned_until: None,
-            probing: self.may_be_vectorised.then(Probing::new),
+            probing: self.code.map(|_| Probing::new()),
             has_strips: true,
         }
     }
@@ -194,8 +195,11 @@ impl Chunks {
         pace.wanted = pace.full.clamp(1, last.saturating_mul(GROWTH));
         let probing = pace.probing.as_mut()?;
         let end = probing.next_end(pace.indices, took);
-        if end.is_none() && probing.are_strips_too_slow() {
-            self.has_strips.store(false, Ordering::Relaxed);
+        if end.is_none()
+            && probing.are_strips_too_slow()
+            && self.has_strips.swap(false, Ordering::Relaxed)
+        {
+            self.code.into_iter().for_each(Code::note_slow_in_strips);
         }
         pace.wanted = pace.wanted.min(probing.largest_chunk());
         end
@@ -278,7 +282,10 @@ mod tests {
     fn every_index_is_dealt_once_whatever_is_given_back() {
         const COUNT: usize = 3_000_000;
         for gives_back_every in [2, 7, 50] {
-            let (chunks, mut done) = (Chunks::new(COUNT, 2, true), Vec::new());
+            let (chunks, mut done) = (
+                Chunks::new(COUNT, 2, Some(Code(gives_back_every))),
+                Vec::new(),
+            );
             let mut paces = vec![chunks.enter(None), chunks.enter(None)];
             for turn in 1usize.. {
                 let Some(own) = turn.checked_rem(paces.len()) else {

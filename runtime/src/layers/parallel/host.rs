@@ -14,7 +14,7 @@ use super::chunks::{Chunks, Pace};
 use super::crew::{Crew, Share};
 use super::items::LoopAccess;
 use super::range::{Bounds, LoopRange};
-use super::strips::STRIP;
+use super::strips::{Code, STRIP};
 use super::tree::MergeTree;
 use crate::api::task::{Prepared, TaskBuilder};
 use crate::base::error::{Error, Result, catch};
@@ -208,7 +208,8 @@ where
         // A body that writes no data works through atomics, locks and calls, which are not vectorised.
         // SAFETY: the accesses of a task that is being polled are granted.
         let writes = unsafe { data_accesses(job.accesses()) }.any(|access| access.writes());
-        let chunks = Chunks::new(recipe.count, state.shared().workers, writes);
+        let code = writes.then_some(Code(Self::sweep as *const () as usize));
+        let chunks = Chunks::new(recipe.count, state.shared().workers, code);
         Self {
             tree: recipe.is_ordered.then(|| MergeTree::new(chunks.blocks())),
             crew: Crew::new(chunks.workers.saturating_sub(1), state.claim().is_none()),

@@ -1,19 +1,42 @@
 //! Decides whether a host loop runs in strips.
 //!
 //! After each strip a worker looks whether others have asked for work, so slow items that are neighbours get
-//! shared. But a vectorised body runs up to twice as slowly in strips, and has no slow items. Only the clock
+//! shared. But a vectorised body runs several times as slowly in strips, and has no slow items. Only the clock
 //! can tell the two apart. So a loop that writes data runs the end of each large chunk without strips.
 
 use std::ops::Range;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 pub(super) const STRIP: usize = 16;
-/// The indices of such an end, which cannot be shared, and those of the least chunk that has one.
-const END: usize = 2048;
-const LEAST_CHUNK: usize = 8 * END;
+/// The least chunk that has such an end. That is an eighth of it, up to a limit, since it cannot be shared.
+const LEAST_CHUNK: usize = 4096;
+const LONGEST_END: usize = 2048;
 /// Strips are given up if they take this many times as long, once so many ends have been timed.
 const TOO_SLOW: f64 = 1.1;
 const LEAST_ENDS: usize = 2;
+
+/// A loop's compiled body, by its address. What its runs have found is remembered, while there is room.
+#[derive(Clone, Copy)]
+pub(super) struct Code(pub usize);
+
+impl Code {
+    /// It holds the complement after one run, which page faults may have misled, and the address after two.
+    fn slot(self) -> &'static AtomicUsize {
+        static SLOTS: [AtomicUsize; 61] = [const { AtomicUsize::new(0) }; 61];
+        &SLOTS[self.0 % SLOTS.len()]
+    }
+
+    pub fn is_slow_in_strips(self) -> bool {
+        self.slot().load(Relaxed) == self.0
+    }
+
+    /// Once for a run.
+    pub fn note_slow_in_strips(self) {
+        let is_second = [self.0, !self.0].contains(&self.slot().load(Relaxed));
+        (self.slot()).store(if is_second { self.0 } else { !self.0 }, Relaxed);
+    }
+}
 
 /// One worker's timing of its chunks.
 pub(super) struct Probing {
@@ -46,8 +69,8 @@ impl Probing {
     /// Keeps the end of a large chunk for later.
     pub fn cut(&mut self, chunk: &mut Range<usize>) {
         if chunk.len() >= LEAST_CHUNK {
-            chunk.end -= END;
-            self.end = Some(chunk.end..chunk.end + END);
+            let start = chunk.end - (chunk.len() / 8).min(LONGEST_END);
+            self.end = Some(start..std::mem::replace(&mut chunk.end, start));
         }
     }
 
@@ -93,6 +116,17 @@ mod tests {
             assert_eq!(probing.next_end(1000, without), None);
         }
         probing.are_strips_too_slow()
+    }
+
+    #[test]
+    fn a_body_is_remembered_after_two_runs() {
+        let code = Code(12_345);
+        let seen = [(); 3].map(|()| {
+            code.note_slow_in_strips();
+            code.is_slow_in_strips()
+        });
+        assert_eq!(seen, [false, true, true]);
+        assert!(!Code(12_345 + 61).is_slow_in_strips());
     }
 
     #[test]
