@@ -161,6 +161,10 @@ impl Model {
                 }
             }
         }
+        // Or it would keep the room for the longest backlog that there ever was.
+        if self.sightings.capacity() > 4 * self.sightings.len().max(1024) {
+            self.sightings.shrink_to_fit();
+        }
         match record.ending {
             Ending::Ran(_) => self.run(record),
             Ending::Omitted => {}

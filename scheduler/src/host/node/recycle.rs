@@ -14,9 +14,13 @@ use crate::sync::{MODELLED, prefetch_for_writing};
 const LINE: usize = 64;
 /// Blocks of up to this many lines are recycled.
 const CLASSES: usize = 16;
+/// A batch has up to so many blocks, and fewer if they would exceed these bytes. Every thread comes to keep
+/// about a batch of each class, however rarely it uses that.
 const BATCH: usize = 32;
-/// The free list keeps at most this many bytes of each class.
+const BATCH_BYTES: usize = 6 << 10;
+/// The free list keeps at most this many bytes and blocks of each class.
 const FREE_LIST_BYTES: usize = 4 << 20;
+const FREE_LIST_BLOCKS: usize = 10_240;
 /// After so many batches have come in, half of those that were never needed meanwhile are freed. Or the
 /// list would grow to the largest burst that there ever was.
 const REVIEW_EVERY: usize = 512;
@@ -31,6 +35,7 @@ unsafe impl Send for NodeMemory {}
 struct Cache([Vec<NodeMemory>; CLASSES]);
 
 struct FreeList {
+    /// Only the front of each counts, as [`batch_len`] says.
     batches: ArrayQueue<[NodeMemory; BATCH]>,
     spills: AtomicUsize,
     /// The fewest batches that it has had since the last review.
@@ -54,9 +59,16 @@ fn layout_of(class: usize) -> Layout {
     Layout::from_size_align((class + 1) * LINE, LINE).expect("a few cache lines")
 }
 
+#[inline]
+fn batch_len(class: usize) -> usize {
+    (BATCH_BYTES / (LINE * (class + 1))).min(BATCH)
+}
+
 fn free_list(class: usize) -> &'static FreeList {
     FREE_LISTS[class].get_or_init(|| FreeList {
-        batches: ArrayQueue::new((FREE_LIST_BYTES / BATCH / layout_of(class).size()).min(320)),
+        batches: ArrayQueue::new(
+            (FREE_LIST_BYTES / layout_of(class).size()).min(FREE_LIST_BLOCKS) / batch_len(class),
+        ),
         spills: AtomicUsize::new(0),
         fewest: AtomicUsize::new(0),
     })
@@ -93,9 +105,9 @@ fn refill(blocks: &mut Vec<NodeMemory>, class: usize) {
     let list = free_list(class);
     if let Some(batch) = list.batches.pop() {
         // Those that were left stay on top, since they are prefetched already.
-        let left = blocks.len();
-        blocks.extend_from_slice(&batch);
-        (0..left).for_each(|index| blocks.swap(index, BATCH + index));
+        let (left, len) = (blocks.len(), batch_len(class));
+        blocks.extend_from_slice(&batch[..len]);
+        (0..left).for_each(|index| blocks.swap(index, len + index));
         list.fewest.fetch_min(list.batches.len(), Relaxed);
     }
 }
@@ -111,7 +123,7 @@ pub(super) unsafe fn free(memory: NonNull<u8>, layout: Layout) {
     let cached = CACHE.try_with(|cache| {
         let blocks = &mut cache.borrow_mut().0[class];
         blocks.push(NodeMemory(memory));
-        if blocks.len() >= 2 * BATCH {
+        if blocks.len() >= 2 * batch_len(class) {
             spill(blocks, class);
         }
     });
@@ -143,11 +155,12 @@ pub(super) unsafe fn drop_and_free<T: ?Sized>(value: NonNull<T>) {
 
 #[cold]
 fn spill(blocks: &mut Vec<NodeMemory>, class: usize) {
-    let batch: [NodeMemory; BATCH] = std::array::from_fn(|index| blocks[index]);
-    blocks.drain(..BATCH);
+    let (len, mut batch) = (batch_len(class), [blocks[0]; BATCH]);
+    batch[..len].copy_from_slice(&blocks[..len]);
+    blocks.drain(..len);
     let list = free_list(class);
     if let Err(batch) = list.batches.push(batch) {
-        deallocate(&batch, class);
+        deallocate(&batch[..len], class);
     }
     if list
         .spills
@@ -160,7 +173,7 @@ fn spill(blocks: &mut Vec<NodeMemory>, class: usize) {
             .min(list.batches.len())
             / 2;
         let batches = std::iter::from_fn(|| list.batches.pop()).take(needless);
-        batches.for_each(|batch| deallocate(&batch, class));
+        batches.for_each(|batch| deallocate(&batch[..len], class));
     }
 }
 
