@@ -2,13 +2,14 @@
 //!
 //! Each thread measures what being woken takes, and the host's short waits are multiples of that. A thread
 //! that waits awake yields, so that the one that it waits for can have its core. If a yield gives the core to
-//! other work instead, and a result is late for that, the thread sleeps at once from then on, for a while.
+//! other work instead, and a result is late for that, the thread sleeps at once for a while, whenever a result
+//! may be due. Sleeping at once in a stream of jobs would cost a wake-up for every few.
 
 use std::cell::Cell;
 use std::ops::RangeInclusive;
 use std::time::{Duration, Instant};
 
-use crate::sync::{MODELLED, thread};
+use crate::sync::{MODELLED, is_counted, thread};
 
 /// A wake-up that seems to take more found no free core, and one that takes less found nobody asleep.
 const PLAUSIBLE: RangeInclusive<Duration> = Duration::from_micros(2)..=Duration::from_micros(50);
@@ -23,7 +24,8 @@ const LONGEST_PENALTY: Duration = Duration::from_secs(1);
 
 thread_local! {
     static WAKE_UP_TIME: Cell<Duration> = const { Cell::new(FIRST_GUESS) };
-    static NO_YIELD_BEFORE: Cell<Option<Instant>> = const { Cell::new(None) };
+    /// Until when the penalty lasts, and how late the result was.
+    static PENALISED: Cell<Option<(Instant, Duration)>> = const { Cell::new(None) };
 }
 
 /// About the median time from a wake to this thread's running again.
@@ -46,14 +48,19 @@ fn penalty(late: Duration) -> Duration {
     (late * PENALTY).min(LONGEST_PENALTY)
 }
 
-/// The start of a wait, in which a thread stays awake.
+/// The end of the time for which a waiting thread stays awake.
 #[derive(Debug)]
 pub struct Idling(Instant);
 
 impl Idling {
     /// The thread has just run out of work.
     pub fn begin() -> Self {
-        Self(Instant::now())
+        Self(Instant::now() + wake_up_time() * AWAKE_FOR)
+    }
+
+    /// The same, for a wait that loses little by ending late.
+    pub(crate) fn briefly() -> Self {
+        Self(Instant::now() + wake_up_time())
     }
 
     /// Lets a moment pass, or returns false because it is time to sleep. What the thread waits for is due.
@@ -61,31 +68,26 @@ impl Idling {
         self.pause_unless_due(Some)
     }
 
-    /// The same, where `due_since` is told when a long pause began, and says since when a result is due.
-    pub(crate) fn pause_unless_due(
-        &self,
-        due_since: impl FnOnce(Instant) -> Option<Instant>,
-    ) -> bool {
+    /// The same, where `due_after` says since when a result has been due, if that was after some moment.
+    pub(crate) fn pause_unless_due(&self, due_after: impl Fn(Instant) -> Option<Instant>) -> bool {
         let (start, unit) = (Instant::now(), wake_up_time());
-        if MODELLED || start > self.0 + unit * AWAKE_FOR || NO_YIELD_BEFORE.get() > Some(start) {
+        // A caller that has waited so recently is likely to wait again within the slice that a yield would lose.
+        let is_penalised = |(until, late): (Instant, Duration)| {
+            start < until && due_after(start.checked_sub(late).unwrap_or(start)).is_some()
+        };
+        if MODELLED || is_counted() || start > self.0 || PENALISED.get().is_some_and(is_penalised) {
             return false;
         }
         thread::yield_now();
         let end = Instant::now();
         if end - start > unit * LATE
-            && let Some(late) = due_since(start).map(|since| end - since.max(start))
+            && let Some(late) = due_after(start).map(|since| end - since.max(start))
             && late > unit * LATE
         {
-            NO_YIELD_BEFORE.set(Some(end + penalty(late)));
+            PENALISED.set(Some((end + penalty(late), late)));
         }
         true
     }
-}
-
-/// Has this thread sleep at once, so that what a test counts does not depend on the clock.
-#[cfg(all(test, not(any(loom, shuttle))))]
-pub(crate) fn never_idle() {
-    NO_YIELD_BEFORE.set(Some(Instant::now() + Duration::from_secs(86_400)));
 }
 
 #[cfg(all(test, not(any(loom, shuttle))))]
@@ -109,18 +111,17 @@ mod tests {
         WAKE_UP_TIME.set(Duration::ZERO);
         let idling = Idling(Instant::now() + Duration::from_secs(60));
         assert!(idling.pause_unless_due(|_| None));
-        assert_eq!(NO_YIELD_BEFORE.get(), None);
-        let late = Duration::from_millis(5);
-        let start = Instant::now();
-        while NO_YIELD_BEFORE.get().is_none() {
+        assert_eq!(PENALISED.get(), None);
+        while PENALISED.get().is_none() {
             assert!(idling.pause());
         }
-        assert!(NO_YIELD_BEFORE.get() > Some(start));
+        let late = Duration::from_millis(5);
         assert_eq!(
             [late, 1000 * late].map(penalty),
             [100 * late, LONGEST_PENALTY]
         );
-        NO_YIELD_BEFORE.set(Some(idling.0));
+        PENALISED.set(Some((idling.0, late)));
         assert!(!idling.pause());
+        assert!(idling.pause_unless_due(|_| None));
     }
 }

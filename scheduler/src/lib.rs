@@ -33,5 +33,7 @@ pub use rect::Rect;
 pub use rect_map::{RectKey, RectMap};
 pub use signal::Signal;
 pub use unwind::{contain, discard};
-pub use wait::{Unfinished, WaitHook, block_on, inside_task, mark_runtime_thread};
+pub use wait::{
+    Awaited, Unfinished, WaitHook, block_for, block_on, inside_task, mark_runtime_thread,
+};
 pub use wait_queue::WaitQueue;

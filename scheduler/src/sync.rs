@@ -53,6 +53,15 @@ pub(crate) fn count(_event: Counted) {
     counted::add(_event);
 }
 
+/// Whether a test counts what this thread does. It then sleeps at once, so that no count depends on the clock.
+#[inline(always)]
+pub(crate) fn is_counted() -> bool {
+    #[cfg(all(test, not(any(loom, shuttle))))]
+    return counted::COUNTS.with_borrow(Option::is_some);
+    #[cfg(not(all(test, not(any(loom, shuttle)))))]
+    false
+}
+
 /// Declares a thread-local with a constant initial value.
 #[macro_export]
 macro_rules! local {

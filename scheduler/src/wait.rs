@@ -18,6 +18,15 @@ pub enum Unfinished {
     TimedOut,
 }
 
+/// What a caller waits for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Awaited {
+    /// The end of some jobs, which it wants as soon as it can have it.
+    Result,
+    /// Room under a limit, while the workers have plenty to do.
+    Permit,
+}
+
 /// Work outside the scheduler that jobs wait for, and that goes faster, or goes on at all, once it
 /// knows of a waiter. Each is called under no lock, any number of times for one wait.
 pub trait WaitHook: Send + Sync {
@@ -84,10 +93,18 @@ impl Wake for Parker {
 }
 
 impl Parker {
-    fn park(&self, deadline: Option<Instant>) -> Result<(), Unfinished> {
-        let (idling, is_woken) = (Idling::begin(), || self.woken.load(Ordering::Relaxed));
-        let due_since = |_| self.state.lock().woken_at.filter(|_| is_woken());
-        while !MODELLED && !is_woken() && idling.pause_unless_due(due_since) {}
+    fn park(&self, deadline: Option<Instant>, awaited: Awaited) -> Result<(), Unfinished> {
+        let idling = match awaited {
+            Awaited::Result => Idling::begin(),
+            Awaited::Permit => Idling::briefly(),
+        };
+        let is_woken = || self.woken.load(Ordering::Relaxed);
+        let due_after = |moment| {
+            let woken_at = || self.state.lock().woken_at.filter(|_| is_woken());
+            (awaited == Awaited::Result)
+                .then(|| woken_at().unwrap_or_else(Instant::now).max(moment))
+        };
+        while !MODELLED && !is_woken() && idling.pause_unless_due(due_after) {}
         let mut state = self.state.lock();
         loop {
             let left = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
@@ -112,6 +129,7 @@ impl Parker {
         self: &Arc<Self>,
         mut future: Pin<&mut F>,
         deadline: Option<Instant>,
+        awaited: Awaited,
     ) -> Result<F::Output, Unfinished> {
         let waker = Waker::from(self.clone());
         loop {
@@ -121,18 +139,27 @@ impl Parker {
             if inside_task() {
                 return Err(Unfinished::InsideTask);
             }
-            self.park(deadline)?;
+            self.park(deadline, awaited)?;
         }
     }
 }
 
 /// Drives a future on this thread. Inside a task, it must be ready at once.
 pub fn block_on<F: Future>(future: F, deadline: Option<Instant>) -> Result<F::Output, Unfinished> {
+    block_for(Awaited::Result, future, deadline)
+}
+
+/// [`block_on`], for a wait that may not be for a result.
+pub fn block_for<F: Future>(
+    awaited: Awaited,
+    future: F,
+    deadline: Option<Instant>,
+) -> Result<F::Output, Unfinished> {
     // It is taken out, so that a nested wait gets another and cannot swallow this one's wake. A late
     // wake from an earlier wait only costs a poll.
     let spare = SPARE_PARKER.try_with(Cell::take);
     let parker = spare.ok().flatten().unwrap_or_default();
-    let outcome = parker.drive(pin!(future), deadline);
+    let outcome = parker.drive(pin!(future), deadline, awaited);
     let _ = SPARE_PARKER.try_with(|spare| spare.set(Some(parker)));
     outcome
 }

@@ -9,7 +9,7 @@ use std::time::Duration;
 use taskweft_places::affinity::unpinned;
 use taskweft_scheduler::device::Workers;
 use taskweft_scheduler::sync::Mutex;
-use taskweft_scheduler::{Deadlock, Scheduler, WorkerSettings, inside_task};
+use taskweft_scheduler::{Awaited, Deadlock, Scheduler, WorkerSettings, inside_task};
 
 use crate::api::task::TaskBuilder;
 use crate::api::workers::WorkerOptions;
@@ -323,7 +323,7 @@ impl Context {
         let shared = self.shared().clone();
         let drained = shared.scheduler.drain();
         async move {
-            (awaited(&shared.scheduler, drained).await)
+            (awaited(&shared.scheduler, Awaited::Result, drained).await)
                 .map_err(|Deadlock| deadlock_error("all tasks of its context"))?;
             shared.reports.take()
         }

@@ -4,6 +4,8 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use taskweft_scheduler::Awaited;
+
 use crate::api::context::Context;
 use crate::api::task::TaskBuilder;
 use crate::base::error::{Error, Result};
@@ -116,7 +118,11 @@ impl Group {
 
     /// [`Group::wait`] as a future. Dropping it loses nothing. It fails if a task of the group awaits it.
     pub async fn wait_async(&self) -> Result<()> {
-        let emptied = awaited(&self.shared.scheduler, self.state.emptied());
+        let emptied = awaited(
+            &self.shared.scheduler,
+            Awaited::Result,
+            self.state.emptied(),
+        );
         let is_member = || Membership::is_running_in(&self.state);
         unless_part("its own group", is_member, emptied).await?;
         self.state.reports.take()

@@ -5,7 +5,7 @@ use std::pin::pin;
 use std::task::Poll;
 use std::time::{Duration, Instant};
 
-use taskweft_scheduler::{Scheduler, Unfinished, block_on, inside_task};
+use taskweft_scheduler::{Awaited, Scheduler, Unfinished, inside_task};
 
 use crate::base::error::{Error, ErrorKind, Result};
 
@@ -38,12 +38,16 @@ pub(crate) async fn unless_part<F: Future>(
 }
 
 /// Awaits a future of this scheduler, and sees to it that no place is held or late meanwhile.
-pub(crate) async fn awaited<F: Future>(scheduler: &Scheduler, future: F) -> F::Output {
+pub(crate) async fn awaited<F: Future>(
+    scheduler: &Scheduler,
+    what: Awaited,
+    future: F,
+) -> F::Output {
     let mut future = pin!(future);
     poll_fn(|cx| {
         let poll = future.as_mut().poll(cx);
         if poll.is_pending() {
-            scheduler.before_waiting();
+            scheduler.before_waiting(what);
         }
         poll
     })
@@ -56,12 +60,13 @@ pub(crate) fn block<F: Future>(
     future: F,
     timeout: Option<Duration>,
 ) -> Result<F::Output> {
-    block_for(Some(scheduler), None, future, timeout)
+    block_for(Some(scheduler), Awaited::Result, None, future, timeout)
 }
 
-/// [`block`], on a future that cannot end before the job of this identity has.
+/// [`block`], on a future that may be for a permit, or that cannot end before the job of this identity has.
 pub(crate) fn block_for<F: Future>(
     scheduler: Option<&Scheduler>,
+    what: Awaited,
     job: Option<*const ()>,
     future: F,
     timeout: Option<Duration>,
@@ -72,7 +77,7 @@ pub(crate) fn block_for<F: Future>(
     let helping = poll_fn(|cx| {
         let mut poll = future.as_mut().poll(cx);
         let waited_for = scheduler.filter(|_| poll.is_pending());
-        waited_for.inspect(|scheduler| scheduler.set_awaited(true));
+        waited_for.inspect(|scheduler| scheduler.begin_wait(what));
         if let Some(hook) = waited_for.and_then(Scheduler::wait_hook) {
             hook.release_holds();
             // The engine's work includes other tasks' code, which could overrun a deadline.
@@ -86,7 +91,7 @@ pub(crate) fn block_for<F: Future>(
         }
         poll
     });
-    block_on(helping, deadline).map_err(|why| match why {
+    taskweft_scheduler::block_for(what, helping, deadline).map_err(|why| match why {
         Unfinished::InsideTask => in_task_error(),
         Unfinished::TimedOut => Error::new(
             ErrorKind::TimedOut,

@@ -10,7 +10,6 @@ use std::task::Poll;
 use crate::host::{
     Draft, Handle, Job, JobContext, Mode, Options, Scheduler, Tracked, WorkerSettings,
 };
-use crate::idle::never_idle;
 use crate::sync::counted::{COUNTS, Counts};
 use crate::wait::block_on;
 
@@ -53,7 +52,6 @@ fn per_job(workers: usize, load: fn(&Arc<Scheduler>)) -> [f64; 3] {
     let counts = Arc::<Mutex<Counts>>::default();
     let own = counts.clone();
     let enlist = move |_| {
-        never_idle();
         COUNTS.set(Some(own.clone()));
     };
     enlist(0);

@@ -32,8 +32,8 @@ use super::current;
 use super::deadlock::Deadlock;
 use super::node::{Schedule, WaitGroup};
 use crate::signal::Signal;
-use crate::sync::{AtomicPtr, MODELLED, Mutex, MutexGuard, Ordering};
-use crate::wait::{block_on, inside_task};
+use crate::sync::{AtomicI64, AtomicPtr, MODELLED, Mutex, Ordering};
+use crate::wait::{Awaited, block_for, inside_task};
 
 /// A shard counts its cached permits in the low bits of its wait group's address.
 const CACHED: usize = align_of::<WaitGroup>() - 1;
@@ -116,13 +116,12 @@ pub(crate) struct AdmissionControl {
 struct Account {
     /// Its worker changes it, only while it holds nothing. Null while the worker is idle.
     group: AtomicPtr<WaitGroup>,
-    kept: Mutex<Kept>,
-}
-
-#[derive(Default)]
-struct Kept {
-    counts: i64,
-    children: u64,
+    /// Its worker changes it by one with no lock.
+    counts: AtomicI64,
+    /// Held while counts pass between here and the wait group.
+    passing: Mutex<()>,
+    /// All that its worker has admitted.
+    children: Statistic,
 }
 
 #[derive(Default)]
@@ -283,7 +282,7 @@ impl AdmissionControl {
     }
 
     /// Admits a child of the running job, or takes a cached permit. Takes no lock.
-    #[inline]
+    #[inline(always)]
     pub fn admit_quickly(&self) -> Option<Permit<'_>> {
         let child = current::with_wait_group(|parent| {
             let joins =
@@ -306,14 +305,21 @@ impl AdmissionControl {
             group.children.fetch_add(1, Ordering::Relaxed);
             return;
         };
-        let mut kept = self.accounts[worker].kept.lock();
-        if kept.counts == 0 {
+        let account = &self.accounts[worker];
+        let children = account.children.load(Ordering::Relaxed);
+        account.children.store(children + 1, Ordering::Relaxed);
+        let take = |counts: i64| (counts > 0).then(|| counts - 1);
+        if (account
+            .counts
+            .fetch_update(Ordering::Relaxed, Ordering::Relaxed, take))
+        .is_err()
+        {
+            let _passing = account.passing.lock();
             let is_watched = group.is_watched.load(Ordering::Relaxed);
-            kept.counts = 1 + if is_watched { 0 } else { self.most_kept / 2 };
-            group.count.fetch_add(kept.counts, Ordering::Relaxed);
+            let spare = if is_watched { 0 } else { self.most_kept / 2 };
+            group.count.fetch_add(1 + spare, Ordering::Relaxed);
+            account.counts.fetch_add(spare, Ordering::Relaxed);
         }
-        kept.counts -= 1;
-        kept.children += 1;
     }
 
     /// Where the limit applies, it takes none of the last `leave` permits.
@@ -331,7 +337,9 @@ impl AdmissionControl {
             }
             before_pausing();
             let batch = self.permits_freed.until(|| self.attempt(Need::Batch));
-            if let Ok(outcome) = block_on(batch, Some(Instant::now() + BATCH_TIMEOUT)) {
+            if let Ok(outcome) =
+                block_for(Awaited::Permit, batch, Some(Instant::now() + BATCH_TIMEOUT))
+            {
                 return outcome;
             }
         }
@@ -518,20 +526,26 @@ impl AdmissionControl {
             }
             return;
         };
-        let mut kept = self.accounts[worker].kept.lock();
-        kept.counts += 1;
-        if kept.counts > self.most_kept || group.is_watched.load(Ordering::Relaxed) {
-            self.settle(kept, group);
+        // As in L4, either a flush finds this, or this finds the group watched.
+        let before = self.accounts[worker].counts.fetch_add(1, Ordering::AcqRel);
+        if before >= self.most_kept || group.is_watched.load(Ordering::Relaxed) {
+            self.flush(worker);
         }
     }
 
     /// Gives a wait group what a worker's account holds of it. Any thread may, under no lock.
     pub fn flush(&self, worker: usize) {
         let account = &self.accounts[worker];
-        let kept = account.kept.lock();
-        if kept.counts > 0 || kept.children > 0 {
-            // SAFETY: L3, and the group was set before the lock under which these were counted.
-            self.settle(kept, unsafe { &*account.group.load(Ordering::Relaxed) });
+        let passing = account.passing.lock();
+        let counts = account.counts.swap(0, Ordering::AcqRel);
+        if counts > 0 {
+            // SAFETY: L3. The group was set before these were counted, and changes only after a flush.
+            let group = unsafe { &*account.group.load(Ordering::Relaxed) };
+            let must_notify = group.subtract(counts);
+            drop(passing);
+            if must_notify {
+                self.notify_waiters(group);
+            }
         }
     }
 
@@ -546,18 +560,6 @@ impl AdmissionControl {
         (0..self.accounts.len())
             .filter(is_busy)
             .for_each(|worker| self.flush(worker));
-    }
-
-    fn settle(&self, mut kept: MutexGuard<'_, Kept>, group: &WaitGroup) {
-        let Kept { counts, children } = std::mem::take(&mut *kept);
-        if children > 0 {
-            group.children.fetch_add(children, Ordering::Relaxed);
-        }
-        let must_notify = counts > 0 && group.subtract(counts);
-        drop(kept);
-        if must_notify {
-            self.notify_waiters(group);
-        }
     }
 
     #[cold]
@@ -616,30 +618,28 @@ impl AdmissionControl {
 
     /// The unfinished jobs, with those being submitted.
     pub fn pending(&self) -> usize {
-        let (registry, accounts) = (self.registry.lock(), self.lock_accounts());
-        let kept: i64 = accounts.iter().map(|kept| kept.counts).sum();
+        let registry = self.registry.lock();
+        let _passing = Vec::from_iter(self.accounts.iter().map(|account| account.passing.lock()));
+        let kept = |account: &CachePadded<Account>| account.counts.load(Ordering::Relaxed);
+        let kept: i64 = self.accounts.iter().map(kept).sum();
         let counted: i64 = registry
             .live()
             .map(|group| group.count.load(Ordering::Relaxed))
             .sum();
-        ((counted - kept) as usize).saturating_sub(self.cached_permits())
+        ((counted - kept).max(0) as usize).saturating_sub(self.cached_permits())
     }
 
     /// The jobs admitted so far, with those being submitted.
     pub fn admitted(&self) -> u64 {
-        let (registry, accounts) = (self.registry.lock(), self.lock_accounts());
+        let registry = self.registry.lock();
         let groups = registry.live().chain(&registry.spare);
         let children: u64 = groups
-            .map(|group| group.children.load(Ordering::Relaxed))
-            .chain(accounts.iter().map(|kept| kept.children))
+            .map(|group| &group.children)
+            .chain(self.accounts.iter().map(|account| &account.children))
+            .map(|children| children.load(Ordering::Relaxed))
             .sum();
         let unused = self.cached_permits() as u64 + self.returned.load(Ordering::Relaxed);
         (registry.reserved + children).saturating_sub(unused)
-    }
-
-    /// It comes after the registry's lock.
-    fn lock_accounts(&self) -> Vec<MutexGuard<'_, Kept>> {
-        Vec::from_iter(self.accounts.iter().map(|account| account.kept.lock()))
     }
 
     fn cached_permits(&self) -> usize {

@@ -14,7 +14,7 @@ use super::pool::{self, Pool};
 use super::tracker::Tracked;
 use crate::signal::Signal;
 use crate::sync::{MODELLED, Mutex, thread};
-use crate::wait::{Unfinished, WaitHook, block_on, inside_task};
+use crate::wait::{Awaited, Unfinished, WaitHook, block_on, inside_task};
 
 /// Orders jobs and runs them on its workers. The workers keep it alive until [`Scheduler::close`].
 pub struct Scheduler {
@@ -143,7 +143,7 @@ impl Scheduler {
     /// A permit for one job. At the limit it tells the wait hook, and yields.
     pub async fn admit_async(&self) -> Result<Permit<'_>, Refusal> {
         self.admission
-            .admit_eventually(|| self.before_waiting())
+            .admit_eventually(|| self.before_waiting(Awaited::Permit))
             .await
     }
 
@@ -193,11 +193,19 @@ impl Scheduler {
     }
 
     /// Tells the wait hook that a caller waits for jobs. Hold no lock.
-    pub fn before_waiting(&self) {
-        self.set_awaited(true);
+    pub fn before_waiting(&self, awaited: Awaited) {
+        self.begin_wait(awaited);
         if let Some(hook) = self.wait_hook() {
             hook.release_holds();
             hook.hurry();
+        }
+    }
+
+    /// Tells the workers that a caller waits for jobs.
+    pub fn begin_wait(&self, awaited: Awaited) {
+        self.set_awaited(true);
+        if awaited == Awaited::Result && !inside_task() {
+            self.pool.note_result_due();
         }
     }
 
@@ -337,12 +345,12 @@ mod tests {
     fn only_the_first_wait_hook_is_called_and_only_while_it_lives() {
         let scheduler = Scheduler::start(WorkerSettings::new(1, None), 1).unwrap();
         let [first, second] = [(); 2].map(|()| Arc::new(Calls::default()));
-        scheduler.before_waiting();
+        scheduler.before_waiting(Awaited::Result);
         scheduler.set_wait_hook(Arc::<Calls>::downgrade(&first));
         scheduler.set_wait_hook(Arc::<Calls>::downgrade(&second));
-        scheduler.before_waiting();
+        scheduler.before_waiting(Awaited::Result);
         assert_eq!(Arc::into_inner(first).unwrap().0.into_inner(), 1);
-        scheduler.before_waiting();
+        scheduler.before_waiting(Awaited::Result);
         assert_eq!(second.0.load(Relaxed), 0);
         scheduler.close(|| ()).unwrap();
     }

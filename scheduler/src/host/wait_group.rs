@@ -11,7 +11,7 @@ use crate::sync::{AtomicBool, AtomicI64, Ordering};
 #[repr(C, align(256))]
 pub(crate) struct WaitGroup<S: ?Sized> {
     pub count: AtomicI64,
-    /// All the children that it has ever admitted, which use no cached permit.
+    /// All the children that it has ever admitted with no account. They use no cached permit.
     pub children: Statistic,
     /// Every completion reads what follows, so that has a cache line of its own.
     _padding: CachePadded<()>,

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::task::{self, Poll, Waker, ready};
 use std::time::Duration;
 
-use taskweft_scheduler::{Deadlock, Handle, OpenWait, Scheduler};
+use taskweft_scheduler::{Awaited, Deadlock, Handle, OpenWait, Scheduler};
 
 use crate::base::error::{Error, Result};
 use crate::base::log::{TaskId, note_awaited};
@@ -124,6 +124,7 @@ impl<R> Task<R> {
         };
         block_for(
             scheduler.as_deref(),
+            Awaited::Result,
             job,
             poll_fn(|cx| self.poll_outcome(cx.waker()).map(deliver)),
             timeout,
@@ -195,7 +196,7 @@ impl<R> Future for Task<R> {
     type Output = Result<R>;
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut task::Context<'_>) -> Poll<Result<R>> {
-        self.poll_open(cx.waker(), Scheduler::before_waiting)
+        self.poll_open(cx.waker(), |own| own.before_waiting(Awaited::Result))
     }
 }
 

@@ -5,13 +5,13 @@
 
 use std::sync::Arc;
 
-use taskweft_scheduler::{Admission, Permit, RecycledArc, Refusal};
+use taskweft_scheduler::{Admission, Awaited, Permit, RecycledArc, Refusal};
 
 use crate::base::admission_queue::Submitter;
 use crate::base::semaphore::Rank;
 use crate::core::group::{GroupState, Membership};
 use crate::core::shared::Shared;
-use crate::core::wait::{awaited, block};
+use crate::core::wait::{awaited, block_for};
 
 /// Whoever must leave this many permits is admitted only where the limit does not apply.
 const ALL: usize = usize::MAX;
@@ -84,7 +84,14 @@ impl<'a> TaskPermit<'a> {
             .and_then(|permit| Self::join_as_newcomer(shared, permit, group, priority))
             .unwrap_or_else(|| {
                 let in_turn = Self::in_turn(shared, group, priority, Submitter::Thread);
-                block(&shared.scheduler, in_turn, None).expect("a task is never turned away")
+                block_for(
+                    Some(&shared.scheduler),
+                    Awaited::Permit,
+                    None,
+                    in_turn,
+                    None,
+                )
+                .expect("a task is never turned away")
             })
     }
 
@@ -105,7 +112,7 @@ impl<'a> TaskPermit<'a> {
         }
         // Boxed, or every caller's future would carry the room for a wait.
         let in_turn = Self::in_turn(shared, group, priority, Submitter::Future);
-        Box::pin(awaited(&shared.scheduler, in_turn)).await
+        Box::pin(awaited(&shared.scheduler, Awaited::Permit, in_turn)).await
     }
 
     /// Waits in the group's queue and, as its first, in the context's. So a full group holds up no other.

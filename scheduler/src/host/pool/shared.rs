@@ -123,6 +123,10 @@ impl Pool {
         self.sleep.set_awaited(is_awaited);
     }
 
+    pub fn note_result_due(&self) {
+        self.sleep.note_result_due();
+    }
+
     pub fn when_stuck(&self, waker: Waker) {
         self.sleep.when_stuck(waker);
     }

@@ -33,7 +33,7 @@ pub(super) struct Sleep {
     condvars: Box<[Condvar]>,
     /// Every wait reads it, and models are spared that. The fences order it.
     is_awaited: std::sync::atomic::AtomicBool,
-    /// When a caller last began to wait beside a searcher, in nanoseconds since `epoch`. No order rests on it.
+    /// When a caller last began to wait for a result, in nanoseconds since `epoch`. No order rests on it.
     awaited_at: CachePadded<std::sync::atomic::AtomicU64>,
     epoch: Instant,
 }
@@ -141,10 +141,11 @@ impl Sleep {
                 self.notify();
             }
         }
-        if is_awaited && !MODELLED && searchers(self.counts.load(Ordering::Relaxed)) > 0 {
-            let now = self.epoch.elapsed().as_nanos() as u64;
-            self.awaited_at.store(now, Ordering::Relaxed);
-        }
+    }
+
+    pub fn note_result_due(&self) {
+        let now = self.epoch.elapsed().as_nanos() as u64;
+        self.awaited_at.store(now, Ordering::Relaxed);
     }
 
     /// When a caller last began to wait, if that was after this moment.
