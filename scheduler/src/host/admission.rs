@@ -620,13 +620,18 @@ impl AdmissionControl {
     pub fn pending(&self) -> usize {
         let registry = self.registry.lock();
         let _passing = Vec::from_iter(self.accounts.iter().map(|account| account.passing.lock()));
-        let kept = |account: &CachePadded<Account>| account.counts.load(Ordering::Relaxed);
-        let kept: i64 = self.accounts.iter().map(kept).sum();
+        // Emptied meanwhile, or a count that is read here could pass to a child, which could end.
+        let take = |account: &CachePadded<Account>| account.counts.swap(0, Ordering::AcqRel);
+        let kept = Vec::from_iter(self.accounts.iter().map(take));
         let counted: i64 = registry
             .live()
             .map(|group| group.count.load(Ordering::Relaxed))
             .sum();
-        ((counted - kept).max(0) as usize).saturating_sub(self.cached_permits())
+        for (account, &counts) in self.accounts.iter().zip(&kept) {
+            account.counts.fetch_add(counts, Ordering::AcqRel);
+        }
+        let unfinished = counted - kept.iter().sum::<i64>();
+        (unfinished.max(0) as usize).saturating_sub(self.cached_permits())
     }
 
     /// The jobs admitted so far, with those being submitted.

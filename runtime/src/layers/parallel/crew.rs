@@ -1,8 +1,8 @@
 //! The helpers of one run of a host loop.
 //!
-//! The loop's job calls for one helper, and each that finds work calls for two more. A job that holds a claim does
-//! not wait for a helper that has not started, which then finds the crew closed. Any other does, or a chain of
-//! loops would bury ever more of them in its worker's queue.
+//! The loop's job calls for one helper, and each that finds work calls for two more. A job that holds a claim or
+//! has a priority does not wait for a helper that has not started, which then finds the crew closed. Any other
+//! does, or a chain of loops would bury ever more of them in its worker's queue.
 //!
 //! - **H1.** A helper uses the loop only between its entry and its exit, and the job ends only once the crew
 //!   is closed and all have left.

@@ -210,9 +210,10 @@ where
         let writes = unsafe { data_accesses(job.accesses()) }.any(|access| access.writes());
         let code = writes.then_some(Code(Self::sweep as *const () as usize));
         let chunks = Chunks::new(recipe.count, state.shared().workers, code);
+        let waits_for_all = state.claim().is_none() && state.priority() == 0;
         Self {
             tree: recipe.is_ordered.then(|| MergeTree::new(chunks.blocks())),
-            crew: Crew::new(chunks.workers.saturating_sub(1), state.claim().is_none()),
+            crew: Crew::new(chunks.workers.saturating_sub(1), waits_for_all),
             recipe,
             chunks,
             raw_accesses: job.accesses().into(),
