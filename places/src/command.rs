@@ -3,7 +3,7 @@
 use std::any::Any;
 use std::ffi::c_void;
 
-use crate::error::{Fault, FaultKind, Result};
+use crate::error::{Result, invalid};
 use crate::handle::{Buffer, Event, RawBuffer, Stream};
 use crate::launch::Launch;
 use crate::list::{CommandList, GraphLaunch};
@@ -150,7 +150,7 @@ pub trait Program: Any + Send + Sync {
     /// # Safety
     /// The arguments suit the program, and no operation that conflicts with them can overlap this one.
     unsafe fn expand(&self, _launch: Launch<'_>, _encoder: &mut dyn Encoder) -> Result<()> {
-        Err(Fault::new(FaultKind::Invalid, "a kernel of another driver"))
+        Err(invalid("a kernel of another driver"))
     }
 
     /// Whether it expands into the steps of a [`CommandList`]. It answers for each
@@ -195,7 +195,7 @@ pub trait Encoder {
     /// As for `encode`. The bytes lie in a buffer, and there are some.
     unsafe fn read_back(&mut self, _from: RawBuffer, _bytes: usize, _read: ReadBack) -> Result<()> {
         let message = "a program cannot read this device's memory";
-        Err(Fault::new(FaultKind::Invalid, message))
+        Err(invalid(message))
     }
 
     /// Says that a list's next step follows. If this fails, so does that step.

@@ -4,7 +4,7 @@ use std::any::Any;
 use std::ffi::c_void;
 use std::sync::Arc;
 
-use crate::error::{Fault, FaultKind, Result};
+use crate::error::{Result, invalid};
 
 macro_rules! handle {
     ($(#[$doc:meta])* $name:ident) => {
@@ -21,7 +21,7 @@ macro_rules! handle {
             /// The back end's object, or a fault if another back end made it.
             pub fn get<T: Any>(&self) -> Result<&T> {
                 self.0.downcast_ref().ok_or_else(|| {
-                    Fault::new(FaultKind::Invalid, concat!(stringify!($name), " of another driver"))
+                    invalid(concat!(stringify!($name), " of another driver"))
                 })
             }
         }
@@ -71,7 +71,7 @@ impl Buffer {
 
     /// The back end's object, or a fault if another back end made it.
     pub fn get<T: Any>(&self) -> Result<&T> {
-        let foreign = || Fault::new(FaultKind::Invalid, "Buffer of another driver");
+        let foreign = || invalid("Buffer of another driver");
         self.owner.downcast_ref().ok_or_else(foreign)
     }
 }

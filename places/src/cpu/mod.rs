@@ -27,7 +27,7 @@ use stream::CpuStream;
 
 use crate::command::{Operation, Program};
 use crate::device::{Device, DeviceInfo, DriverInfo, Kind, Progress, Report};
-use crate::error::{Fault, FaultKind, Result};
+use crate::error::{Fault, FaultKind, Result, invalid};
 use crate::handle::{Buffer, Event, Stream};
 use crate::host_memory::total_memory;
 use crate::launch::Code;
@@ -91,7 +91,7 @@ struct DeviceState {
 
 impl DeviceState {
     fn invalid(&self, cause: &str) -> Fault {
-        Fault::new(FaultKind::Invalid, format!("{}: {cause}", self.health.name))
+        invalid(format!("{}: {cause}", self.health.name))
     }
 }
 

@@ -9,7 +9,7 @@ use super::object::Object;
 use super::platform::Context;
 use super::signature::Signature;
 use super::status::check;
-use crate::error::{Fault, FaultKind, Result};
+use crate::error::{Result, invalid};
 use crate::launch::Launch;
 use crate::scalar::Scalar;
 
@@ -65,7 +65,7 @@ impl Arguments {
                     unsafe { (context.api.clSetKernelArg)(kernel.raw(), index, size, address) };
                 check("clSetKernelArg", status).map_err(|fault| {
                     let message = format!("parameter {index}, given {size} bytes: {fault}");
-                    Fault::new(FaultKind::Invalid, message)
+                    invalid(message)
                 })?;
                 *known = value;
             }

@@ -10,7 +10,7 @@ use super::api::*;
 use super::object::{Object, property, text};
 use super::platform::{Context, Id};
 use super::status::check;
-use crate::error::{Fault, FaultKind, Result};
+use crate::error::{Fault, FaultKind, Result, invalid};
 
 /// A program, built for one device.
 pub(super) struct Built {
@@ -61,7 +61,7 @@ impl Built {
         let fields: Vec<&[u8]> = image.splitn(4, |&byte| byte == 0).collect();
         let [options, parameters, source, binary] = fields[..] else {
             let message = "an OpenCL device loads only OpenCL C, and the images made from it";
-            return Err(Fault::new(FaultKind::Invalid, message));
+            return Err(invalid(message));
         };
         if binary.is_empty() {
             return Err(Fault::new(FaultKind::Refused, "the driver gave no binary"));

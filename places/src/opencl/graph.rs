@@ -11,7 +11,7 @@ use super::program::Kernel;
 use super::recorder::Recorder;
 use super::status::check;
 use crate::command::BoundList;
-use crate::error::{Fault, FaultKind, Result};
+use crate::error::{FaultKind, Result, invalid};
 use crate::graphs::GraphDriver;
 
 /// The command buffers of an operation's queue.
@@ -93,7 +93,7 @@ impl GraphDriver for Graphs<'_, '_> {
             "a buffer was freed",
         );
         let Some(raw) = graph.raw() else {
-            return Ok(Err(Fault::new(FaultKind::Invalid, gone)));
+            return Ok(Err(invalid(gone)));
         };
         // A driver may give the times of the last command for those of all.
         self.recorder.start_clock()?;

@@ -9,7 +9,7 @@ use std::ptr;
 use super::api::*;
 use super::object::{Object, property, value};
 use super::platform::Id;
-use crate::error::{Fault, FaultKind, Result};
+use crate::error::{Result, invalid};
 use crate::launch::Dimensions;
 
 /// A group of fewer items leaves lanes idle.
@@ -115,7 +115,7 @@ impl Groups {
         for (items, size) in items.iter_mut().zip(group.unwrap_or([1; 3])) {
             *items = (items.checked_next_multiple_of(size)).ok_or_else(|| {
                 let message = format!("{items} items do not form groups of {size}");
-                Fault::new(FaultKind::Invalid, message)
+                invalid(message)
             })?;
         }
         let axes = match self.required {

@@ -10,7 +10,7 @@ use super::platform::Context;
 use super::recorder::Slot;
 use super::status::{CL_INVALID_BUFFER_SIZE, CL_OUT_OF_RESOURCES};
 use crate::command::Pattern;
-use crate::error::{Fault, FaultKind, Result};
+use crate::error::{Fault, FaultKind, Result, invalid};
 use crate::handle::{Buffer, RawBuffer};
 use crate::launch::Argument;
 
@@ -90,7 +90,7 @@ pub(super) unsafe fn adopt(context: &Arc<Context>, raw: Raw, bytes: usize) -> Re
     context.require_own("a buffer", owner)?;
     if size < bytes {
         let message = format!("cannot use {bytes} bytes of a buffer of {size}");
-        return Err(Fault::new(FaultKind::Invalid, message));
+        return Err(invalid(message));
     }
     // SAFETY: this function's contract.
     let object = unsafe { Object::retain(raw, api.clRetainMemObject, api.clReleaseMemObject) }?;

@@ -9,7 +9,7 @@ use super::command_buffer::{CommandBuffers, Recorded};
 use super::object::{Object, property, text};
 use super::status::check;
 use crate::device::{DeviceInfo, DriverInfo, Kind};
-use crate::error::{Fault, FaultKind, Result};
+use crate::error::{Fault, FaultKind, Result, invalid};
 use crate::locking::lock;
 
 /// A platform or a device. These are not counted, and live as long as the loader.
@@ -202,7 +202,7 @@ impl Context {
     pub fn require_own(&self, what: &str, other: Raw) -> Result<()> {
         if other != self.raw() {
             let message = format!("{what} of another OpenCL context");
-            return Err(Fault::new(FaultKind::Invalid, message));
+            return Err(invalid(message));
         }
         Ok(())
     }
