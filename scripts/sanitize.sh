@@ -58,8 +58,7 @@ echo "The planted $planted was reported."
 
 # The tests of the compilers and of the command line spend their time in child processes.
 # Those that are skipped here spend it in safe code on one thread, or repeat what others do, at length.
-# The pool's counts hold at its usual speed.
-for slow in counts:: endless_files epochs:: rect_map:: overlaps:: bounded_memory:: views::dropped_views a_long_chain \
+for slow in endless_files epochs:: rect_map:: overlaps:: bounded_memory:: views::dropped_views a_long_chain \
     each_call_runs_out each_call_loses_a_device_of random_boxes_do_so; do
     selection+=(--skip "$slow")
 done

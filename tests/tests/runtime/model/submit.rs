@@ -7,8 +7,8 @@ use std::time::Duration;
 use taskweft::access::{FrozenRead, Read, Reduce, Write};
 use taskweft::{
     Access, BoxError, Context, Data, DeviceAccess, DeviceTaskBuilder, Error, Frozen, GraphBuilder,
-    Group, Kernel, LoopAccess, LoopRange, Matrix, Parameter, Place, Prepared, Reduction, Scope,
-    Spread, Task, TaskBuilder, Volume,
+    Group, Kernel, LoopAccess, LoopRange, Matrix, Parameter, Place, Prepared, Reduction,
+    RepeatAccess, Scope, Spread, Task, TaskBuilder, Volume,
 };
 use taskweft_tests::{block_on, double};
 
@@ -261,8 +261,7 @@ impl BoundStep {
             Kind::Host => task.try_record(graph, move |refs| {
                 host_body(&bodies, id, refs, &[]).map(drop)
             }),
-            // SAFETY: see `Tools::kernel`.
-            _ => unsafe { self.placed(task).record_unchecked(graph, &self.kernel()) },
+            _ => self.record_launch(self.placed(task), graph),
         }
     }
 
@@ -385,20 +384,40 @@ impl BoundStep {
             Kind::Spread(Some(block)) => Spread::Cyclic(block),
             _ => Spread::Blocked,
         };
-        let (task, kernel) = (
-            self.placed(self.options(task)).over(range, spread),
-            &self.kernel(),
-        );
-        // SAFETY: see `Tools::kernel`.
-        unsafe {
-            match sending {
-                Sending::Submit(Way::Direct) => Some(task.launch_unchecked(kernel)),
-                Sending::Submit(way) => Some(submit_prepared(task.prepare_unchecked(kernel), way)),
-                Sending::Record(graph) => {
-                    task.record_unchecked(graph, kernel);
-                    None
-                }
-            }
+        let task = self.placed(self.options(task)).over(range, spread);
+        match sending {
+            Sending::Submit(way) => return Some(self.launch(task, way)),
+            Sending::Record(graph) => self.record_launch(task, graph),
+        }
+        None
+    }
+
+    /// The double's kernels have no signature, so only they go unchecked.
+    fn is_checked(&self) -> bool {
+        self.tools.bodies.drivers() != Drivers::Double
+    }
+
+    fn launch<A: DeviceAccess>(&self, task: DeviceTaskBuilder<'_, A>, way: Way) -> Task<()> {
+        let kernel = &self.kernel();
+        match (way, self.is_checked()) {
+            (Way::Direct, true) => task.launch(kernel),
+            (_, true) => submit_prepared(task.prepare(kernel), way),
+            // SAFETY: see `Tools::kernel`.
+            (Way::Direct, false) => unsafe { task.launch_unchecked(kernel) },
+            // SAFETY: as above.
+            (_, false) => submit_prepared(unsafe { task.prepare_unchecked(kernel) }, way),
+        }
+    }
+
+    fn record_launch<A: DeviceAccess + RepeatAccess>(
+        &self,
+        task: DeviceTaskBuilder<'_, A>,
+        graph: &mut GraphBuilder,
+    ) {
+        match self.is_checked() {
+            true => task.record(graph, &self.kernel()),
+            // SAFETY: see `Tools::kernel`.
+            false => unsafe { task.record_unchecked(graph, &self.kernel()) },
         }
     }
 
@@ -420,13 +439,7 @@ impl BoundStep {
         if self.id % 4 == 1 && self.step().flaw != Some(Flaw::TooLarge) {
             task = task.or_host(|refs| body(refs).map(drop));
         }
-        // SAFETY: see `Tools::kernel`.
-        AnyTask::Unit(unsafe {
-            match way {
-                Way::Direct => task.launch_unchecked(&self.kernel()),
-                _ => submit_prepared(task.prepare_unchecked(&self.kernel()), way),
-            }
-        })
+        AnyTask::Unit(self.launch(task, way))
     }
 
     fn looped<'a, 'body: 'a, R: LoopRange, A: LoopAccess<R>>(
