@@ -30,7 +30,7 @@ thread_local! {
 
 /// About the median time from a wake to this thread's running again.
 #[inline]
-pub(crate) fn wake_up_time() -> Duration {
+pub fn wake_up_time() -> Duration {
     WAKE_UP_TIME.get()
 }
 
@@ -48,19 +48,27 @@ fn penalty(late: Duration) -> Duration {
     (late * PENALTY).min(LONGEST_PENALTY)
 }
 
+/// What a thread waits for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Awaited {
+    /// A job, or the end of some jobs, which it wants as soon as it can have it.
+    Result,
+    /// Room under a limit, while the workers have plenty to do.
+    Permit,
+}
+
 /// The end of the time for which a waiting thread stays awake.
 #[derive(Debug)]
 pub struct Idling(Instant);
 
 impl Idling {
-    /// The thread has just run out of work.
-    pub fn begin() -> Self {
-        Self(Instant::now() + wake_up_time() * AWAKE_FOR)
-    }
-
-    /// The same, for a wait that loses little by ending late.
-    pub(crate) fn briefly() -> Self {
-        Self(Instant::now() + wake_up_time())
+    /// The thread has just run out of work, or begun to wait. A permit loses little by coming late.
+    pub fn begin(awaited: Awaited) -> Self {
+        let wake_ups = match awaited {
+            Awaited::Result => AWAKE_FOR,
+            Awaited::Permit => 1,
+        };
+        Self(Instant::now() + wake_up_time() * wake_ups)
     }
 
     /// Lets a moment pass, or returns false because it is time to sleep. What the thread waits for is due.

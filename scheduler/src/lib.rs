@@ -27,13 +27,11 @@ pub use host::{
     Mode, OpenWait, Options, Parent, Permit, RawAccess, Recycled, RecycledArc, Refusal, Resource,
     Scheduler, Slot, Ticketed, Tracked, WorkerSettings, join, worker_index,
 };
-pub use idle::Idling;
+pub use idle::{Awaited, Idling, wake_up_time};
 pub use overlaps::{MOST_CROSSED, Overlaps, Progress, Right};
 pub use rect::Rect;
 pub use rect_map::{RectKey, RectMap};
 pub use signal::Signal;
 pub use unwind::{contain, discard};
-pub use wait::{
-    Awaited, Unfinished, WaitHook, block_for, block_on, inside_task, mark_runtime_thread,
-};
+pub use wait::{Unfinished, WaitHook, block_for, block_on, inside_task, mark_runtime_thread};
 pub use wait_queue::WaitQueue;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll, Wake, Waker};
 use std::time::{Duration, Instant};
 
-use crate::idle::{Idling, note_wake_up};
+use crate::idle::{Awaited, Idling, note_wake_up};
 use crate::sync::{AtomicBool, Condvar, MODELLED, Mutex, Ordering, local};
 
 /// Why a wait gave up.
@@ -16,15 +16,6 @@ pub enum Unfinished {
     InsideTask,
     /// The deadline passed.
     TimedOut,
-}
-
-/// What a caller waits for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Awaited {
-    /// The end of some jobs, which it wants as soon as it can have it.
-    Result,
-    /// Room under a limit, while the workers have plenty to do.
-    Permit,
 }
 
 /// Work outside the scheduler that jobs wait for, and that goes faster, or goes on at all, once it
@@ -94,10 +85,7 @@ impl Wake for Parker {
 
 impl Parker {
     fn park(&self, deadline: Option<Instant>, awaited: Awaited) -> Result<(), Unfinished> {
-        let idling = match awaited {
-            Awaited::Result => Idling::begin(),
-            Awaited::Permit => Idling::briefly(),
-        };
+        let idling = Idling::begin(awaited);
         let is_woken = || self.woken.load(Ordering::Relaxed);
         let due_after = |moment| {
             let woken_at = || self.state.lock().woken_at.filter(|_| is_woken());

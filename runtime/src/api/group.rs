@@ -10,7 +10,8 @@ use crate::api::context::Context;
 use crate::api::task::TaskBuilder;
 use crate::base::error::{Error, Result};
 use crate::core::access::Access;
-use crate::core::group::{GroupOwner, Membership};
+use crate::core::group::GroupOwner;
+use crate::core::membership::Membership;
 use crate::core::shared::Shared;
 use crate::core::wait::{awaited, block, unless_part};
 

@@ -1,9 +1,8 @@
-//! The count, limit and cancellation of a group, and which groups a task is in.
+//! The count, limit and cancellation of a group.
 //!
 //! - **U1.** A task holds no reference to a group that counts it. The group's [`GroupOwner`] does until it is
 //!   dropped, and then the group keeps itself until it is empty.
 
-use std::cell::Cell;
 use std::mem::ManuallyDrop;
 use std::ops::Deref;
 use std::pin::Pin;
@@ -12,9 +11,8 @@ use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 use std::time::Instant;
 
-use smallvec::SmallVec;
 use taskweft_scheduler::sync::{AtomicBool, MODELLED, Mutex, Ordering, fence};
-use taskweft_scheduler::{RecycledArc, Signal, inside_task, local};
+use taskweft_scheduler::{Signal, inside_task};
 
 use crate::base::admission_queue::AdmissionQueue;
 use crate::base::error::{Error, ErrorKind, Result};
@@ -22,11 +20,8 @@ use crate::base::report::{Forward, Reports};
 use crate::base::timer::{Alarm, Timer};
 use crate::core::group_count::GroupCount;
 
-/// A task counts in this many groups itself, and shares its counts in further ones.
-const NEAREST: usize = 8;
-
 pub(crate) struct GroupState {
-    count: GroupCount,
+    pub(super) count: GroupCount,
     cancelled: AtomicBool,
     /// The handle is gone, so nobody waits for the group any more.
     abandoned: AtomicBool,
@@ -165,7 +160,7 @@ impl GroupState {
 
     /// The one rule of the limit. It never holds back a task's child, which its parent may be in the way
     /// of, nor a task that will not run.
-    fn admits(&self, pending: usize) -> bool {
+    pub(super) fn admits(&self, pending: usize) -> bool {
         pending < self.count.limit || inside_task() || self.check().is_err()
     }
 
@@ -194,13 +189,35 @@ impl CancelWatch {
     }
 }
 
-/// One of a group's unfinished tasks.
-struct Member(ManuallyDrop<Arc<GroupState>>);
+/// Names a group, and costs it no write to its count of references.
+pub(crate) struct GroupRef(ManuallyDrop<Arc<GroupState>>);
+
+impl GroupRef {
+    /// # Safety
+    /// Something else keeps the group for as long as this is used.
+    #[inline]
+    pub unsafe fn new(group: &Arc<GroupState>) -> Self {
+        // SAFETY: the caller's promise, and the copy is never dropped.
+        Self(ManuallyDrop::new(unsafe { ptr::read(group) }))
+    }
+}
+
+impl Deref for GroupRef {
+    type Target = Arc<GroupState>;
+
+    #[inline]
+    fn deref(&self) -> &Arc<GroupState> {
+        &self.0
+    }
+}
+
+/// One in a group's count, for a task or a batch of them.
+pub(super) struct Member(GroupRef);
 
 impl Member {
     /// `None` if the group has a limit, and `admits` refuses its count so far.
     #[inline]
-    fn new(group: &Arc<GroupState>, admits: impl Fn(usize) -> bool) -> Option<Self> {
+    pub fn new(group: &Arc<GroupState>, admits: impl Fn(usize) -> bool) -> Option<Self> {
         if !group.count.start(admits) {
             return None;
         }
@@ -211,11 +228,16 @@ impl Member {
         if group.abandoned.load(Ordering::SeqCst) {
             group.keep_while_pending();
         }
-        // SAFETY: U1, and the copy is never dropped.
-        Some(Self(ManuallyDrop::new(unsafe { ptr::read(group) })))
+        // SAFETY: U1.
+        Some(Self(unsafe { GroupRef::new(group) }))
     }
 
-    fn is_awaited(&self) -> bool {
+    #[inline]
+    pub fn group(&self) -> &Arc<GroupState> {
+        &self.0
+    }
+
+    pub fn is_awaited(&self) -> bool {
         !self.0.abandoned.load(Ordering::Relaxed)
     }
 }
@@ -225,8 +247,8 @@ impl Clone for Member {
     fn clone(&self) -> Self {
         // While this one counts, the group cannot come to be empty.
         self.0.count.start(|_| true);
-        // SAFETY: as in `new`.
-        Self(ManuallyDrop::new(unsafe { ptr::read(&*self.0) }))
+        // SAFETY: U1.
+        Self(unsafe { GroupRef::new(&self.0) })
     }
 }
 
@@ -246,198 +268,5 @@ impl Drop for Member {
             // Under the lock, it comes before the owner's own look or after it.
             (group.keeper.lock()).take_if(|group| group.count.pending() == 0);
         }
-    }
-}
-
-/// The groups that count a task as unfinished: its own, and those of the task that submitted it.
-pub(crate) struct Membership {
-    /// The first cancels the task and takes its failure.
-    groups: SmallVec<[Member; 1]>,
-    /// The groups beyond the nearest. Each link has over twice as many as the one before, so there are
-    /// few links, and joining takes about the same time at any depth.
-    outer: Option<Arc<Self>>,
-    context: u64,
-}
-
-local! {
-    static RUNNING: Cell<*const Membership> = Cell::new(ptr::null());
-}
-
-impl Membership {
-    /// Whether the task that this thread runs is in a group.
-    #[inline]
-    pub fn is_inherited() -> bool {
-        !RUNNING.with(Cell::get).is_null()
-    }
-
-    /// Lends that of the task that this thread runs.
-    #[inline]
-    pub fn with_running<T>(code: impl FnOnce(Option<&Self>) -> T) -> T {
-        // SAFETY: `enter` borrows the membership for as long as the pointer is set.
-        code(unsafe { RUNNING.with(Cell::get).as_ref() })
-    }
-
-    /// Whether the group counts the task that this thread runs.
-    pub fn is_running_in(group: &Arc<GroupState>) -> bool {
-        Self::with_running(|running| {
-            std::iter::successors(running, |link| link.outer.as_deref())
-                .flat_map(|link| &link.groups)
-                .any(|member| Arc::ptr_eq(&member.0, group))
-        })
-    }
-
-    /// Joins `own` and the running task's groups. Given the permits of `own` that are `reserved`, its
-    /// limit applies, and `None` means that it does not admit the task.
-    pub fn join(
-        context: u64,
-        own: Option<&Arc<GroupState>>,
-        reserved: Option<usize>,
-    ) -> Option<RecycledArc<Self>> {
-        let mut groups = SmallVec::new();
-        if let Some(own) = own {
-            let admits = |pending: usize| {
-                reserved.is_none_or(|reserved| own.admits(pending.saturating_add(reserved)))
-            };
-            groups = SmallVec::from_buf([Member::new(own, admits)?]);
-        }
-        let this = Self {
-            groups,
-            outer: None,
-            context,
-        };
-        Some(Self::with_running(|parent| {
-            match parent.filter(|parent| parent.context == context) {
-                Some(parent) => this.inheriting(parent),
-                None => RecycledArc::new(this),
-            }
-        }))
-    }
-
-    #[inline(never)]
-    fn inheriting(mut self, parent: &Self) -> RecycledArc<Self> {
-        let own = self.group().map(Arc::as_ptr);
-        for member in &parent.groups {
-            // A chain of tasks that each make a group must not carry all the earlier ones along.
-            let matters = self.groups.is_empty() || member.is_awaited();
-            if matters && own != Some(Arc::as_ptr(&member.0)) {
-                self.groups.push(member.clone());
-            }
-        }
-        self.outer.clone_from(&parent.outer);
-        if self.groups.len() > NEAREST {
-            self.share_outer_groups();
-        }
-        RecycledArc::new(self)
-    }
-
-    #[cold]
-    fn share_outer_groups(&mut self) {
-        let mut groups: SmallVec<[Member; 1]> = self.groups.drain(1..).collect();
-        let mut outer = self.outer.take();
-        while let Some(link) = outer.take_if(|link| link.groups.len() <= 2 * groups.len()) {
-            let awaited = link.groups.iter().filter(|member| member.is_awaited());
-            groups.extend(awaited.cloned());
-            outer.clone_from(&link.outer);
-        }
-        groups.sort_unstable_by_key(|member| Arc::as_ptr(&member.0));
-        groups.dedup_by_key(|member| Arc::as_ptr(&member.0));
-        self.outer = Some(Arc::new(Self {
-            groups,
-            outer,
-            context: self.context,
-        }));
-    }
-
-    #[inline]
-    pub fn group(&self) -> Option<&Arc<GroupState>> {
-        self.groups.first().map(|member| &*member.0)
-    }
-
-    /// Runs a task's code, so that the tasks that it submits join these groups.
-    #[inline]
-    pub fn enter<T>(this: Option<&Self>, code: impl FnOnce() -> T) -> T {
-        struct Restore(*const Membership);
-        impl Drop for Restore {
-            fn drop(&mut self) {
-                RUNNING.with(|running| running.set(self.0));
-            }
-        }
-        let _restore = this.map(|own| Restore(RUNNING.with(|running| running.replace(own))));
-        code()
-    }
-}
-
-#[cfg(all(test, not(any(loom, shuttle))))]
-mod tests {
-    use std::collections::VecDeque;
-
-    use super::*;
-    use crate::base::threads::Threads;
-
-    fn groups(count: usize) -> Vec<GroupOwner> {
-        let (timer, reports) = (
-            Timer::new(Threads::new(None)),
-            Reports::new(Forward::Nowhere),
-        );
-        let group = |_| GroupOwner::new(usize::MAX, None, &timer, &reports);
-        (0..count).map(group).collect()
-    }
-
-    fn child(
-        parent: Option<&Membership>,
-        group: &Arc<GroupState>,
-    ) -> Option<RecycledArc<Membership>> {
-        Membership::enter(parent, || Membership::join(0, Some(group), None))
-    }
-
-    fn counted(groups: &[GroupOwner]) -> usize {
-        groups.iter().map(|group| group.count.pending()).sum()
-    }
-
-    #[test]
-    fn a_task_takes_few_counts_however_deep_its_groups_nest() {
-        let (groups, mut tasks) = (groups(20_000), Vec::new());
-        for group in &groups {
-            tasks.extend(child(tasks.last().map(Deref::deref), group));
-        }
-        assert!(counted(&groups) < 40 * groups.len(), "{}", counted(&groups));
-        let innermost = tasks.pop();
-        drop(tasks);
-        assert!(groups.chunks(1).all(|group| counted(group) == 1));
-        drop(innermost);
-        assert_eq!(counted(&groups), 0);
-    }
-
-    #[test]
-    fn a_chain_of_tasks_keeps_no_history_of_its_groups() {
-        let (ring, mut last) = (groups(20), None);
-        for group in ring.iter().cycle().take(10_000) {
-            last = child(last.as_deref(), group);
-        }
-        assert!(counted(&ring) < 100);
-
-        let (mut owned, mut all) = (VecDeque::new(), Vec::new());
-        for group in groups(10_000) {
-            last = child(last.as_deref(), &group);
-            all.push(Arc::downgrade(&group));
-            owned.push_back(group);
-            owned.drain(..owned.len().saturating_sub(20));
-        }
-        let alive = || all.iter().filter(|group| group.strong_count() > 0).count();
-        assert!(alive() < 200, "{}", alive());
-        drop(owned);
-        assert!(alive() > 0);
-        drop(last);
-        assert_eq!(alive(), 0);
-    }
-
-    #[test]
-    fn a_task_that_joins_an_abandoned_group_keeps_it() {
-        let group = Arc::clone(&groups(1)[0]);
-        let (task, weak) = (child(None, &group), Arc::downgrade(&group));
-        drop(group);
-        assert_eq!(weak.strong_count(), 1);
-        drop(task);
-        assert_eq!(weak.strong_count(), 0);
     }
 }

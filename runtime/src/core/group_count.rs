@@ -1,4 +1,4 @@
-//! The count of a group's unfinished tasks.
+//! The count of a group's unfinished tasks. Where it has no limit, a batch of them may count as one.
 //!
 //! Submitters write one cache line of it and workers another. A task that ends reads the submitters' only
 //! while somebody watches for the group to empty. A group with a limit needs the exact count at every
@@ -38,7 +38,7 @@ impl GroupCount {
         }
     }
 
-    fn is_limited(&self) -> bool {
+    pub fn is_limited(&self) -> bool {
         self.limit != usize::MAX
     }
 

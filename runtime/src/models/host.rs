@@ -1,11 +1,13 @@
 //! Groups, reductions, commute locks, the throttle and failure, with host tasks alone.
 
+use std::time::Duration;
+
 use taskweft_scheduler::block_on;
 use taskweft_scheduler::sync::explore::{explore, race, warm_up, wind_down};
 
 use super::{Exclusive, FEW, MORE, builder, model};
 use crate::base::claim::Claim;
-use crate::core::group::Membership;
+use crate::core::membership::Membership;
 use crate::{ContextBuilder, ErrorKind, Reduction, TaskBuilder};
 
 #[test]
@@ -50,6 +52,29 @@ fn a_task_that_joins_a_group_as_it_is_abandoned_keeps_it() {
         assert_eq!(weak.strong_count(), 1);
         drop(member);
         assert_eq!(weak.strong_count(), 0);
+    });
+}
+
+/// The third task in a row is the first to share the membership of the one before it.
+#[test]
+fn a_task_that_joins_a_batch_as_that_ends_is_counted() {
+    model(1, MORE, |ctx| {
+        let (group, done) = (ctx.group(), Exclusive::shared());
+        let join = || Membership::join(0, Some(&group.state), None);
+        drop(join());
+        let (second, same) = (join(), done.clone());
+        let end_second = move || {
+            same.add(1);
+            drop(second);
+        };
+        let end_third = || {
+            let third = join();
+            assert!(group.wait_timeout(Duration::ZERO).is_err());
+            drop(third);
+            group.wait().unwrap();
+            assert_eq!(done.get(), 1);
+        };
+        race(end_second, end_third);
     });
 }
 

@@ -10,6 +10,7 @@ use std::task::Poll;
 use crate::host::{
     Draft, Handle, Job, JobContext, Mode, Options, Scheduler, Tracked, WorkerSettings,
 };
+use crate::rect::Rect;
 use crate::sync::counted::{COUNTS, Counts};
 use crate::wait::block_on;
 
@@ -47,19 +48,22 @@ fn wait(mut job: Handle<()>) {
     block_on(poll_fn(|context| job.poll(context.waker())), None).unwrap();
 }
 
-/// For each job: wake-ups, looks, and writes to the line that has the most.
-fn per_job(workers: usize, load: fn(&Arc<Scheduler>)) -> [f64; 3] {
+/// A scheduler whose workers all add to the same counts.
+fn start_counted(workers: usize) -> (Arc<Scheduler>, Arc<Mutex<Counts>>) {
     let counts = Arc::<Mutex<Counts>>::default();
     let own = counts.clone();
-    let enlist = move |_| {
-        COUNTS.set(Some(own.clone()));
-    };
-    enlist(0);
     let settings = WorkerSettings {
-        on_start: Box::new(enlist),
+        on_start: Box::new(move |_| COUNTS.set(Some(own.clone()))),
         ..WorkerSettings::new(workers, None)
     };
-    let scheduler = Scheduler::start(settings, (256 * workers).max(2 * JOBS)).unwrap();
+    let limit = (256 * workers).max(2 * JOBS);
+    (Scheduler::start(settings, limit).unwrap(), counts)
+}
+
+/// For each job: wake-ups, looks, and writes to the line that has the most.
+fn per_job(workers: usize, load: fn(&Arc<Scheduler>)) -> [f64; 3] {
+    let (scheduler, counts) = start_counted(workers);
+    COUNTS.set(Some(counts.clone()));
     let until_all_sleep = || {
         let mut asked = false;
         let stuck = poll_fn(|context| match std::mem::replace(&mut asked, true) {
@@ -120,6 +124,42 @@ fn priorities_cost_no_more_with_more_workers() {
     });
 }
 
+/// The writes of a submitter that uses each of many disjoint views in turn.
+#[test]
+fn views_in_steady_use_share_no_line() {
+    const VIEWS: usize = 64;
+    let (scheduler, _) = start_counted(1);
+    let whole = Tracked::new(&scheduler, ());
+    let view = |own: usize| {
+        whole.view_with(
+            Rect::whole(&[VIEWS, 1]),
+            Rect::new([own..own + 1, 0..1]),
+            (),
+        )
+    };
+    let (views, counts) = (
+        Vec::from_iter((0..VIEWS).map(view)),
+        Arc::<Mutex<Counts>>::default(),
+    );
+    // With its one worker held, the submitter wakes nobody.
+    let (release, held) = std::sync::mpsc::channel::<()>();
+    let (start, started) = std::sync::mpsc::channel();
+    submit(&scheduler, (None, 0), move || {
+        _ = (start.send(()), held.recv())
+    });
+    started.recv().unwrap();
+    COUNTS.set(Some(counts.clone()));
+    for view in views.iter().cycle().take(JOBS) {
+        submit(&scheduler, (Some(view), 0), || ());
+    }
+    COUNTS.set(None);
+    drop(release);
+    scheduler.close(|| ()).unwrap();
+    let lines = std::mem::take(&mut counts.lock().unwrap().writes).into_values();
+    // The one is its shard's cache of permits.
+    assert_eq!(lines.filter(|&writes| writes > JOBS as u64 / 4).count(), 1);
+}
+
 fn tree(scheduler: &Arc<Scheduler>, jobs: usize) {
     let inner = scheduler.clone();
     let halves = [(jobs - 1) / 2, jobs / 2]
@@ -140,17 +180,28 @@ fn children_cost_no_more_with_more_workers() {
 /// One worker makes it exact.
 #[test]
 fn children_and_completions_reach_their_wait_group_in_batches() {
-    let counts = Arc::<Mutex<Counts>>::default();
-    let own = counts.clone();
-    let settings = WorkerSettings {
-        on_start: Box::new(move |_| COUNTS.set(Some(own.clone()))),
-        ..WorkerSettings::new(1, None)
-    };
-    let scheduler = Scheduler::start(settings, 4096).unwrap();
+    let (scheduler, counts) = start_counted(1);
     let group = scheduler.admit_soon().unwrap().line();
     tree(&scheduler, JOBS);
     scheduler.close(|| ()).unwrap();
     assert_eq!(scheduler.admitted(), JOBS as u64);
     let writes = counts.lock().unwrap().writes[&group];
     assert!(writes < JOBS as u64 / 16, "{writes}");
+}
+
+#[test]
+fn what_an_account_holds_is_not_pending() {
+    let (scheduler, _) = start_counted(1);
+    let (inner, (report, reports)) = (scheduler.clone(), std::sync::mpsc::channel());
+    submit(&scheduler, (None, 0), move || {
+        for _ in 0..3 {
+            let (own, report) = (inner.clone(), report.clone());
+            submit(&inner, (None, 0), move || {
+                report.send(own.pending()).unwrap()
+            });
+        }
+        report.send(inner.pending()).unwrap();
+    });
+    assert_eq!(Vec::from_iter(reports), [4, 3, 2, 1]);
+    scheduler.close(|| ()).unwrap();
 }

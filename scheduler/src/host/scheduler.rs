@@ -12,9 +12,10 @@ use super::deadlock::{self, Deadlock, Found, HeldUp, Holdings, OpenWait, OpenWai
 use super::node::Handle;
 use super::pool::{self, Pool};
 use super::tracker::Tracked;
+use crate::idle::Awaited;
 use crate::signal::Signal;
 use crate::sync::{MODELLED, Mutex, thread};
-use crate::wait::{Awaited, Unfinished, WaitHook, block_on, inside_task};
+use crate::wait::{Unfinished, WaitHook, block_on, inside_task};
 
 /// Orders jobs and runs them on its workers. The workers keep it alive until [`Scheduler::close`].
 pub struct Scheduler {

@@ -111,3 +111,26 @@ fn a_whole_leaves_its_family_while_it_gains_a_view() {
         assert_eq!(output(first) + output(second), 1);
     });
 }
+
+/// Were the order not the same at both views, the jobs would overlap or wait for each other.
+#[test]
+fn views_that_have_their_rights_are_used_while_a_look_up_takes_those_away() {
+    model(0, UNLIMITED, 3, |rig| {
+        let [whole, cell] = rig.data();
+        let (halves, middle) = (
+            [0..2, 2..4].map(|own| view(&whole, own)),
+            view(&whole, 1..3),
+        );
+        let (other, shared) = (rig.clone(), cell.clone());
+        let use_both = move || {
+            let (accesses, cell) = (
+                halves.each_ref().map(|half| (half, Exclusive)),
+                shared.clone(),
+            );
+            other.job(&accesses, move |_| Poll::Ready(cell.bump()))
+        };
+        assert_eq!(output(use_both()), 0);
+        let (both, across) = race(use_both, || using(rig, &middle, Exclusive, &cell));
+        assert_eq!(output(both) + output(across), 3);
+    });
+}

@@ -229,3 +229,21 @@ fn a_loop_ends_only_after_the_index_of_each_worker() {
         });
     }
 }
+
+/// Its helper is queued behind a task that waits for the loop's end.
+#[test]
+fn a_loop_with_a_priority_ends_without_a_helper_that_has_not_started() {
+    watchdog(|| {
+        let (ctx, gate) = (context(2)?, Gate::new());
+        let (held, inner, same) = (gate.latch(), ctx.clone(), gate.latch());
+        ctx.task(()).run(move |()| held.pass());
+        gate.await_arrivals(1);
+        let task = ctx.task(()).priority(-1).parallel_for(0..2, move |_, ()| {
+            let held = same.clone();
+            inner.task(()).run(move |()| held.pass());
+        });
+        task.wait()?;
+        gate.open();
+        ctx.wait_all()
+    });
+}

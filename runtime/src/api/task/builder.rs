@@ -33,8 +33,9 @@ impl<'a, 'body, A: Access> TaskBuilder<'a, 'body, A> {
     }
 
     #[inline]
-    pub(crate) fn in_group(mut self, group: &Arc<GroupState>) -> Self {
-        self.spec.state.set_own_group(group);
+    pub(crate) fn in_group(mut self, group: &'a Arc<GroupState>) -> Self {
+        // SAFETY: the builder borrows it, as does all that it becomes, and each is admitted through it.
+        unsafe { self.spec.state.set_own_group(group) };
         self
     }
 

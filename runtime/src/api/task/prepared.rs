@@ -24,6 +24,7 @@ use crate::core::task::{Task, TaskPermit, TaskSpec};
 #[must_use = "a prepared task does nothing until it is submitted"]
 pub struct Prepared<'a, R> {
     pub(crate) shared: &'a Shared,
+    /// It must outlast the call of `submit`, whose task only borrows it.
     pub(crate) group: Option<Arc<GroupState>>,
     priority: i32,
     pub(crate) submit: Box<dyn FnOnce(TaskPermit<'a>) -> Task<R> + Send + 'a>,

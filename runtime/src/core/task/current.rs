@@ -3,10 +3,10 @@
 //! The scheduler, the groups and the log each keep their part of that in a thread-local. All are
 //! entered here.
 
-use taskweft_scheduler::{Enter, JobContext, Parent, RecycledArc};
+use taskweft_scheduler::{Enter, JobContext, Parent};
 
 use crate::base::log::TraceContext;
-use crate::core::group::Membership;
+use crate::core::membership::{Membership, Seat};
 
 /// Lets another thread or job run code as part of a task. While it lives, the task's groups count the
 /// task as unfinished.
@@ -14,15 +14,12 @@ use crate::core::group::Membership;
 pub(crate) struct TaskContext {
     /// `None` for use within a job of the task, whose parent the scheduler has entered.
     parent: Option<Parent>,
-    membership: Option<RecycledArc<Membership>>,
+    membership: Option<Seat>,
     trace: Option<TraceContext>,
 }
 
 impl TaskContext {
-    pub(super) fn new(
-        membership: Option<&RecycledArc<Membership>>,
-        trace: Option<&TraceContext>,
-    ) -> Self {
+    pub(super) fn new(membership: Option<&Seat>, trace: Option<&TraceContext>) -> Self {
         Self {
             parent: None,
             membership: membership.cloned(),
@@ -41,7 +38,7 @@ impl TaskContext {
         }
     }
 
-    pub fn membership(&self) -> Option<&RecycledArc<Membership>> {
+    pub fn membership(&self) -> Option<&Seat> {
         self.membership.as_ref()
     }
 

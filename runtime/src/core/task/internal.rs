@@ -14,7 +14,7 @@ use crate::base::error::Result;
 use crate::base::label::TaskName;
 use crate::core::access::{AccessMode, UntypedAccess};
 use crate::core::data::{Datum, DatumRef};
-use crate::core::group::Membership;
+use crate::core::membership::Membership;
 use crate::core::shared::Shared;
 
 /// Runs short code on one datum's host memory, in order, even if the context is closed.

@@ -5,11 +5,12 @@
 
 use std::sync::Arc;
 
-use taskweft_scheduler::{Admission, Awaited, Permit, RecycledArc, Refusal};
+use taskweft_scheduler::{Admission, Awaited, Permit, Refusal};
 
 use crate::base::admission_queue::Submitter;
 use crate::base::semaphore::Rank;
-use crate::core::group::{GroupState, Membership};
+use crate::core::group::GroupState;
+use crate::core::membership::{Membership, Seat};
 use crate::core::shared::Shared;
 use crate::core::wait::{awaited, block_for};
 
@@ -20,7 +21,7 @@ const ALL: usize = usize::MAX;
 pub(crate) struct TaskPermit<'a> {
     /// `None` if the context is closed.
     pub admitted: Option<Permit<'a>>,
-    pub membership: Option<RecycledArc<Membership>>,
+    pub membership: Option<Seat>,
 }
 
 type Group<'g> = Option<&'g Arc<GroupState>>;

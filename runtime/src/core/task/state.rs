@@ -24,7 +24,8 @@ use crate::base::throttle::Demand;
 use crate::core::access::{access_records, data_accesses, refusal};
 use crate::core::data::{Datum, DeviceUse, flag};
 use crate::core::engine::Attempt;
-use crate::core::group::{CancelWatch, GroupState, Membership};
+use crate::core::group::{CancelWatch, GroupRef, GroupState};
+use crate::core::membership::Seat;
 use crate::core::shared::Shared;
 
 /// An ordinary task has no extras, and costs three words.
@@ -43,9 +44,9 @@ struct Extras {
     priority: i32,
     cold: Option<Recycled<Cold>>,
     /// The group that the task is submitted through, until its membership stands for that.
-    group: Option<Arc<GroupState>>,
+    group: Option<GroupRef>,
     /// Last, so that a group empties only after everything else is let go.
-    membership: Option<RecycledArc<Membership>>,
+    membership: Option<Seat>,
 }
 
 const _: () = assert!(size_of::<Extras>() <= 64);
@@ -183,20 +184,23 @@ impl TaskState {
         self.cold_if_any()?.refusal.take()
     }
 
+    /// # Safety
+    /// Something else keeps the group until the task is submitted, and it is admitted through that group.
     #[inline]
-    pub fn set_own_group(&mut self, group: &Arc<GroupState>) {
-        self.extras_mut().group = Some(group.clone());
+    pub unsafe fn set_own_group(&mut self, group: &Arc<GroupState>) {
+        // SAFETY: the caller's promise. A task that is admitted has a membership instead, and any other ends at once.
+        self.extras_mut().group = Some(unsafe { GroupRef::new(group) });
     }
 
     /// The group that the task is submitted through.
     #[inline]
     pub fn own_group(&self) -> Option<&Arc<GroupState>> {
-        self.extras.as_ref()?.group.as_ref()
+        self.extras.as_ref()?.group.as_deref()
     }
 
-    /// It includes the task's own group, whose reference then goes on this thread rather than on a worker.
+    /// It includes the task's own group.
     #[inline]
-    pub fn set_membership(&mut self, membership: RecycledArc<Membership>) {
+    pub fn set_membership(&mut self, membership: Seat) {
         let extras = self.extras_mut();
         (extras.membership, extras.group) = (Some(membership), None);
     }
@@ -326,7 +330,7 @@ impl TaskState {
 /// Running it.
 impl TaskState {
     #[inline]
-    fn membership(&self) -> Option<&RecycledArc<Membership>> {
+    fn membership(&self) -> Option<&Seat> {
         self.extras.as_ref()?.membership.as_ref()
     }
 

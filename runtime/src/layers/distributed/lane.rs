@@ -15,7 +15,7 @@ use crate::api::context::Context;
 use crate::api::group::Group;
 use crate::api::task::Prepared;
 use crate::base::error::{Error, Result, catch};
-use crate::core::group::Membership;
+use crate::core::membership::Membership;
 use crate::core::task::TaskPermit;
 use crate::core::wait::{block, in_task_error};
 

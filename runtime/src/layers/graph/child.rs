@@ -7,13 +7,13 @@ use std::sync::Arc;
 use std::task::Poll;
 
 use taskweft_scheduler::sync::Mutex;
-use taskweft_scheduler::{Admission, JobContext, RawAccess, RecycledArc};
+use taskweft_scheduler::{Admission, JobContext, RawAccess};
 
 use super::launcher::{LaunchOwner, Turn, retry_in_order};
 use super::node::{Answer, GraphDefinition, Work};
 use crate::base::error::{Error, Result};
 use crate::base::report::{Outcome, UnobservedError};
-use crate::core::group::Membership;
+use crate::core::membership::Seat;
 use crate::core::shared::Shared;
 use crate::core::task::{Body, BodyKind, TaskPermit, TaskSpec, TaskState};
 
@@ -42,7 +42,7 @@ pub(super) trait NodeOwner: LaunchOwner {
     fn definition(&self) -> &GraphDefinition;
 
     /// That of the replay's own task, which stands for all its nodes in their groups.
-    fn membership(&self) -> Option<&RecycledArc<Membership>>;
+    fn membership(&self) -> Option<&Seat>;
 
     /// A node's place in program order.
     fn submission(&self, index: usize) -> u64;

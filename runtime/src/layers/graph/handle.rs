@@ -43,7 +43,7 @@ impl Graph {
     /// [count](Error::count).
     #[track_caller]
     pub fn replay(&self) -> Task<()> {
-        let spec = self.spec(None);
+        let spec = TaskSpec::new(&self.shared, ());
         let permit = spec.admit();
         submit_replay(self.definition.clone(), spec.state, permit)
     }
@@ -58,27 +58,21 @@ impl Graph {
     /// Like [`replay`](Self::replay), but leaves the submission to the caller, who need not block.
     #[track_caller]
     pub fn prepare(&self) -> Prepared<'_, ()> {
-        self.prepared(self.spec(None))
+        self.prepared(TaskSpec::new(&self.shared, ()))
     }
 
     /// Like [`replay_in`](Self::replay_in), but leaves the submission to the caller.
     #[track_caller]
     pub fn prepare_in(&self, group: &Group) -> Prepared<'_, ()> {
-        self.prepared(self.spec(Some(group)))
-    }
-
-    #[track_caller]
-    fn spec(&self, group: Option<&Group>) -> TaskSpec<'_, ()> {
         let mut spec = TaskSpec::new(&self.shared, ());
-        if let Some(group) = group {
-            spec.state.set_own_group(&group.state);
-            if group.shared.id() != self.shared.id() {
-                spec.state.refuse(Error::invalid(
-                    "the graph and the group belong to different contexts",
-                ));
-            }
+        // SAFETY: a prepared task keeps its group, and is admitted through it.
+        unsafe { spec.state.set_own_group(&group.state) };
+        if group.shared.id() != self.shared.id() {
+            spec.state.refuse(Error::invalid(
+                "the graph and the group belong to different contexts",
+            ));
         }
-        spec
+        self.prepared(spec)
     }
 
     fn prepared<'a>(&'a self, spec: TaskSpec<'a, ()>) -> Prepared<'a, ()> {

@@ -16,6 +16,7 @@ mod planner;
 mod record;
 mod repeat;
 mod replay;
+mod runners;
 mod stretch;
 mod substitution;
 

@@ -3,22 +3,17 @@
 //! A replay of host nodes starts *serial*: one worker, the leader, runs them in the recorded order with
 //! no counters, which for tiny nodes beats any sharing. An idle worker monitors its position. If that
 //! moves slowly, or the leader meets a node that needs a job of its own, the position is sealed and the
-//! rest runs *shared*: counters release the nodes to as many runners as can use them.
+//! rest runs *shared*: counters release the nodes to [runners](super::runners).
 //!
 //! - **R1.** The nodes before the position have finished, and the one at it is the leader's. A sealed
 //!   position never moves, so both sides derive the same counters from it.
-//! - **R2.** Queueing nodes starts a runner for each, up to one per worker, and a runner leaves only
-//!   when it finds the queue empty. So no ready node waits while a worker is idle.
 
-use std::cmp::Reverse;
-use std::collections::BinaryHeap;
 use std::sync::{Arc, OnceLock};
 use std::task::{Poll, Waker};
 use std::time::{Duration, Instant};
 
-use smallvec::SmallVec;
 use taskweft_scheduler::sync::{AtomicUsize, MODELLED, Mutex, Ordering, thread};
-use taskweft_scheduler::{JobContext, RecycledArc, discard};
+use taskweft_scheduler::{JobContext, discard, wake_up_time};
 
 use super::blocks::Unstarted;
 use super::child::{NodeOwner, Refusal, start_child};
@@ -26,9 +21,10 @@ use super::launcher::{LaunchOwner, ReadyLaunches, launch_in_order};
 use super::node::{Answer, GraphDefinition, Work};
 use super::passes::{Pass, start_control};
 use super::plan::{BoundPlan, Part};
+use super::runners::{NodeList, Runner, RunnerOwner};
 use super::stretch::{StretchOwner, start_stretch};
 use crate::base::error::{Error, Result};
-use crate::core::group::Membership;
+use crate::core::membership::Seat;
 use crate::core::shared::Shared;
 use crate::core::task::{
     Body, BodyKind, Task, TaskContext, TaskPermit, TaskSpec, TaskState, poison_accesses,
@@ -36,13 +32,10 @@ use crate::core::task::{
 };
 
 const SEALED: usize = 1 << (usize::BITS - 1);
-/// How often the monitor looks. Each look costs the leader a cache miss.
-const MONITOR_EVERY: Duration = Duration::from_micros(5);
-/// Sharing pays for nodes that take about this long, or longer.
-const WORTH_SHARING: Duration = Duration::from_nanos(500);
-/// About what one node's counter takes to set up. The leader may fall behind by that much for each node
-/// that is left, so that a mere interrupt does not end serial mode of a large graph.
-const COUNTER_COST: Duration = Duration::from_nanos(10);
+/// Sharing pays if fewer nodes than this fit in the time that waking a worker takes.
+const NODES_PER_WAKE_UP: u32 = 32;
+/// The counters of so many nodes take about as long to set up as such a node does to run.
+const COUNTERS_PER_NODE: u32 = 32;
 
 /// Submits a replay with the name, group and priority in `state`.
 pub(crate) fn submit_replay(
@@ -125,7 +118,6 @@ struct Replay {
     waker: Waker,
     position: AtomicUsize,
     counters: OnceLock<Countdown>,
-    queue: Mutex<ReadyQueue>,
     launches: ReadyLaunches,
     /// The nodes that have neither finished nor been planned (G1).
     unreleased: AtomicUsize,
@@ -144,19 +136,11 @@ struct Countdown {
 }
 
 #[derive(Default)]
-struct ReadyQueue {
-    ready: BinaryHeap<Reverse<usize>>,
-    runners: usize,
-}
-
-#[derive(Default)]
 struct Failures {
     /// The earliest in the recorded order, which no other node can have caused.
     first: Option<(usize, Error)>,
     count: usize,
 }
-
-type NodeList = SmallVec<[usize; 16]>;
 
 impl Replay {
     fn start(
@@ -180,10 +164,6 @@ impl Replay {
             waker: job.waker(),
             position: AtomicUsize::new(0),
             counters: OnceLock::new(),
-            queue: Mutex::new(ReadyQueue {
-                runners: serial.into(),
-                ..ReadyQueue::default()
-            }),
             launches: ReadyLaunches::default(),
             unreleased: AtomicUsize::new(definition.nodes.len()),
             children: AtomicUsize::new(monitored.into()),
@@ -193,7 +173,8 @@ impl Replay {
             definition,
         });
         if monitored {
-            replay.spawn_helper(Self::monitor);
+            let this = replay.clone();
+            replay.spawn(move || this.context.enter(|| this.monitor()));
         }
         if serial {
             state.enter(|| replay.lead());
@@ -204,13 +185,6 @@ impl Replay {
             replay.dispatch(&replay.counters_from(0).roots);
         }
         replay
-    }
-
-    fn spawn_helper(self: &Arc<Self>, work: fn(&Arc<Self>)) {
-        let this = self.clone();
-        let work = move || this.context.enter(|| work(&this));
-        // SAFETY: the work borrows nothing.
-        unsafe { spawn_helper(&self.shared, self.priority, work) };
     }
 
     /// Runs a node on this worker. False if it got a job of its own instead, which will release it.
@@ -254,7 +228,7 @@ impl Replay {
         let nodes = self.definition.nodes.len();
         for index in 0..nodes {
             if !self.run_node(index) {
-                return self.run_shared(None, index);
+                return self.count_released(index);
             }
             let moved = self.position.compare_exchange(
                 index,
@@ -264,7 +238,9 @@ impl Replay {
             );
             if moved.is_err() {
                 self.counters_from(index);
-                return self.run_shared(self.release_keeping(index), index + 1);
+                let mut runner = Runner::new(self);
+                let next = self.release_keeping(index, &mut runner);
+                return self.run_chain(next, index + 1, runner);
             }
         }
         // The replay's job is this thread's, and looks next.
@@ -281,16 +257,18 @@ impl Replay {
         let nodes = self.definition.nodes.len();
         let times = |each: Duration, count: usize| each * count.try_into().unwrap_or(u32::MAX);
         let (mut seen, mut since) = (self.position.load(Ordering::Relaxed), Instant::now());
-        let mut behind = Duration::ZERO;
+        let (mut behind, worth_sharing) = (Duration::ZERO, wake_up_time() / NODES_PER_WAKE_UP);
         while seen < nodes {
-            if behind > times(COUNTER_COST, nodes - seen) {
+            // A mere interrupt should not end serial mode of a large graph.
+            if behind > times(worth_sharing / COUNTERS_PER_NODE, nodes - seen) {
                 return self.seal();
             }
-            while since.elapsed() < MONITOR_EVERY {
+            // Each look costs the leader a cache miss.
+            while since.elapsed() < wake_up_time() / 2 {
                 thread::yield_now();
             }
             let (position, now) = (self.position.load(Ordering::Relaxed), Instant::now());
-            behind = (behind + (now - since)).saturating_sub(times(WORTH_SHARING, position - seen));
+            behind = (behind + (now - since)).saturating_sub(times(worth_sharing, position - seen));
             (seen, since) = (position, now);
         }
     }
@@ -323,20 +301,20 @@ impl Replay {
         })
     }
 
-    /// Starts ready nodes: separate ones as jobs, launches in their order, and the rest through the
-    /// queue (R2).
     fn dispatch(self: &Arc<Self>, ready: &[usize]) {
+        self.dispatch_by(ready, &mut Runner::new(self));
+    }
+
+    /// Starts ready nodes: separate ones as jobs, launches in their order, and the rest on other runners.
+    fn dispatch_by(self: &Arc<Self>, ready: &[usize], runner: &mut Runner<'_, Self>) {
         let is_separate = |&index: &usize| self.definition.nodes[index].is_separate;
-        let light = ready.iter().copied().filter(|index| !is_separate(index));
-        let count = light.clone().count();
-        if count > 0 {
-            let mut queue = self.queue.lock();
-            queue.ready.extend(light.map(Reverse));
-            let more = count.min(self.shared.workers - queue.runners);
-            queue.runners += more;
-            drop(queue);
-            (0..more).for_each(|_| self.spawn_helper(|this| this.run_shared(None, 0)));
-        }
+        runner.pass_on(
+            ready
+                .iter()
+                .copied()
+                .filter(|index| !is_separate(index))
+                .collect(),
+        );
         let (nodes, separate) = (
             &self.definition.nodes,
             ready.iter().copied().filter(is_separate),
@@ -349,22 +327,18 @@ impl Replay {
         launch_in_order(self, &self.shared, separate.filter(is_launch).map(ranked));
     }
 
-    /// A runner's loop. It counts its nodes, and the `released` before them, only as it leaves.
-    fn run_shared(self: &Arc<Self>, mut next: Option<usize>, mut released: usize) {
-        while let Some(index) = next.take().or_else(|| self.take_or_leave()) {
-            if self.run_node(index) {
-                next = self.release_keeping(index);
-                released += 1;
-            }
+    /// Runs a node and then a successor of each. It counts those, and the `released` before them, only as it ends.
+    fn run_chain(
+        self: &Arc<Self>,
+        mut next: Option<usize>,
+        mut released: usize,
+        mut runner: Runner<'_, Self>,
+    ) {
+        while let Some(index) = next.take().filter(|&index| self.run_node(index)) {
+            next = self.release_keeping(index, &mut runner);
+            released += 1;
         }
-        self.count_released(released);
-    }
-
-    fn take_or_leave(&self) -> Option<usize> {
-        let mut queue = self.queue.lock();
-        let next = queue.ready.pop();
-        queue.runners -= usize::from(next.is_none());
-        next.map(|Reverse(index)| index)
+        runner.end(released);
     }
 
     #[inline]
@@ -400,12 +374,16 @@ impl Replay {
     }
 
     /// Starts a node's successors, but for one that the calling runner can run next.
-    fn release_keeping(self: &Arc<Self>, index: usize) -> Option<usize> {
+    fn release_keeping(
+        self: &Arc<Self>,
+        index: usize,
+        runner: &mut Runner<'_, Self>,
+    ) -> Option<usize> {
         let freed = self.freed_by(index);
         // Starting a device node may block in its driver, so nothing stays hidden behind one.
         let keep = (freed.iter()).all(|&next| !self.definition.nodes[next].is_separate);
         let (kept, rest) = freed.split_at(usize::from(keep).min(freed.len()));
-        self.dispatch(rest);
+        self.dispatch_by(rest, runner);
         kept.first().copied()
     }
 
@@ -424,6 +402,18 @@ impl Replay {
         if self.children.fetch_sub(1, Ordering::AcqRel) == 1 {
             self.waker.wake_by_ref();
         }
+    }
+}
+
+impl RunnerOwner for Replay {
+    fn spawn(&self, work: impl FnOnce() + Send + 'static) {
+        // SAFETY: the work borrows nothing.
+        unsafe { spawn_helper(&self.shared, self.priority, work) };
+    }
+
+    fn run_from(self: &Arc<Self>, first: usize, runner: Runner<'_, Self>) {
+        self.context
+            .enter(|| self.run_chain(Some(first), 0, runner));
     }
 
     fn count_released(&self, count: usize) {
@@ -507,7 +497,7 @@ impl NodeOwner for Replay {
         &self.definition
     }
 
-    fn membership(&self) -> Option<&RecycledArc<Membership>> {
+    fn membership(&self) -> Option<&Seat> {
         self.context.membership()
     }
 

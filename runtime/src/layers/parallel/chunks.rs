@@ -6,8 +6,8 @@
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
-use taskweft_scheduler::Idling;
 use taskweft_scheduler::sync::{AtomicBool, AtomicUsize, MODELLED, Mutex, Ordering};
+use taskweft_scheduler::{Awaited, Idling};
 
 use super::strips::{Code, Probing};
 use crate::base::error::Error;
@@ -106,7 +106,7 @@ impl Chunks {
         if self.busy.fetch_sub(1, Ordering::Relaxed) == 1 {
             return;
         }
-        let idling = Idling::begin();
+        let idling = Idling::begin(Awaited::Result);
         while self.busy.load(Ordering::Relaxed) > 0 {
             if !idling.pause() {
                 return self.is_asked.store(true, Ordering::Relaxed);
@@ -121,9 +121,13 @@ impl Chunks {
 
     /// Whether a worker that begins now may find a chunk. A hint.
     pub fn has_more(&self) -> bool {
+        !self.is_stopped() && self.has_undealt()
+    }
+
+    fn has_undealt(&self) -> bool {
         let has_returned =
             || self.has_returns.load(Ordering::Relaxed) && !self.rare.lock().returned.is_empty();
-        !self.is_stopped() && (self.taken.load(Ordering::Relaxed) < self.count || has_returned())
+        self.taken.load(Ordering::Relaxed) < self.count || has_returned()
     }
 
     fn claim(&self, size: impl Fn(usize) -> usize) -> Option<Range<usize>> {
@@ -140,11 +144,11 @@ impl Chunks {
     #[inline(never)]
     pub fn take(&self, pace: &mut Pace<'_>) -> Option<Range<usize>> {
         let has_end = pace.probing.as_ref().is_some_and(Probing::has_end);
-        let has_more = match &pace.block {
-            Some(block) => !block.is_empty(),
-            None => has_end || self.may_have_more(),
+        let is_done = match &pace.block {
+            Some(block) => block.is_empty(),
+            None => !has_end && !self.has_undealt(),
         };
-        if !has_more {
+        if is_done {
             return None;
         } else if let Some(end) = self.advance(pace) {
             (pace.indices, pace.has_strips) = (end.len(), false);
@@ -203,10 +207,6 @@ impl Chunks {
         }
         pace.wanted = pace.wanted.min(probing.largest_chunk());
         end
-    }
-
-    fn may_have_more(&self) -> bool {
-        self.taken.load(Ordering::Relaxed) < self.count || self.has_returns.load(Ordering::Relaxed)
     }
 
     /// What was given back starts with slow items, so a worker's pace from elsewhere says nothing of it.

@@ -9,8 +9,8 @@ use crate::api::device::{Cut, DeviceTaskBuilder, SubmitLoop};
 use crate::base::error::{Error, Result};
 use crate::core::access::{Access, DeviceAccess, Sink, data_accesses, refusal};
 use crate::core::device::{Block, RepeatLaunch};
-use crate::core::group::Membership;
 use crate::core::kernel::Kernel;
+use crate::core::membership::Membership;
 use crate::core::task::{Task, TaskState};
 use crate::layers::graph::{Blocks, GraphBuilder, submit_replay};
 

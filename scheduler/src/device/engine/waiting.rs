@@ -9,12 +9,13 @@ use crate::device::client::{Client, OperationKind};
 use crate::device::cost::Estimate;
 use crate::device::point::Point;
 use crate::device::ring::{Record, Ring};
+use crate::idle::{Awaited, Idling};
 use crate::sync::{MODELLED, Ordering, thread};
 use crate::unwind::contain;
 use crate::wait::{WaitHook, inside_task};
 
-/// About what going to sleep and being woken through the completion thread costs. A waiting thread polls
-/// for so long first.
+/// About what going to sleep and being woken through the completion thread costs. A submitter that waits for
+/// room polls for so long first.
 const POLL_FOR: Duration = Duration::from_micros(50);
 /// Polling is in vain for an operation that takes so long.
 const BLOCK_AT_ONCE_FOR: Duration = POLL_FOR.saturating_mul(8);
@@ -246,7 +247,7 @@ impl<C: Client> WaitHook for Engine<C> {
             state.burst = 0;
             self.send(dispatcher, state);
         }
-        let start = Instant::now();
+        let idling = Idling::begin(Awaited::Result);
         let block = |at_least| job.is_some_and(|job| self.block_for(job, at_least));
         let mut has_blocked = !MODELLED && block(Some(BLOCK_AT_ONCE_FOR));
         loop {
@@ -257,12 +258,11 @@ impl<C: Client> WaitHook for Engine<C> {
             if is_done() {
                 return;
             }
-            if !MODELLED && start.elapsed() < POLL_FOR && self.busy().next().is_some() {
-                thread::yield_now();
-            } else if block(None) {
-                has_blocked = true;
-            } else {
-                return self.hurry();
+            if self.busy().next().is_none() || !idling.pause() {
+                has_blocked = block(None);
+                if !has_blocked {
+                    return self.hurry();
+                }
             }
         }
     }

@@ -19,7 +19,9 @@
 //!   between two jobs, so it never delays a drain. A submitter flushes the accounts before it is refused. A waiter
 //!   for any permit first marks the groups as watched, and a worker that then uses its account flushes it.
 
-use std::collections::{HashMap, VecDeque};
+mod accounts;
+mod registry;
+
 use std::fmt;
 use std::ptr::{self, NonNull};
 use std::sync::atomic::AtomicU64 as Statistic;
@@ -28,20 +30,20 @@ use std::time::{Duration, Instant};
 
 use crossbeam_utils::CachePadded;
 
+use self::accounts::Accounts;
+use self::registry::Registry;
 use super::current;
 use super::deadlock::Deadlock;
 use super::node::{Schedule, WaitGroup};
+use crate::idle::Awaited;
 use crate::signal::Signal;
-use crate::sync::{AtomicI64, AtomicPtr, MODELLED, Mutex, Ordering};
-use crate::wait::{Awaited, block_for, inside_task};
+use crate::sync::{AtomicPtr, Mutex, Ordering};
+use crate::wait::{block_for, inside_task};
 
 /// A shard counts its cached permits in the low bits of its wait group's address.
 const CACHED: usize = align_of::<WaitGroup>() - 1;
 /// How long a blocked submitter holds out for a batch of permits before it takes any.
 const BATCH_TIMEOUT: Duration = Duration::from_millis(1);
-const MOST_KEPT: i64 = 32;
-/// A count of free permits looks at this many sealed groups, and tallies the rest.
-const UNTALLIED: usize = if MODELLED { 1 } else { 128 };
 
 /// What to do at the limit, and once closed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -101,78 +103,12 @@ pub(crate) struct AdmissionControl {
     scheduler: Weak<dyn Schedule>,
     limit: i64,
     shards: Box<[CachePadded<AtomicPtr<WaitGroup>>]>,
-    accounts: Box<[CachePadded<Account>]>,
-    /// The most that an account holds. All of them together hide only a small part of the limit.
-    most_kept: i64,
+    accounts: Accounts,
     registry: CachePadded<Mutex<Registry>>,
     permits_freed: Signal,
     drained: Signal,
     /// Permits that were dropped.
     returned: Statistic,
-}
-
-/// One worker's share of a wait group's count (L6).
-#[derive(Default)]
-struct Account {
-    /// Its worker changes it, only while it holds nothing. Null while the worker is idle.
-    group: AtomicPtr<WaitGroup>,
-    /// Its worker changes it by one with no lock.
-    counts: AtomicI64,
-    /// Held while counts pass between here and the wait group.
-    passing: Mutex<()>,
-    /// All that its worker has admitted.
-    children: Statistic,
-}
-
-#[derive(Default)]
-struct Registry {
-    closed: bool,
-    /// Permits that the last count found free and no shard has reserved yet.
-    available: i64,
-    /// All the permits ever reserved, less what was taken back.
-    reserved: u64,
-    generation: u64,
-    open: Vec<Option<Arc<WaitGroup>>>,
-    sealed: VecDeque<(u64, Arc<WaitGroup>)>,
-    /// How many sealed groups the last sweep left.
-    swept: usize,
-    spare: Vec<Arc<WaitGroup>>,
-    tally: Tally,
-}
-
-/// The counts of the first so many sealed groups, by address, and their sum (L5).
-#[derive(Default)]
-struct Tally {
-    counts: HashMap<usize, i64>,
-    sum: i64,
-}
-
-impl Tally {
-    fn add(&mut self, group: &WaitGroup) {
-        group.is_watched.store(true, Ordering::Relaxed);
-        group.threshold.store(i64::MAX, Ordering::Relaxed);
-        // L4.
-        let count = group.count.fetch_add(0, Ordering::AcqRel);
-        self.counts.insert(ptr::from_ref(group).addr(), count);
-        self.sum += count;
-    }
-
-    /// False if the group is not tallied.
-    fn update(&mut self, group: &WaitGroup) -> bool {
-        let Some(count) = self.counts.get_mut(&ptr::from_ref(group).addr()) else {
-            return false;
-        };
-        let now = group.count.load(Ordering::Acquire);
-        self.sum += now - std::mem::replace(count, now);
-        true
-    }
-
-    fn remove(&mut self, group: &WaitGroup) {
-        if let Some(count) = self.counts.remove(&ptr::from_ref(group).addr()) {
-            self.sum -= count;
-            group.stop_watching();
-        }
-    }
 }
 
 /// How many permits a submitter wants, and whether it will wait for them.
@@ -187,53 +123,6 @@ enum Need {
     Batch,
 }
 
-impl Registry {
-    fn live(&self) -> impl Iterator<Item = &Arc<WaitGroup>> {
-        self.live_from(0)
-    }
-
-    fn untallied(&self) -> impl Iterator<Item = &Arc<WaitGroup>> {
-        self.live_from(self.tally.counts.len())
-    }
-
-    fn live_from(&self, first_sealed: usize) -> impl Iterator<Item = &Arc<WaitGroup>> {
-        let sealed = self.sealed.range(first_sealed..).map(|(_, group)| group);
-        self.open.iter().flatten().chain(sealed)
-    }
-
-    fn tally_the_oldest(&mut self) {
-        for index in self.tally.counts.len()..self.sealed.len().saturating_sub(UNTALLIED) {
-            self.tally.add(&self.sealed[index].1);
-        }
-    }
-
-    /// Recycles the oldest groups that have drained. Returns the last generation that has.
-    fn drained_through(&mut self) -> u64 {
-        while let Some((generation, oldest)) = self.sealed.front() {
-            if oldest.count.load(Ordering::Acquire) != 0 {
-                return generation - 1;
-            }
-            self.tally.remove(oldest);
-            (self.spare).extend(self.sealed.pop_front().map(|(_, group)| group));
-        }
-        self.generation
-    }
-
-    /// Recycles every group that has drained.
-    fn sweep(&mut self) {
-        let (spare, tally) = (&mut self.spare, &mut self.tally);
-        self.sealed.retain(|(_, group)| {
-            let drained = group.count.load(Ordering::Acquire) == 0;
-            if drained {
-                tally.remove(group);
-                spare.push(group.clone());
-            }
-            !drained
-        });
-        self.swept = self.sealed.len();
-    }
-}
-
 impl AdmissionControl {
     pub fn new(scheduler: Weak<dyn Schedule>, shards: usize, workers: usize, limit: usize) -> Self {
         let limit = i64::try_from(limit).unwrap_or(i64::MAX);
@@ -243,11 +132,7 @@ impl AdmissionControl {
             shards: (0..shards)
                 .map(|_| CachePadded::new(AtomicPtr::new(ptr::null_mut())))
                 .collect(),
-            accounts: (0..workers).map(|_| CachePadded::default()).collect(),
-            most_kept: match MODELLED {
-                true => 2,
-                false => (limit / (8 * workers.max(1) as i64)).min(MOST_KEPT),
-            },
+            accounts: Accounts::new(workers, limit),
             registry: CachePadded::new(Mutex::new(Registry {
                 open: vec![None; shards],
                 ..Registry::default()
@@ -300,25 +185,12 @@ impl AdmissionControl {
 
     #[inline(never)]
     fn count_child(&self, group: &WaitGroup) {
-        let Some(worker) = current::worker() else {
-            group.count.fetch_add(1, Ordering::Relaxed);
-            group.children.fetch_add(1, Ordering::Relaxed);
-            return;
-        };
-        let account = &self.accounts[worker];
-        let children = account.children.load(Ordering::Relaxed);
-        account.children.store(children + 1, Ordering::Relaxed);
-        let take = |counts: i64| (counts > 0).then(|| counts - 1);
-        if (account
-            .counts
-            .fetch_update(Ordering::Relaxed, Ordering::Relaxed, take))
-        .is_err()
-        {
-            let _passing = account.passing.lock();
-            let is_watched = group.is_watched.load(Ordering::Relaxed);
-            let spare = if is_watched { 0 } else { self.most_kept / 2 };
-            group.count.fetch_add(1 + spare, Ordering::Relaxed);
-            account.counts.fetch_add(spare, Ordering::Relaxed);
+        match current::worker() {
+            Some(worker) => self.accounts.admit_child(worker, group),
+            None => {
+                group.count.fetch_add(1, Ordering::Relaxed);
+                group.children.fetch_add(1, Ordering::Relaxed);
+            }
         }
     }
 
@@ -382,9 +254,12 @@ impl AdmissionControl {
         leave: i64,
     ) -> Result<Permit<'_>, Refusal> {
         match self.reserve(admission, need, leave) {
-            Err(Refusal::Full) if need != Need::Batch && !self.accounts.is_empty() => {
+            Err(Refusal::Full) if need != Need::Batch && !self.accounts.workers().is_empty() => {
                 match need {
-                    Need::Any => (0..self.accounts.len()).for_each(|worker| self.flush(worker)),
+                    Need::Any => self
+                        .accounts
+                        .workers()
+                        .for_each(|worker| self.flush(worker)),
                     _ => self.flush_busy(),
                 }
                 self.reserve(admission, need, leave)
@@ -498,23 +373,13 @@ impl AdmissionControl {
     /// A worker is about to run a job of the wait group.
     #[inline]
     pub fn begin(&self, worker: usize, group: &WaitGroup) {
-        let (own, group) = (
-            &self.accounts[worker].group,
-            ptr::from_ref(group).cast_mut(),
-        );
-        let old = own.load(Ordering::Relaxed);
-        if old != group {
-            if !old.is_null() {
-                self.flush(worker);
-            }
-            own.store(group, Ordering::Relaxed);
-        }
+        self.accounts.open(worker, group, || self.flush(worker));
     }
 
     /// The worker has no more jobs for now.
     pub fn end(&self, worker: usize) {
         self.flush(worker);
-        (self.accounts[worker].group).store(ptr::null_mut(), Ordering::Release);
+        self.accounts.close(worker);
     }
 
     /// Counts one job of the wait group as finished, by the worker that [began](Self::begin) it if any did.
@@ -526,40 +391,21 @@ impl AdmissionControl {
             }
             return;
         };
-        // As in L4, either a flush finds this, or this finds the group watched.
-        let before = self.accounts[worker].counts.fetch_add(1, Ordering::AcqRel);
-        if before >= self.most_kept || group.is_watched.load(Ordering::Relaxed) {
+        if self.accounts.keep_completion(worker, group) {
             self.flush(worker);
         }
     }
 
     /// Gives a wait group what a worker's account holds of it. Any thread may, under no lock.
     pub fn flush(&self, worker: usize) {
-        let account = &self.accounts[worker];
-        let passing = account.passing.lock();
-        let counts = account.counts.swap(0, Ordering::AcqRel);
-        if counts > 0 {
-            // SAFETY: L3. The group was set before these were counted, and changes only after a flush.
-            let group = unsafe { &*account.group.load(Ordering::Relaxed) };
-            let must_notify = group.subtract(counts);
-            drop(passing);
-            if must_notify {
-                self.notify_waiters(group);
-            }
+        if let Some(group) = self.accounts.settle(worker) {
+            self.notify_waiters(group);
         }
     }
 
     /// Flushes all completions that the caller can know of.
     fn flush_busy(&self) {
-        let is_busy = |&worker: &usize| {
-            !self.accounts[worker]
-                .group
-                .load(Ordering::Acquire)
-                .is_null()
-        };
-        (0..self.accounts.len())
-            .filter(is_busy)
-            .for_each(|worker| self.flush(worker));
+        self.accounts.busy().for_each(|worker| self.flush(worker));
     }
 
     #[cold]
@@ -619,18 +465,10 @@ impl AdmissionControl {
     /// The unfinished jobs, with those being submitted.
     pub fn pending(&self) -> usize {
         let registry = self.registry.lock();
-        let _passing = Vec::from_iter(self.accounts.iter().map(|account| account.passing.lock()));
-        // Emptied meanwhile, or a count that is read here could pass to a child, which could end.
-        let take = |account: &CachePadded<Account>| account.counts.swap(0, Ordering::AcqRel);
-        let kept = Vec::from_iter(self.accounts.iter().map(take));
-        let counted: i64 = registry
+        let counts = registry
             .live()
-            .map(|group| group.count.load(Ordering::Relaxed))
-            .sum();
-        for (account, &counts) in self.accounts.iter().zip(&kept) {
-            account.counts.fetch_add(counts, Ordering::AcqRel);
-        }
-        let unfinished = counted - kept.iter().sum::<i64>();
+            .map(|group| group.count.load(Ordering::Relaxed));
+        let unfinished = self.accounts.deduct_from(|| counts.sum());
         (unfinished.max(0) as usize).saturating_sub(self.cached_permits())
     }
 
@@ -638,11 +476,8 @@ impl AdmissionControl {
     pub fn admitted(&self) -> u64 {
         let registry = self.registry.lock();
         let groups = registry.live().chain(&registry.spare);
-        let children: u64 = groups
-            .map(|group| &group.children)
-            .chain(self.accounts.iter().map(|account| &account.children))
-            .map(|children| children.load(Ordering::Relaxed))
-            .sum();
+        let children = groups.map(|group| group.children.load(Ordering::Relaxed));
+        let children = children.sum::<u64>() + self.accounts.children();
         let unused = self.cached_permits() as u64 + self.returned.load(Ordering::Relaxed);
         (registry.reserved + children).saturating_sub(unused)
     }
@@ -670,6 +505,7 @@ impl Drop for AdmissionControl {
 
 #[cfg(all(test, not(any(loom, shuttle))))]
 mod tests {
+    use super::registry::UNTALLIED;
     use super::*;
     use crate::Scheduler;
 

@@ -108,7 +108,7 @@ impl<T> Injectors<T> {
 
     /// The next one in use, in a cycle of all.
     pub fn after(&self, injector: usize) -> usize {
-        (self.used.from(0).find(|&index| index > injector)).unwrap_or(0)
+        self.used.from(injector + 1).next().unwrap_or(0)
     }
 
     pub fn taken(&self, injector: usize) -> usize {

@@ -19,7 +19,7 @@ use crossbeam_utils::CachePadded;
 use super::halves::{Half, Halves, Position};
 use super::sleep::Sleep;
 use crate::host::current::Parent;
-use crate::idle::Idling;
+use crate::idle::{Awaited, Idling};
 use crate::sync::{AtomicPtr, AtomicUsize, Condvar, Counted, Mutex, Ordering, count, local};
 use crate::unwind::discard;
 
@@ -349,7 +349,7 @@ impl<'a> Joiner<'a> {
     #[cold]
     fn wait_for(&self, half: &Half) {
         let is_done = || half.is_done.load(Ordering::Acquire);
-        let mut idling = Idling::begin();
+        let mut idling = Idling::begin(Awaited::Result);
         while !is_done() {
             if let Some(stolen) = self.steal(self.index) {
                 stolen.call();
@@ -359,7 +359,7 @@ impl<'a> Joiner<'a> {
             } else {
                 self.park(is_done);
             }
-            idling = Idling::begin();
+            idling = Idling::begin(Awaited::Result);
         }
         // It may have been woken for a half that it now leaves.
         if self.peers_in_tree().any(Joins::has_half) {

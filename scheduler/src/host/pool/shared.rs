@@ -138,7 +138,11 @@ impl Pool {
 
     /// The workers that are awake, from any number on.
     pub(super) fn awake_from(&self, first: usize) -> impl Iterator<Item = usize> {
-        (self.sleep.awake.from(first)).filter(|&index| index < self.workers.len())
+        self.without_guests(self.sleep.awake.from(first))
+    }
+
+    fn without_guests(&self, awake: impl Iterator<Item = usize>) -> impl Iterator<Item = usize> {
+        awake.filter(|&index| index < self.workers.len())
     }
 
     /// Those of a worker's queues that have jobs which no napper answers for.
@@ -154,12 +158,9 @@ impl Pool {
     pub(super) fn has_work(&self) -> bool {
         self.injectors.have_work()
             || !self.prioritised.is_empty()
-            || (self
-                .sleep
-                .awake
-                .all()
-                .take_while(|&index| index < self.workers.len()))
-            .any(|worker| self.queues_with_work(worker).next().is_some())
+            || self
+                .without_guests(self.sleep.awake.all())
+                .any(|worker| self.queues_with_work(worker).next().is_some())
             || self.joins.has_half(&self.sleep)
     }
 }

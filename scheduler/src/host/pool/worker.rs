@@ -10,7 +10,7 @@ use super::queue::{Local, Stealer, steal_retrying};
 use super::shared::{Pool, Queues};
 use super::sleep::{Nap, Slept};
 use crate::host::node::Node;
-use crate::idle::Idling;
+use crate::idle::{Awaited, Idling};
 use crate::wait::mark_runtime_thread;
 
 /// A worker stays with one injector for this many batches, so that workers mostly serve different ones.
@@ -163,9 +163,8 @@ impl Worker<'_> {
             || watched.own_rounds > STUCK_AFTER + BATCH as u32
             || (queues.fifo.is_empty() && queues.lifo.is_empty());
         if moves_on {
-            let awake = || self.pool.awake_from(0);
-            let later = awake().find(|&index| index > watched.index);
-            let index = later.or_else(|| awake().next()).unwrap_or(self.index);
+            let next = self.pool.awake_from(watched.index + 1).next();
+            let index = next.unwrap_or(self.index);
             watched = Watched {
                 index,
                 its_rounds: rounds_of(index),
@@ -236,7 +235,7 @@ impl Worker<'_> {
                 true => trial.take().and_then(|trial| self.nap(trial)),
                 false => Some(self.sleep()),
             };
-            let mut idling = Idling::begin();
+            let mut idling = Idling::begin(Awaited::Result);
             loop {
                 match slept.take() {
                     Some(Slept::Stopped) => return None,
@@ -259,7 +258,7 @@ impl Worker<'_> {
                     continue 'running;
                 } else if !idling.pause_unless_due(|start| sleep.awaited_after(start)) {
                     slept = Some(self.sleep());
-                    idling = Idling::begin();
+                    idling = Idling::begin(Awaited::Result);
                 }
             }
         }

@@ -12,7 +12,7 @@ use super::state::{DependencyState, EXCLUSIVE_KEY, READ_KEY};
 use crate::host::access::{Mode, RawAccess};
 use crate::overlaps::{Progress, Right};
 use crate::rect::Rect;
-use crate::sync::{Cell, Ordering, relax};
+use crate::sync::{Mutex, Ordering, relax};
 
 /// The holder of a ticket lock that is no job. No access has this address.
 const NO_JOB: usize = 1;
@@ -69,7 +69,7 @@ unsafe fn enter<'a>(family: &Arc<Family>, roll: &mut Roll, datum: Relative) -> &
         range,
         slot: datum.slot,
         retain: datum.retain,
-        standing: Cell::new(Standing {
+        standing: Mutex::new(Standing {
             issued,
             written,
             right: Right::None,
@@ -140,6 +140,25 @@ fn needed(access: RawAccess) -> Right {
     }
 }
 
+/// Counts a job's accesses as issued with no family's lock, if each member has the right already (T7). A whole
+/// never does so, since it must notice when its last view has gone.
+#[inline]
+fn use_rights<'a>(members: impl Iterator<Item = (&'a DependencyState, &'a Member, Right)>) -> bool {
+    let mut held = SmallVec::<[_; 8]>::new();
+    for (state, member, needed) in members {
+        match (!member.is_whole()).then(|| member.standing.try_lock()) {
+            Some(Some(standing)) if standing.right >= needed => {
+                held.push((state, standing, needed))
+            }
+            _ => return false,
+        }
+    }
+    for (state, standing, needed) in &mut held {
+        standing.issue(state.submissions.issued.get() + 1, *needed);
+    }
+    true
+}
+
 /// Gives a job's data the joins that its accesses need, and counts those accesses as issued in their
 /// families. True if two of them overlap, and are not both reads.
 ///
@@ -156,6 +175,9 @@ pub(super) unsafe fn order_by_range(accesses: &[RawAccess]) -> bool {
             Some((state, state.member()?, needed(access)))
         }
     });
+    if use_rights(members.clone()) {
+        return false;
+    }
     let mut firsts: SmallVec<[_; 4]> = members.clone().map(|(_, member, _)| member).collect();
     firsts.sort_unstable_by_key(|member| member.family.number);
     firsts.dedup_by_key(|member| member.family.number);
@@ -166,8 +188,11 @@ pub(super) unsafe fn order_by_range(accesses: &[RawAccess]) -> bool {
 
     let (mut clashes, mut barriers) = (false, Vec::new());
     for (_, member, needed) in members.clone() {
-        member.change(|standing| standing.named = needed);
-        if member.standing.get().right < needed {
+        let mut standing = member.standing.lock();
+        standing.named = needed;
+        let has_right = standing.right >= needed;
+        drop(standing);
+        if !has_right {
             let family = firsts.partition_point(|first| first.family.number < member.family.number);
             let roll = &mut *families[family];
             // SAFETY: this holds the member's ticket lock and its family's lock.
@@ -181,12 +206,7 @@ pub(super) unsafe fn order_by_range(accesses: &[RawAccess]) -> bool {
     }
     // Only now, so that no join waits for the job that it is for.
     for (state, member, needed) in members {
-        member.change(|standing| {
-            (standing.issued, standing.named) = (state.submissions.issued.get() + 1, Right::None);
-            if needed == Right::Write {
-                standing.written = standing.issued;
-            }
-        });
+        (member.standing.lock()).issue(state.submissions.issued.get() + 1, needed);
     }
 
     let alone = (firsts.iter().zip(families)).filter(|(_, family)| family.members == 1);
@@ -238,7 +258,7 @@ unsafe fn add_barrier(
         );
         let _ = look_up(roll, member, Right::Write, false);
         let issued = state.as_ref().submissions.issued.get();
-        member.change(|standing| (standing.issued, standing.written) = (issued, issued));
+        member.standing.lock().issue(issued, Right::Write);
     }
     state
 }
@@ -257,29 +277,23 @@ unsafe fn look_up(
     let is_unfinished = |other: NonNull<Member>| {
         // SAFETY: T5, by the family's lock.
         let (other, state) = unsafe { (other.as_ref(), DependencyState::at(other.as_ref().slot)) };
-        let Standing {
-            issued,
-            written,
-            named,
-            ..
-        } = other.standing.get();
-        let target = if needed == Right::Write {
-            issued
-        } else {
-            written
-        };
-        may_ask && named == Right::None && !state.completions.has_released(target, issued)
+        let standing = *other.standing.lock();
+        let target = standing.target(needed);
+        may_ask
+            && standing.named == Right::None
+            && !state.completions.has_released(target, standing.issued)
     };
     let (mut targets, mut clashes) = (Targets::new(), false);
     let meet = |other: NonNull<Member>| {
         // SAFETY: T5, by the family's lock.
         let (other, state) = unsafe { (other.as_ref(), DependencyState::at(other.as_ref().slot)) };
+        let mut standing = other.standing.lock();
         let Standing {
             issued,
             written,
             named,
             ..
-        } = other.standing.get();
+        } = *standing;
         let has_released = |count| state.completions.has_released(count, issued);
         let progress = match () {
             () if named != Right::None => Progress::Named,
@@ -287,17 +301,11 @@ unsafe fn look_up(
             () if has_released(written) => Progress::Reading,
             () => Progress::Writing,
         };
-        other.change(|standing| {
-            standing.right = match progress {
-                Progress::Idle => Right::None,
-                _ => standing.right.beside(needed),
-            };
-        });
-        let target = if needed == Right::Write {
-            issued
-        } else {
-            written
+        standing.right = match progress {
+            Progress::Idle => Right::None,
+            _ => standing.right.beside(needed),
         };
+        let target = standing.target(needed);
         if !has_released(target) {
             targets.push((other, target));
         }
@@ -315,7 +323,7 @@ unsafe fn look_up(
     family
         .overlaps
         .look_up(member.range, own, needed, is_unfinished, meet)?;
-    member.change(|standing| standing.right = if clashes { Right::None } else { needed });
+    member.standing.lock().right = if clashes { Right::None } else { needed };
     if clashes {
         state.submissions.epoch_key.set(EXCLUSIVE_KEY);
     }

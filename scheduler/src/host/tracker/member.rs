@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use crate::overlaps::{Overlaps, Right};
 use crate::rect::Rect;
-use crate::sync::{Cell, Mutex};
+use crate::sync::Mutex;
 
 /// A whole and its views.
 pub(super) struct Family {
@@ -44,10 +44,11 @@ pub(super) struct Member {
     pub slot: NonNull<()>,
     /// Adds a share in the slot's memory.
     pub retain: unsafe fn(NonNull<()>),
-    pub standing: Cell<Standing>,
+    /// Whoever holds one waits for no other lock (T7).
+    pub standing: Mutex<Standing>,
 }
 
-/// What the family's lock guards of a member.
+/// What the other members' look-ups see of one.
 #[derive(Clone, Copy)]
 pub(super) struct Standing {
     /// The number of its accesses.
@@ -55,14 +56,31 @@ pub(super) struct Standing {
     /// The number of them up to the last that is no read.
     pub written: u64,
     pub right: Right,
-    /// What the job that holds the lock needs of it, once that job has come to it.
+    /// What the job that holds the family's lock needs of it, once that job has come to it.
     pub named: Right,
 }
 
+impl Standing {
+    /// Counts an access, which makes so many.
+    pub fn issue(&mut self, issued: u64, needed: Right) {
+        (self.issued, self.named) = (issued, Right::None);
+        if needed == Right::Write {
+            self.written = issued;
+        }
+    }
+
+    /// How many of its accesses one that needs this right must follow.
+    pub fn target(&self, needed: Right) -> u64 {
+        match needed {
+            Right::Write => self.issued,
+            _ => self.written,
+        }
+    }
+}
+
 impl Member {
-    pub fn change(&self, change: impl FnOnce(&mut Standing)) {
-        let mut standing = self.standing.get();
-        change(&mut standing);
-        self.standing.set(standing);
+    /// The whole is its family's first.
+    pub fn is_whole(&self) -> bool {
+        self.range.1 == 0
     }
 }

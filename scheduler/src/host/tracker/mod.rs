@@ -21,6 +21,9 @@
 //!   every member, and its datum's count.
 //! - **T6.** A join waits for the end of an epoch, which no later access enters: the look-up took away the
 //!   right that this would need, so such an access gets a join of its own while the first one lasts.
+//! - **T7.** A job whose members all have the rights that it needs locks no family. It holds all their
+//!   standings at once instead, and a look-up reads a standing and takes its right away in one step. So the
+//!   job either comes before the look-up's job at every member, or finds a right gone and waits for the family.
 
 mod completions;
 mod family;
