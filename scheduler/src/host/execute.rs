@@ -78,7 +78,7 @@ impl Scheduler {
     #[inline]
     pub(super) fn submit(&self, node: Node, options: Options) {
         if !options.inline && options.priority == 0 {
-            self.pool.push(node, 0);
+            self.pool.push_new(node);
         } else if inside_task() {
             self.resume(node);
         } else {

@@ -8,6 +8,7 @@ use crossbeam_utils::CachePadded;
 
 use super::injectors::Injectors;
 use super::join::AllJoins;
+use super::pacing::BATCH;
 use super::priority::Prioritised;
 use super::queue::{Local, Stealer};
 use super::sleep::Sleep;
@@ -16,7 +17,7 @@ use crate::host::node::Node;
 use crate::sync::{Counted, Ordering, count, fence, local};
 
 local! {
-    static WORKER: Cell<Option<(*const Pool, usize, *const Local<Node>)>> = Cell::new(None);
+    static WORKER: Cell<Option<(*const Pool, usize, *const OwnQueues)>> = Cell::new(None);
 }
 
 /// This thread's index among its scheduler's workers, if it is one.
@@ -30,6 +31,26 @@ pub(crate) struct Queues<Q> {
     pub(super) fifo: Q,
     /// Unblocked jobs and children, newest first.
     pub(super) lifo: Q,
+}
+
+/// A worker's queues, as its own thread pushes on them.
+pub(super) struct OwnQueues {
+    pub queues: Queues<Local<Node>>,
+    /// What the running job has submitted, and whether the rest of that goes oldest first.
+    pub children: Cell<(usize, bool)>,
+}
+
+impl OwnQueues {
+    /// Newest first keeps a recursion small. But a long series of children mostly depend on their elders, and
+    /// would each be parked. Only one series at a time goes oldest first, or wide recursions would go by breadth.
+    #[inline]
+    fn for_child(&self) -> &Local<Node> {
+        let Queues { fifo, lifo } = &self.queues;
+        let (before, is_series) = self.children.get();
+        let is_series = is_series || (before == BATCH && fifo.is_empty());
+        self.children.set((before.wrapping_add(1), is_series));
+        if is_series { fifo } else { lifo }
+    }
 }
 
 pub(crate) struct Pool {
@@ -70,7 +91,7 @@ impl Pool {
     }
 
     /// Runs `code` as a worker of this pool, whose pushes go on its own queue.
-    pub(super) fn as_worker(&self, index: usize, queue: &Local<Node>, code: impl FnOnce()) {
+    pub(super) fn as_worker(&self, index: usize, queue: &OwnQueues, code: impl FnOnce()) {
         struct Leave;
         impl Drop for Leave {
             fn drop(&mut self) {
@@ -89,11 +110,22 @@ impl Pool {
     /// Queues a node, and makes sure that a worker will find it.
     #[inline]
     pub fn push(&self, node: Node, priority: i32) {
+        self.push_on(node, priority, |own| &own.queues.lifo);
+    }
+
+    /// The same for one that has just been submitted, with no priority.
+    #[inline]
+    pub fn push_new(&self, node: Node) {
+        self.push_on(node, 0, OwnQueues::for_child);
+    }
+
+    #[inline]
+    fn push_on(&self, node: Node, priority: i32, queue: impl FnOnce(&OwnQueues) -> &Local<Node>) {
         let worker = WORKER.with(Cell::get);
         match (priority, worker.filter(|&(pool, ..)| ptr::eq(pool, self))) {
-            (0, Some((_, index, queue))) => {
+            (0, Some((_, index, own))) => {
                 // SAFETY: `as_worker` clears the pointer before its borrow ends.
-                unsafe { &*queue }.push(node);
+                queue(unsafe { &*own }).push(node);
                 self.publish(index);
             }
             (0, None) => {

@@ -7,7 +7,7 @@ use super::join::Joiner;
 use super::pacing::{BATCH, Pacing, Trial};
 use super::priority::NONE;
 use super::queue::{Local, Stealer, steal_retrying};
-use super::shared::{Pool, Queues};
+use super::shared::{OwnQueues, Pool, Queues};
 use super::sleep::{Nap, Slept};
 use crate::host::node::Node;
 use crate::idle::{Awaited, Idling};
@@ -39,7 +39,7 @@ struct Watched {
 struct Worker<'a> {
     pool: &'a Pool,
     index: usize,
-    queues: Queues<Local<Node>>,
+    own: OwnQueues,
     next_injector: Cell<usize>,
     /// Counts the batches taken from injectors.
     batches: Cell<u32>,
@@ -61,7 +61,10 @@ pub(crate) fn work(
     let worker = Worker {
         pool,
         index,
-        queues,
+        own: OwnQueues {
+            queues,
+            children: Cell::default(),
+        },
         next_injector: Cell::new(index),
         batches: Cell::new(0),
         victim: Cell::new(None),
@@ -71,7 +74,7 @@ pub(crate) fn work(
     };
     mark_runtime_thread();
     let joiner = Joiner::new(&pool.joins, index, &pool.sleep);
-    pool.as_worker(index, &worker.queues.lifo, || {
+    pool.as_worker(index, &worker.own, || {
         on_start(index);
         joiner.install(|| worker.run(&joiner, runner));
         on_exit(index);
@@ -84,6 +87,7 @@ impl Worker<'_> {
         while let Some(first) = self.search(joiner, trial.take()) {
             let (mut next, mut parked) = (Some(first), 0);
             while let Some(node) = next.take() {
+                self.own.children.take();
                 parked += usize::from(!runner.step(self.index, node, &mut next));
                 ticks = ticks.wrapping_add(1);
                 if ticks.is_multiple_of(FAIR_EVERY) {
@@ -109,7 +113,11 @@ impl Worker<'_> {
 
     #[inline]
     fn pop_own(&self) -> Option<Node> {
-        self.queues.lifo.pop().or_else(|| self.queues.fifo.pop())
+        self.own
+            .queues
+            .lifo
+            .pop()
+            .or_else(|| self.own.queues.fifo.pop())
     }
 
     /// Marsaglia's xorshift.
@@ -131,7 +139,7 @@ impl Worker<'_> {
         let waiting = |round: u32| {
             self.relieve_peer().or_else(|| {
                 // Without a chain in hand, the oldest work is next anyway.
-                if planned.is_none() && self.queues.lifo.is_empty() {
+                if planned.is_none() && self.own.queues.lifo.is_empty() {
                     return None;
                 }
                 // The bottom of the LIFO queue is the largest part of a recursion, so it is opened rarely.
@@ -139,7 +147,7 @@ impl Worker<'_> {
                 let bottom = round.is_multiple_of(64).then(|| own.steal().success());
                 bottom
                     .flatten()
-                    .or_else(|| self.queues.fifo.pop())
+                    .or_else(|| self.own.queues.fifo.pop())
                     .or_else(|| self.take_batch())
             })
         };
@@ -147,7 +155,7 @@ impl Worker<'_> {
             return planned;
         };
         if let Some(planned) = planned {
-            self.queues.lifo.push(planned);
+            self.own.queues.lifo.push(planned);
         }
         self.pool.publish(self.index);
         Some(other)
@@ -187,7 +195,7 @@ impl Worker<'_> {
         };
         let node = self.take_batch().or_else(again)?;
         // The batch was in no queue for a moment, and the last searcher may have gone to sleep in it.
-        if !self.queues.fifo.is_empty() {
+        if !self.own.queues.fifo.is_empty() {
             self.pool.publish(self.index);
         }
         Some(node)
@@ -195,7 +203,7 @@ impl Worker<'_> {
 
     fn take_batch(&self) -> Option<Node> {
         let (injectors, first) = (&self.pool.injectors, self.next_injector.get());
-        let (node, batch) = injectors.take(self.index, first, &self.queues.fifo)?;
+        let (node, batch) = injectors.take(self.index, first, &self.own.queues.fifo)?;
         self.batches.set(self.batches.get().wrapping_add(1));
         self.next_injector.set(
             match self.batches.get().is_multiple_of(BATCHES_PER_INJECTOR) {
@@ -213,7 +221,7 @@ impl Worker<'_> {
     }
 
     fn steal_from(&self, victim: usize) -> Option<Node> {
-        let own = &self.queues.fifo;
+        let own = &self.own.queues.fifo;
         let node = (self.pool.queues_with_work(victim)).find_map(|queue| {
             steal_retrying(|| queue.steal_batch_with_limit_and_pop(own, BATCH))
         })?;
