@@ -57,9 +57,12 @@ pub enum Awaited {
     Permit,
 }
 
-/// The end of the time for which a waiting thread stays awake.
+/// The time for which a waiting thread stays awake.
 #[derive(Debug)]
-pub struct Idling(Instant);
+pub struct Idling {
+    until: Instant,
+    awaited: Awaited,
+}
 
 impl Idling {
     /// The thread has just run out of work, or begun to wait. A permit loses little by coming late.
@@ -68,10 +71,13 @@ impl Idling {
             Awaited::Result => AWAKE_FOR,
             Awaited::Permit => 1,
         };
-        Self(Instant::now() + wake_up_time() * wake_ups)
+        Self {
+            until: Instant::now() + wake_up_time() * wake_ups,
+            awaited,
+        }
     }
 
-    /// Lets a moment pass, or returns false because it is time to sleep. What the thread waits for is due.
+    /// Lets a moment pass, or returns false because it is time to sleep. A result that it waits for is due.
     pub fn pause(&self) -> bool {
         self.pause_unless_due(Some)
     }
@@ -79,11 +85,16 @@ impl Idling {
     /// The same, where `due_after` says since when a result has been due, if that was after some moment.
     pub(crate) fn pause_unless_due(&self, due_after: impl Fn(Instant) -> Option<Instant>) -> bool {
         let (start, unit) = (Instant::now(), wake_up_time());
+        let due_after = |moment| (self.awaited == Awaited::Result).then(|| due_after(moment))?;
         // A caller that has waited so recently is likely to wait again within the slice that a yield would lose.
         let is_penalised = |(until, late): (Instant, Duration)| {
             start < until && due_after(start.checked_sub(late).unwrap_or(start)).is_some()
         };
-        if MODELLED || is_counted() || start > self.0 || PENALISED.get().is_some_and(is_penalised) {
+        if MODELLED
+            || is_counted()
+            || start > self.until
+            || PENALISED.get().is_some_and(is_penalised)
+        {
             return false;
         }
         thread::yield_now();
@@ -117,7 +128,9 @@ mod tests {
     fn a_yield_that_makes_a_result_late_is_the_last_for_a_while() {
         // So every yield counts as long, and the wait has hardly begun.
         WAKE_UP_TIME.set(Duration::ZERO);
-        let idling = Idling(Instant::now() + Duration::from_secs(60));
+        let until = Instant::now() + Duration::from_secs(60);
+        let [idling, for_permit] =
+            [Awaited::Result, Awaited::Permit].map(|awaited| Idling { until, awaited });
         assert!(idling.pause_unless_due(|_| None));
         assert_eq!(PENALISED.get(), None);
         while PENALISED.get().is_none() {
@@ -128,8 +141,8 @@ mod tests {
             [late, 1000 * late].map(penalty),
             [100 * late, LONGEST_PENALTY]
         );
-        PENALISED.set(Some((idling.0, late)));
-        assert!(!idling.pause());
+        PENALISED.set(Some((idling.until, late)));
+        assert!(!idling.pause() && for_permit.pause());
         assert!(idling.pause_unless_due(|_| None));
     }
 }

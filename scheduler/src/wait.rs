@@ -27,7 +27,12 @@ pub trait WaitHook: Send + Sync {
     fn release_holds(&self);
     /// Has a thread that would block do that work itself, while that may soon make it `is_done`. `job`
     /// is the [identity](crate::Handle::identity) of one that the wait cannot end without.
-    fn work_while_waiting(&self, job: Option<*const ()>, is_done: &mut dyn FnMut() -> bool);
+    fn work_while_waiting(
+        &self,
+        awaited: Awaited,
+        job: Option<*const ()>,
+        is_done: &mut dyn FnMut() -> bool,
+    );
 }
 
 local! {
@@ -88,9 +93,8 @@ impl Parker {
         let idling = Idling::begin(awaited);
         let is_woken = || self.woken.load(Ordering::Relaxed);
         let due_after = |moment| {
-            let woken_at = || self.state.lock().woken_at.filter(|_| is_woken());
-            (awaited == Awaited::Result)
-                .then(|| woken_at().unwrap_or_else(Instant::now).max(moment))
+            let woken_at = self.state.lock().woken_at.filter(|_| is_woken());
+            Some(woken_at.unwrap_or_else(Instant::now).max(moment))
         };
         while !MODELLED && !is_woken() && idling.pause_unless_due(due_after) {}
         let mut state = self.state.lock();

@@ -36,12 +36,14 @@ local! {
 
 /// Tells memberships apart, for as long as they live.
 #[inline]
-fn addresses<'a>(
+fn key<'a>(
+    context: u64,
     groups: impl Iterator<Item = &'a Arc<GroupState>> + Clone,
     outer: Option<&Arc<Membership>>,
-) -> impl Iterator<Item = usize> + Clone {
+) -> impl Iterator<Item = u64> + Clone {
     let outer = outer.map(|outer| Arc::as_ptr(outer).addr());
-    groups.map(|group| Arc::as_ptr(group).addr()).chain(outer)
+    let addresses = groups.map(|group| Arc::as_ptr(group).addr()).chain(outer);
+    addresses.map(|address| address as u64).chain([context])
 }
 
 impl Membership {
@@ -78,8 +80,12 @@ impl Membership {
             let parent = parent.filter(|parent| parent.context == context);
             let outer = parent.and_then(|parent| parent.outer.as_ref());
             let inherited = || Self::inherited(parent, own);
-            let key = addresses(own.into_iter().chain(inherited().map(Member::group)), outer);
-            if let Ok(Some(seat)) = LAST.try_with(|last| last.borrow_mut().join(key)) {
+            let wanted = key(
+                context,
+                own.into_iter().chain(inherited().map(Member::group)),
+                outer,
+            );
+            if let Ok(Some(seat)) = LAST.try_with(|last| last.borrow_mut().join(wanted)) {
                 return Some(seat);
             }
             let mut this = Self {
@@ -101,7 +107,7 @@ impl Membership {
             let groups = seat.groups.iter().map(Member::group);
             // A limit needs the exact count.
             if groups.clone().all(|group| !group.count.is_limited()) {
-                let key = addresses(groups, seat.outer.as_ref());
+                let key = key(context, groups, seat.outer.as_ref());
                 let _ = LAST.try_with(|last| last.borrow_mut().offer(&seat, key));
             }
             Some(seat)
@@ -256,6 +262,14 @@ mod tests {
         assert_eq!([counted(&groups[..1]), counted(&groups[1..])], [0, 1]);
         drop(lone);
         assert_eq!(counted(&groups), 0);
+    }
+
+    #[test]
+    fn a_task_of_another_context_shares_no_batch() {
+        let groups = groups(1);
+        let join = |context| Membership::join(context, Some(&groups[0]), None).unwrap();
+        let seats = [0, 1, 1, 0, 0, 1].map(join);
+        assert_eq!(seats.map(|seat| seat.context), [0, 1, 1, 0, 0, 1]);
     }
 
     #[test]

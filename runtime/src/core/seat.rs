@@ -77,7 +77,7 @@ impl<T> Drop for Seat<T> {
 /// What a thread remembers of its last batch. It keeps that batch's memory, but not its value.
 pub(super) struct LastBatch<T> {
     /// Equal for values that can stand for each other, as long as both live.
-    key: Vec<usize>,
+    key: Vec<u64>,
     /// With the seats that it may still give out.
     open: Option<(RecycledArc<Batch<T>>, usize)>,
 }
@@ -92,7 +92,7 @@ impl<T> LastBatch<T> {
 
     /// A seat, if the batch has this key, has room, and has not ended.
     #[inline]
-    pub fn join(&mut self, key: impl Iterator<Item = usize>) -> Option<Seat<T>> {
+    pub fn join(&mut self, key: impl Iterator<Item = u64>) -> Option<Seat<T>> {
         let (batch, room) = self.open.as_mut()?;
         *room = room
             .checked_sub(1)
@@ -107,7 +107,7 @@ impl<T> LastBatch<T> {
     }
 
     /// Opens a new seat's batch to others, if its key is the one before. So a key that comes once costs no more.
-    pub fn offer(&mut self, seat: &Seat<T>, key: impl Iterator<Item = usize> + Clone) {
+    pub fn offer(&mut self, seat: &Seat<T>, key: impl Iterator<Item = u64> + Clone) {
         if key.clone().eq(self.key.iter().copied()) {
             self.open = Some((RecycledArc::clone(&seat.0), SEATS - 1));
         } else {

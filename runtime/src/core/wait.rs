@@ -83,7 +83,7 @@ pub(crate) fn block_for<F: Future>(
             // The engine's work includes other tasks' code, which could overrun a deadline.
             match deadline {
                 Some(_) => hook.hurry(),
-                None => hook.work_while_waiting(job, &mut || {
+                None => hook.work_while_waiting(what, job, &mut || {
                     poll = future.as_mut().poll(cx);
                     poll.is_ready()
                 }),

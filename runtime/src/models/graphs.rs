@@ -3,6 +3,10 @@
 //! Only shuttle runs these. Loom cannot see the ordering of the counters' `OnceLock`, and its own
 //! assertions about the order of stores fail on them.
 
+use std::sync::Arc;
+
+use taskweft_scheduler::sync::{Condvar, Mutex};
+
 use super::{Exclusive, FEW, model};
 use crate::{Context, Data, ErrorKind, Graph};
 
@@ -46,6 +50,28 @@ fn serial_mode_can_end_at_any_node() {
             replay.wait().unwrap();
         }
         assert_eq!(read(ctx, &x), 14);
+    });
+}
+
+/// Each node of the pair waits for the other to start, so one that is left in a queue shows as a deadlock.
+#[test]
+fn a_long_node_hides_none_of_the_ready_ones() {
+    model(2, FEW, |ctx| {
+        let (x, arrived) = (ctx.value(()), Arc::<(Mutex<usize>, Condvar)>::default());
+        let mut graph = ctx.graph_builder();
+        ctx.task(x.write()).priority(1).record(&mut graph, |()| ());
+        for is_of_pair in [true, false, false, true] {
+            let arrived = arrived.clone();
+            ctx.task(x.read()).record(&mut graph, move |()| {
+                let mut count = arrived.0.lock();
+                *count += usize::from(is_of_pair);
+                arrived.1.notify_all();
+                while is_of_pair && *count < 2 {
+                    count = arrived.1.wait(count);
+                }
+            });
+        }
+        graph.build().unwrap().replay().wait().unwrap();
     });
 }
 

@@ -339,7 +339,13 @@ mod tests {
             self.0.fetch_add(1, Relaxed);
         }
 
-        fn work_while_waiting(&self, _: Option<*const ()>, _: &mut dyn FnMut() -> bool) {}
+        fn work_while_waiting(
+            &self,
+            _: Awaited,
+            _: Option<*const ()>,
+            _: &mut dyn FnMut() -> bool,
+        ) {
+        }
     }
 
     #[test]

@@ -2,7 +2,7 @@
 
 use std::task::Poll;
 
-use super::rig::{Counter, Rig, UNLIMITED, model};
+use super::rig::{Counter, Gate, Rig, UNLIMITED, model, wait};
 use crate::host::Mode::Exclusive;
 use crate::sync::explore::race;
 
@@ -84,5 +84,21 @@ fn wait_all_against_submission() {
             },
         );
         assert_eq!(rig.scheduler.pending(), 0);
+    });
+}
+
+/// The child may take a count that the account holds, and end, while the counts are being read.
+#[test]
+fn a_job_is_pending_while_its_children_come_and_go() {
+    model(1, UNLIMITED, 2, |rig| {
+        let (inner, gate) = (rig.clone(), Gate::default());
+        let (closed, mut children) = (gate.clone(), 0..2);
+        let parent = rig.job(&[], move |job| {
+            children.by_ref().for_each(|_| drop(inner.touch(&[])));
+            closed.poll(job)
+        });
+        assert!((1..=3).contains(&rig.scheduler.pending()));
+        gate.open();
+        wait(parent);
     });
 }

@@ -383,3 +383,29 @@ fn a_panic_in_a_captures_drop_is_contained_whoever_lets_the_graph_go_last() {
         ctx.close()
     });
 }
+
+/// Each step of the chain frees a leaf too, and the chain goes first.
+#[test]
+fn ready_nodes_do_not_count_as_pending_tasks() {
+    watchdog(|| {
+        let ctx = context(1)?;
+        let (mut last, mut graph) = (ctx.value(()), ctx.graph_builder());
+        ctx.task(last.write())
+            .priority(1)
+            .record(&mut graph, |()| ());
+        for _ in 0..1000 {
+            let next = ctx.value(());
+            ctx.task((last.read(), next.write()))
+                .record(&mut graph, |_| ());
+            ctx.task(last.read()).record(&mut graph, |()| ());
+            last = next;
+        }
+        let (inner, pending) = (ctx.clone(), ctx.value(0));
+        (ctx.task((last.read(), pending.write()))).record(&mut graph, move |(_, pending)| {
+            *pending = inner.pending_tasks()
+        });
+        graph.build()?.replay().wait()?;
+        assert!((1..=4).contains(&pending.get()?), "{}", pending.get()?);
+        Ok(())
+    });
+}

@@ -477,3 +477,51 @@ fn closing_reaches_a_submitter_behind_a_silent_one() {
         Ok(())
     });
 }
+
+/// A long series of children goes oldest first, but only one at a time does.
+#[test]
+fn a_wide_recursion_goes_by_depth() {
+    const WIDE: usize = 200;
+    watchdog(|| {
+        let ctx = Context::builder().workers(1).build()?;
+        let (inner, most) = (ctx.clone(), Arc::new(AtomicUsize::new(0)));
+        let seen = most.clone();
+        ctx.task(()).run(move |()| {
+            for _ in 0..WIDE {
+                let (own, seen) = (inner.clone(), seen.clone());
+                inner.task(()).run(move |()| {
+                    (0..WIDE).for_each(|_| drop(own.task(()).run(|()| ())));
+                    seen.fetch_max(own.pending_tasks(), SeqCst);
+                });
+            }
+        });
+        ctx.wait_all()?;
+        let most = most.load(SeqCst);
+        assert!(most < 10 * WIDE, "{most}");
+        Ok(())
+    });
+}
+
+fn submit_series(ctx: &Context, stop: Arc<AtomicUsize>) {
+    if stop.load(SeqCst) == 0 {
+        (0..100).for_each(|_| drop(ctx.task(()).run(|()| ())));
+        let inner = ctx.clone();
+        ctx.task(()).run(move |()| submit_series(&inner, stop));
+    }
+}
+
+#[test]
+fn endless_series_of_children_starve_no_submitter() {
+    watchdog(|| {
+        let (ctx, stop) = (
+            Context::builder().workers(1).build()?,
+            Arc::new(AtomicUsize::new(0)),
+        );
+        let (inner, seen) = (ctx.clone(), stop.clone());
+        ctx.task(())
+            .run(move |()| submit_series(&inner, seen))
+            .wait()?;
+        ctx.task(()).run(move |()| stop.store(1, SeqCst));
+        ctx.wait_all()
+    });
+}

@@ -21,7 +21,7 @@ use super::launcher::{LaunchOwner, ReadyLaunches, launch_in_order};
 use super::node::{Answer, GraphDefinition, Work};
 use super::passes::{Pass, start_control};
 use super::plan::{BoundPlan, Part};
-use super::runners::{NodeList, Runner, RunnerOwner};
+use super::runners::{NodeList, ReadyNodes, RunnerOwner, share};
 use super::stretch::{StretchOwner, start_stretch};
 use crate::base::error::{Error, Result};
 use crate::core::membership::Seat;
@@ -118,6 +118,7 @@ struct Replay {
     waker: Waker,
     position: AtomicUsize,
     counters: OnceLock<Countdown>,
+    ready: ReadyNodes,
     launches: ReadyLaunches,
     /// The nodes that have neither finished nor been planned (G1).
     unreleased: AtomicUsize,
@@ -164,6 +165,7 @@ impl Replay {
             waker: job.waker(),
             position: AtomicUsize::new(0),
             counters: OnceLock::new(),
+            ready: ReadyNodes::new(shared.workers),
             launches: ReadyLaunches::default(),
             unreleased: AtomicUsize::new(definition.nodes.len()),
             children: AtomicUsize::new(monitored.into()),
@@ -173,8 +175,7 @@ impl Replay {
             definition,
         });
         if monitored {
-            let this = replay.clone();
-            replay.spawn(move || this.context.enter(|| this.monitor()));
+            replay.spawn(Self::monitor);
         }
         if serial {
             state.enter(|| replay.lead());
@@ -228,7 +229,7 @@ impl Replay {
         let nodes = self.definition.nodes.len();
         for index in 0..nodes {
             if !self.run_node(index) {
-                return self.count_released(index);
+                return self.run_shared(None, index);
             }
             let moved = self.position.compare_exchange(
                 index,
@@ -238,9 +239,7 @@ impl Replay {
             );
             if moved.is_err() {
                 self.counters_from(index);
-                let mut runner = Runner::new(self);
-                let next = self.release_keeping(index, &mut runner);
-                return self.run_chain(next, index + 1, runner);
+                return self.run_shared(self.release_keeping(index), index + 1);
             }
         }
         // The replay's job is this thread's, and looks next.
@@ -301,19 +300,12 @@ impl Replay {
         })
     }
 
+    /// Starts ready nodes: separate ones as jobs, launches in their order, and the rest through the runners.
     fn dispatch(self: &Arc<Self>, ready: &[usize]) {
-        self.dispatch_by(ready, &mut Runner::new(self));
-    }
-
-    /// Starts ready nodes: separate ones as jobs, launches in their order, and the rest on other runners.
-    fn dispatch_by(self: &Arc<Self>, ready: &[usize], runner: &mut Runner<'_, Self>) {
         let is_separate = |&index: &usize| self.definition.nodes[index].is_separate;
-        runner.pass_on(
-            ready
-                .iter()
-                .copied()
-                .filter(|index| !is_separate(index))
-                .collect(),
+        share(
+            self,
+            ready.iter().copied().filter(|index| !is_separate(index)),
         );
         let (nodes, separate) = (
             &self.definition.nodes,
@@ -325,20 +317,6 @@ impl Replay {
         }
         let ranked = |index: usize| (nodes[index].options.priority, index);
         launch_in_order(self, &self.shared, separate.filter(is_launch).map(ranked));
-    }
-
-    /// Runs a node and then a successor of each. It counts those, and the `released` before them, only as it ends.
-    fn run_chain(
-        self: &Arc<Self>,
-        mut next: Option<usize>,
-        mut released: usize,
-        mut runner: Runner<'_, Self>,
-    ) {
-        while let Some(index) = next.take().filter(|&index| self.run_node(index)) {
-            next = self.release_keeping(index, &mut runner);
-            released += 1;
-        }
-        runner.end(released);
     }
 
     #[inline]
@@ -374,16 +352,12 @@ impl Replay {
     }
 
     /// Starts a node's successors, but for one that the calling runner can run next.
-    fn release_keeping(
-        self: &Arc<Self>,
-        index: usize,
-        runner: &mut Runner<'_, Self>,
-    ) -> Option<usize> {
+    fn release_keeping(self: &Arc<Self>, index: usize) -> Option<usize> {
         let freed = self.freed_by(index);
         // Starting a device node may block in its driver, so nothing stays hidden behind one.
         let keep = (freed.iter()).all(|&next| !self.definition.nodes[next].is_separate);
         let (kept, rest) = freed.split_at(usize::from(keep).min(freed.len()));
-        self.dispatch_by(rest, runner);
+        self.dispatch(rest);
         kept.first().copied()
     }
 
@@ -403,23 +377,35 @@ impl Replay {
             self.waker.wake_by_ref();
         }
     }
-}
-
-impl RunnerOwner for Replay {
-    fn spawn(&self, work: impl FnOnce() + Send + 'static) {
-        // SAFETY: the work borrows nothing.
-        unsafe { spawn_helper(&self.shared, self.priority, work) };
-    }
-
-    fn run_from(self: &Arc<Self>, first: usize, runner: Runner<'_, Self>) {
-        self.context
-            .enter(|| self.run_chain(Some(first), 0, runner));
-    }
 
     fn count_released(&self, count: usize) {
         if count > 0 && self.unreleased.fetch_sub(count, Ordering::AcqRel) == count {
             self.waker.wake_by_ref();
         }
+    }
+}
+
+impl RunnerOwner for Replay {
+    fn ready_nodes(&self) -> &ReadyNodes {
+        &self.ready
+    }
+
+    fn spawn(self: &Arc<Self>, work: impl FnOnce(&Arc<Self>) + Send + 'static) {
+        let this = self.clone();
+        let work = move || this.context.enter(|| work(&this));
+        // SAFETY: the work borrows nothing.
+        unsafe { spawn_helper(&self.shared, self.priority, work) };
+    }
+
+    /// It counts its nodes only as it leaves.
+    fn run_shared(self: &Arc<Self>, mut next: Option<usize>, mut released: usize) {
+        while let Some(index) = next.take().or_else(|| self.ready.take()) {
+            if self.run_node(index) {
+                next = self.release_keeping(index);
+                released += 1;
+            }
+        }
+        self.count_released(released);
     }
 }
 

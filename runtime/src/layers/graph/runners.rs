@@ -1,91 +1,102 @@
-//! Spreads a replay's ready nodes over the workers, through the pool's own queues.
+//! Spreads a replay's ready nodes over the workers.
 //!
-//! A *runner* is a helper job. It passes on halves of its nodes until one is left, and runs that. Runners count
-//! their nodes in *teams*, so that few of them write to any one cache line.
+//! Each worker has a queue of them, which gives the earliest first. A *runner* is a helper job that is started
+//! for one queue. It moves half of that to its own worker's queue, and runs nodes until that one is empty.
 //!
-//! - **R2.** A runner has passed on all its other nodes before it runs one. So no ready node waits while a
-//!   worker is idle.
-//! - **R3.** A team's nodes are counted when its last runner has ended. That delays nothing, since a runner that
-//!   has not ended has a node of its own.
+//! - **R2.** A queue with nodes has a runner on its way, and no queue has two. So no ready node waits while a
+//!   worker is idle, and the runners are few, however many nodes are ready.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+use std::sync::{Arc, OnceLock};
 
+use crossbeam_utils::CachePadded;
 use smallvec::SmallVec;
-use taskweft_scheduler::RecycledArc;
-use taskweft_scheduler::sync::MODELLED;
+use taskweft_scheduler::sync::Mutex;
+use taskweft_scheduler::worker_index;
 
-const TEAM: usize = if MODELLED { 2 } else { 32 };
-
-pub(super) type NodeList = SmallVec<[usize; 8]>;
+pub(super) type NodeList = SmallVec<[usize; 16]>;
 
 /// A replay, as its runners see it.
 pub(super) trait RunnerOwner: Sized + Send + Sync + 'static {
-    /// Queues a helper job.
-    fn spawn(&self, work: impl FnOnce() + Send + 'static);
+    fn ready_nodes(&self) -> &ReadyNodes;
 
-    /// Runs a ready node, and any that it likes after that, and [ends](Runner::end) the runner.
-    fn run_from(self: &Arc<Self>, first: usize, runner: Runner<'_, Self>);
+    /// Has a worker do this as part of the replay.
+    fn spawn(self: &Arc<Self>, work: impl FnOnce(&Arc<Self>) + Send + 'static);
 
-    /// So many more nodes have finished.
-    fn count_released(&self, count: usize);
+    /// Runs that node, and then those that it [takes](ReadyNodes::take). It has finished so many already.
+    fn run_shared(self: &Arc<Self>, first: Option<usize>, released: usize);
 }
 
-/// Its references order the counts.
-struct Team<O: RunnerOwner> {
-    owner: Arc<O>,
-    runners: AtomicUsize,
-    released: AtomicUsize,
+pub(super) struct ReadyNodes {
+    workers: usize,
+    /// A replay that stays serial needs none.
+    queues: OnceLock<Box<[CachePadded<Mutex<Queue>>]>>,
 }
 
-impl<O: RunnerOwner> Drop for Team<O> {
-    fn drop(&mut self) {
-        self.owner.count_released(*self.released.get_mut());
-    }
+#[derive(Default)]
+struct Queue {
+    nodes: BinaryHeap<Reverse<usize>>,
+    has_runner: bool,
 }
 
-/// A runner, or any other thread that has ready nodes to pass on.
-pub(super) struct Runner<'a, O: RunnerOwner> {
-    owner: &'a Arc<O>,
-    team: Option<RecycledArc<Team<O>>>,
-}
-
-impl<'a, O: RunnerOwner> Runner<'a, O> {
-    pub fn new(owner: &'a Arc<O>) -> Self {
-        Self { owner, team: None }
-    }
-
-    /// Starts a runner for these nodes, if there are any. One worker alone would run them in their order.
-    pub fn pass_on(&mut self, mut nodes: NodeList) {
-        if nodes.is_empty() {
-            return;
-        }
-        (self.team).take_if(|team| team.runners.fetch_add(1, Relaxed) >= TEAM);
-        let team = self.team.get_or_insert_with(|| {
-            RecycledArc::new(Team {
-                owner: self.owner.clone(),
-                runners: AtomicUsize::new(1),
-                released: AtomicUsize::new(0),
-            })
-        });
-        let team = team.clone();
-        self.owner.spawn(move || {
-            let mut runner = Runner {
-                owner: &team.owner,
-                team: Some(team.clone()),
-            };
-            while nodes.len() > 1 {
-                runner.pass_on(nodes.drain(nodes.len() / 2..).collect());
-            }
-            team.owner.run_from(nodes[0], runner);
-        });
-    }
-
-    /// So many of its nodes have finished.
-    pub fn end(self, released: usize) {
-        match self.team {
-            Some(team) => _ = team.released.fetch_add(released, Relaxed),
-            None => self.owner.count_released(released),
+impl ReadyNodes {
+    pub fn new(workers: usize) -> Self {
+        Self {
+            workers,
+            queues: OnceLock::new(),
         }
     }
+
+    /// Any will do for a thread that is none of this context's workers.
+    fn own(&self) -> usize {
+        worker_index().unwrap_or(0) % self.workers
+    }
+
+    fn queue(&self, index: usize) -> &Mutex<Queue> {
+        let make = || (0..self.workers).map(|_| CachePadded::default()).collect();
+        &self.queues.get_or_init(make)[index]
+    }
+
+    /// The earliest in this worker's queue.
+    pub fn take(&self) -> Option<usize> {
+        let mut queue = self.queues.get()?[self.own()].lock();
+        queue.nodes.pop().map(|Reverse(index)| index)
+    }
+}
+
+/// Queues ready nodes on this worker.
+pub(super) fn share<O: RunnerOwner>(owner: &Arc<O>, nodes: impl Iterator<Item = usize>) {
+    let (ready, mut nodes) = (owner.ready_nodes(), nodes.peekable());
+    if nodes.peek().is_some() {
+        let own = ready.own();
+        let mut queue = ready.queue(own).lock();
+        queue.nodes.extend(nodes.map(Reverse));
+        if !std::mem::replace(&mut queue.has_runner, true) {
+            drop(queue);
+            start_runner(owner, own);
+        }
+    }
+}
+
+fn start_runner<O: RunnerOwner>(owner: &Arc<O>, from: usize) {
+    owner.spawn(move |owner| {
+        let ready = owner.ready_nodes();
+        let mut queue = ready.queue(from).lock();
+        let count = match from == ready.own() {
+            true => 1,
+            false => queue.nodes.len().div_ceil(2),
+        };
+        let taken: NodeList = (0..count)
+            .filter_map(|_| Some(queue.nodes.pop()?.0))
+            .collect();
+        queue.has_runner = !queue.nodes.is_empty();
+        let has_more = queue.has_runner;
+        drop(queue);
+        if has_more {
+            start_runner(owner, from);
+        }
+        share(owner, taken.iter().copied().skip(1));
+        owner.run_shared(taken.first().copied(), 0);
+    });
 }

@@ -237,7 +237,12 @@ impl<C: Client> WaitHook for Engine<C> {
 
     /// The thread polls the devices for a short while, unless the job waits for a long operation. Then it
     /// blocks in the driver if the job waits for one, and otherwise leaves the rest to the completion threads.
-    fn work_while_waiting(&self, job: Option<*const ()>, is_done: &mut dyn FnMut() -> bool) {
+    fn work_while_waiting(
+        &self,
+        awaited: Awaited,
+        job: Option<*const ()>,
+        is_done: &mut dyn FnMut() -> bool,
+    ) {
         if self.busy().next().is_none() {
             return;
         }
@@ -247,7 +252,7 @@ impl<C: Client> WaitHook for Engine<C> {
             state.burst = 0;
             self.send(dispatcher, state);
         }
-        let idling = Idling::begin(Awaited::Result);
+        let idling = Idling::begin(awaited);
         let block = |at_least| job.is_some_and(|job| self.block_for(job, at_least));
         let mut has_blocked = !MODELLED && block(Some(BLOCK_AT_ONCE_FOR));
         loop {

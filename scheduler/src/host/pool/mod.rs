@@ -1,8 +1,9 @@
 //! The work-stealing pool.
 //!
 //! A submitter pushes on its shard's injector. A worker moves a batch from an injector to its local
-//! FIFO queue, and pushes what it unblocks or spawns on its local LIFO queue. All of these can be
-//! stolen from, so a long job hides nothing. Within a job, [`join`] offers halves to idle workers.
+//! FIFO queue, and pushes what it unblocks or spawns on its local LIFO queue, but for a long series
+//! of children. All of these can be stolen from, so a long job hides nothing. Within a job,
+//! [`join`] offers halves to idle workers.
 
 mod bits;
 pub(crate) mod halves;

@@ -25,12 +25,22 @@ pub fn worker_index() -> Option<usize> {
     WORKER.with(Cell::get).map(|(_, index, _)| index)
 }
 
-/// A worker's two local queues, from either end.
+/// A worker's local queues, from either end.
 pub(crate) struct Queues<Q> {
     /// New jobs, oldest first.
     pub(super) fifo: Q,
     /// Unblocked jobs and children, newest first.
     pub(super) lifo: Q,
+    /// The rest of one job's many children, oldest first.
+    pub(super) series: Q,
+}
+
+impl<Q> Queues<Q> {
+    /// In the order in which they are served.
+    #[inline]
+    pub(super) fn all(&self) -> [&Q; 3] {
+        [&self.lifo, &self.series, &self.fifo]
+    }
 }
 
 /// A worker's queues, as its own thread pushes on them.
@@ -45,11 +55,11 @@ impl OwnQueues {
     /// would each be parked. Only one series at a time goes oldest first, or wide recursions would go by breadth.
     #[inline]
     fn for_child(&self) -> &Local<Node> {
-        let Queues { fifo, lifo } = &self.queues;
+        let Queues { lifo, series, .. } = &self.queues;
         let (before, is_series) = self.children.get();
-        let is_series = is_series || (before == BATCH && fifo.is_empty());
+        let is_series = is_series || (before == BATCH && series.is_empty());
         self.children.set((before.wrapping_add(1), is_series));
-        if is_series { fifo } else { lifo }
+        if is_series { series } else { lifo }
     }
 }
 
@@ -69,6 +79,7 @@ impl Pool {
             .map(|_| Queues {
                 fifo: Local::new_fifo(),
                 lifo: Local::new_lifo(),
+                series: Local::new_fifo(),
             })
             .collect();
         // More guests than half the workers would have no worker each.
@@ -80,6 +91,7 @@ impl Pool {
                 .map(|local| Queues {
                     fifo: local.fifo.stealer(),
                     lifo: local.lifo.stealer(),
+                    series: local.series.stealer(),
                 })
                 .collect(),
             rounds: (0..workers).map(|_| CachePadded::default()).collect(),
@@ -180,9 +192,9 @@ impl Pool {
     /// Those of a worker's queues that have jobs which no napper answers for.
     pub(super) fn queues_with_work(&self, worker: usize) -> impl Iterator<Item = &Stealer<Node>> {
         count(Counted::Look);
-        let Queues { fifo, lifo } = &self.workers[worker];
         let is_open = self.injectors.charge_of(worker).is_none();
-        [lifo, fifo]
+        self.workers[worker]
+            .all()
             .into_iter()
             .filter(move |queue| is_open && !queue.is_empty())
     }

@@ -113,11 +113,8 @@ impl Worker<'_> {
 
     #[inline]
     fn pop_own(&self) -> Option<Node> {
-        self.own
-            .queues
-            .lifo
-            .pop()
-            .or_else(|| self.own.queues.fifo.pop())
+        let Queues { fifo, lifo, series } = &self.own.queues;
+        lifo.pop().or_else(|| series.pop()).or_else(|| fifo.pop())
     }
 
     /// Marsaglia's xorshift.
@@ -138,17 +135,18 @@ impl Worker<'_> {
     fn reconsider(&self, planned: Option<Node>, round: Option<u32>) -> Option<Node> {
         let waiting = |round: u32| {
             self.relieve_peer().or_else(|| {
+                let Queues { fifo, lifo, series } = &self.own.queues;
                 // Without a chain in hand, the oldest work is next anyway.
-                if planned.is_none() && self.own.queues.lifo.is_empty() {
+                if planned.is_none() && lifo.is_empty() && series.is_empty() {
                     return None;
                 }
-                // The bottom of the LIFO queue is the largest part of a recursion, so it is opened rarely.
-                let own = &self.pool.workers[self.index].lifo;
-                let bottom = round.is_multiple_of(64).then(|| own.steal().success());
-                bottom
-                    .flatten()
-                    .or_else(|| self.own.queues.fifo.pop())
-                    .or_else(|| self.take_batch())
+                // The oldest children are the largest parts of a recursion, so they are opened rarely.
+                let child = match round % 64 {
+                    0 => self.pool.workers[self.index].lifo.steal().success(),
+                    32 => series.pop(),
+                    _ => None,
+                };
+                child.or_else(|| fifo.pop()).or_else(|| self.take_batch())
             })
         };
         let Some(other) = self.pop_above(0).or_else(|| waiting(round?)) else {
@@ -169,7 +167,7 @@ impl Worker<'_> {
         watched.own_rounds += 1;
         let moves_on = watched.its_rounds != rounds_of(watched.index)
             || watched.own_rounds > STUCK_AFTER + BATCH as u32
-            || (queues.fifo.is_empty() && queues.lifo.is_empty());
+            || queues.all().into_iter().all(Stealer::is_empty);
         if moves_on {
             let next = self.pool.awake_from(watched.index + 1).next();
             let index = next.unwrap_or(self.index);
@@ -182,7 +180,7 @@ impl Worker<'_> {
         self.watched.set(watched);
         let steal = |queue: &Stealer<Node>| steal_retrying(|| queue.steal());
         (watched.own_rounds >= STUCK_AFTER)
-            .then(|| steal(&queues.fifo).or_else(|| steal(&queues.lifo)))?
+            .then(|| queues.all().into_iter().rev().find_map(steal))?
     }
 
     /// Takes more new jobs without becoming a searcher, which every submitter would have to notice.

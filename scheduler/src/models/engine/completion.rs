@@ -123,7 +123,8 @@ fn a_poll_that_finds_nothing_hands_back_to_the_thread() {
         let rig = Rig::new(ONE_STREAM);
         let job = warm_up(|| rig.launch(0, Long, []));
         rig.serve(0);
-        rig.engine.work_while_waiting(None, &mut || true);
+        rig.engine
+            .work_while_waiting(crate::Awaited::Result, None, &mut || true);
         assert_eq!(job.end(), Ok(()));
         rig.stop();
     });

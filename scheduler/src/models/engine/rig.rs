@@ -351,7 +351,8 @@ impl Job {
     pub fn wait(self) -> Result<(), Failure> {
         self.planned.unwrap()?;
         let identity = Some(self.waker().data());
-        (self.rig.engine).work_while_waiting(identity, &mut || self.is_retired());
+        (self.rig.engine)
+            .work_while_waiting(crate::Awaited::Result, identity, &mut || self.is_retired());
         self.end()
     }
 }
