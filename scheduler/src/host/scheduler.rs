@@ -221,6 +221,12 @@ impl Scheduler {
         self.pool.when_stuck(waker);
     }
 
+    /// Whether a job with a priority above zero may be ready.
+    #[inline]
+    pub fn has_urgent(&self) -> bool {
+        self.pool.has_urgent()
+    }
+
     /// The number of unfinished jobs.
     pub fn pending(&self) -> usize {
         self.admission.pending()

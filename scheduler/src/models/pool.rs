@@ -103,6 +103,21 @@ fn a_long_job_hides_none_of_its_children() {
     });
 }
 
+#[test]
+fn a_long_job_hides_none_of_a_series() {
+    model(2, UNLIMITED, 1, |rig| {
+        let latch = Latch::default();
+        let (inner, long) = (rig.clone(), latch.clone());
+        run(rig, move || {
+            let short = long.clone();
+            run(&inner, || ());
+            run(&inner, move || short.set());
+            long.block();
+        });
+        latch.block();
+    });
+}
+
 /// The other worker has a job of its own, and goes to sleep as the child is pushed.
 #[test]
 fn a_long_job_hides_none_of_its_children_from_a_worker_that_runs_dry() {

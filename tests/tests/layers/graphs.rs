@@ -409,3 +409,42 @@ fn ready_nodes_do_not_count_as_pending_tasks() {
         Ok(())
     });
 }
+
+#[test]
+fn the_passes_of_a_loop_leave_no_helpers_behind() {
+    watchdog(|| {
+        let ctx = context(1)?;
+        let (x, most, mut graph) = (ctx.value(()), ctx.value(0), ctx.graph_builder());
+        ctx.task(x.write()).priority(1).record(&mut graph, |()| ());
+        ctx.task(x.read()).record(&mut graph, |()| ());
+        let inner = ctx.clone();
+        (ctx.task((x.read(), most.write()))).record(&mut graph, move |(_, most)| {
+            *most = inner.pending_tasks().max(*most)
+        });
+        graph.build()?.repeat(2000)?.replay().wait()?;
+        assert!((1..200).contains(&most.get()?), "{}", most.get()?);
+        Ok(())
+    });
+}
+
+#[test]
+fn an_urgent_node_goes_before_the_ready_ones() {
+    watchdog(|| {
+        let ctx = context(1)?;
+        let (x, y, mut graph) = (ctx.value(()), ctx.value(()), ctx.graph_builder());
+        let (ran, before) = (Arc::new(AtomicUsize::new(0)), ctx.value(usize::MAX));
+        ctx.task(x.write()).priority(1).record(&mut graph, |()| ());
+        ctx.task((x.read(), y.write())).record(&mut graph, |_| ());
+        for ran in std::iter::repeat_n(ran.clone(), 100) {
+            (ctx.task(x.read()))
+                .record(&mut graph, move |()| _ = ran.fetch_add(1, Ordering::SeqCst));
+        }
+        (ctx.task((y.read(), before.write())).priority(9))
+            .record(&mut graph, move |(_, before)| {
+                *before = ran.load(Ordering::SeqCst)
+            });
+        graph.build()?.replay().wait()?;
+        assert_eq!(before.get()?, 0);
+        Ok(())
+    });
+}

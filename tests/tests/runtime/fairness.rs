@@ -314,6 +314,30 @@ fn a_task_behind_a_long_one_is_run_by_a_busy_worker() {
 }
 
 #[test]
+fn a_busy_worker_takes_the_eldest_of_a_long_tasks_children() {
+    watchdog(|| {
+        let (ctx, load) = (context(2)?, Load::new(1_000_000));
+        let [start, end] = [(); 2].map(|()| Gate::new());
+        let (inner, latches) = (ctx.clone(), [start.latch(), end.latch()]);
+        let (sender, children) = mpsc::channel();
+        ctx.task(()).run(move |()| {
+            latches[0].pass();
+            for (child, sender) in std::iter::repeat_n(sender, 100).enumerate() {
+                inner.task(()).run(move |()| _ = sender.send(child));
+            }
+            latches[1].pass();
+        });
+        start.await_arrivals(1);
+        chain(&ctx, load.clone());
+        eventually(|| load.0.load(SeqCst) < 1_000_000);
+        start.open();
+        assert_eq!(children.recv(), Ok(0));
+        load.stop();
+        Ok(())
+    });
+}
+
+#[test]
 fn an_endless_chain_starves_neither_new_tasks_nor_older_children() {
     watchdog(|| {
         let (ctx, load) = (context(1)?, Load::new(1_000_000));

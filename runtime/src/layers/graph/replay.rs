@@ -12,8 +12,8 @@ use std::sync::{Arc, OnceLock};
 use std::task::{Poll, Waker};
 use std::time::{Duration, Instant};
 
-use taskweft_scheduler::sync::{AtomicUsize, MODELLED, Mutex, Ordering, thread};
-use taskweft_scheduler::{JobContext, discard, wake_up_time};
+use taskweft_scheduler::sync::{AtomicUsize, MODELLED, Mutex, Ordering};
+use taskweft_scheduler::{Awaited, Idling, JobContext, discard, wake_up_time};
 
 use super::blocks::Unstarted;
 use super::child::{NodeOwner, Refusal, start_child};
@@ -263,8 +263,11 @@ impl Replay {
                 return self.seal();
             }
             // Each look costs the leader a cache miss.
+            let idling = Idling::begin(Awaited::Result);
             while since.elapsed() < wake_up_time() / 2 {
-                thread::yield_now();
+                if !idling.pause() {
+                    std::hint::spin_loop();
+                }
             }
             let (position, now) = (self.position.load(Ordering::Relaxed), Instant::now());
             behind = (behind + (now - since)).saturating_sub(times(worth_sharing, position - seen));
@@ -399,7 +402,9 @@ impl RunnerOwner for Replay {
 
     /// It counts its nodes only as it leaves.
     fn run_shared(self: &Arc<Self>, mut next: Option<usize>, mut released: usize) {
-        while let Some(index) = next.take().or_else(|| self.ready.take()) {
+        // The queue's runner carries on after a more urgent task.
+        let take = || (!self.shared.scheduler.has_urgent()).then(|| self.ready.take())?;
+        while let Some(index) = next.take().or_else(take) {
             if self.run_node(index) {
                 next = self.release_keeping(index);
                 released += 1;

@@ -1,10 +1,10 @@
 //! Spreads a replay's ready nodes over the workers.
 //!
 //! Each worker has a queue of them, which gives the earliest first. A *runner* is a helper job that is started
-//! for one queue. It moves half of that to its own worker's queue, and runs nodes until that one is empty.
+//! for one queue. It moves half of that to its own worker's queue, and runs nodes until one is left there.
 //!
-//! - **R2.** A queue with nodes has a runner on its way, and no queue has two. So no ready node waits while a
-//!   worker is idle, and the runners are few, however many nodes are ready.
+//! - **R2.** A queue with nodes has one runner on its way, and an empty one has none. So no ready node waits while
+//!   a worker is idle, the runners are few, and none is left in the pool when the replay ends.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -34,11 +34,7 @@ pub(super) struct ReadyNodes {
     queues: OnceLock<Box<[CachePadded<Mutex<Queue>>]>>,
 }
 
-#[derive(Default)]
-struct Queue {
-    nodes: BinaryHeap<Reverse<usize>>,
-    has_runner: bool,
-}
+type Queue = BinaryHeap<Reverse<usize>>;
 
 impl ReadyNodes {
     pub fn new(workers: usize) -> Self {
@@ -58,10 +54,10 @@ impl ReadyNodes {
         &self.queues.get_or_init(make)[index]
     }
 
-    /// The earliest in this worker's queue.
+    /// The earliest in this worker's queue, unless it is the last, which is its runner's (R2).
     pub fn take(&self) -> Option<usize> {
         let mut queue = self.queues.get()?[self.own()].lock();
-        queue.nodes.pop().map(|Reverse(index)| index)
+        (queue.len() > 1).then(|| Some(queue.pop()?.0))?
     }
 }
 
@@ -71,9 +67,10 @@ pub(super) fn share<O: RunnerOwner>(owner: &Arc<O>, nodes: impl Iterator<Item = 
     if nodes.peek().is_some() {
         let own = ready.own();
         let mut queue = ready.queue(own).lock();
-        queue.nodes.extend(nodes.map(Reverse));
-        if !std::mem::replace(&mut queue.has_runner, true) {
-            drop(queue);
+        let has_runner = !queue.is_empty();
+        queue.extend(nodes.map(Reverse));
+        drop(queue);
+        if !has_runner {
             start_runner(owner, own);
         }
     }
@@ -85,13 +82,10 @@ fn start_runner<O: RunnerOwner>(owner: &Arc<O>, from: usize) {
         let mut queue = ready.queue(from).lock();
         let count = match from == ready.own() {
             true => 1,
-            false => queue.nodes.len().div_ceil(2),
+            false => queue.len().div_ceil(2),
         };
-        let taken: NodeList = (0..count)
-            .filter_map(|_| Some(queue.nodes.pop()?.0))
-            .collect();
-        queue.has_runner = !queue.nodes.is_empty();
-        let has_more = queue.has_runner;
+        let taken: NodeList = (0..count).filter_map(|_| Some(queue.pop()?.0)).collect();
+        let has_more = !queue.is_empty();
         drop(queue);
         if has_more {
             start_runner(owner, from);

@@ -14,7 +14,7 @@ use super::queue::{Local, Stealer};
 use super::sleep::Sleep;
 use crate::host::current;
 use crate::host::node::Node;
-use crate::sync::{Counted, Ordering, count, fence, local};
+use crate::sync::{Counted, MODELLED, Ordering, count, fence, local};
 
 local! {
     static WORKER: Cell<Option<(*const Pool, usize, *const OwnQueues)>> = Cell::new(None);
@@ -43,6 +43,9 @@ impl<Q> Queues<Q> {
     }
 }
 
+/// So many of a job's children always go newest first.
+const SERIES_AFTER: usize = if MODELLED { 1 } else { BATCH };
+
 /// A worker's queues, as its own thread pushes on them.
 pub(super) struct OwnQueues {
     pub queues: Queues<Local<Node>>,
@@ -57,7 +60,7 @@ impl OwnQueues {
     fn for_child(&self) -> &Local<Node> {
         let Queues { lifo, series, .. } = &self.queues;
         let (before, is_series) = self.children.get();
-        let is_series = is_series || (before == BATCH && series.is_empty());
+        let is_series = is_series || (before == SERIES_AFTER && series.is_empty());
         self.children.set((before.wrapping_add(1), is_series));
         if is_series { series } else { lifo }
     }
@@ -165,6 +168,11 @@ impl Pool {
     #[inline]
     pub fn set_awaited(&self, is_awaited: bool) {
         self.sleep.set_awaited(is_awaited);
+    }
+
+    #[inline]
+    pub fn has_urgent(&self) -> bool {
+        self.prioritised.has_urgent()
     }
 
     pub fn note_result_due(&self) {

@@ -93,7 +93,7 @@ impl Worker<'_> {
                 if ticks.is_multiple_of(FAIR_EVERY) {
                     pool.rounds[self.index].store(ticks / FAIR_EVERY, Relaxed);
                     next = self.reconsider(next, Some(ticks / FAIR_EVERY));
-                } else if pool.prioritised.has_urgent() {
+                } else if pool.has_urgent() {
                     next = self.reconsider(next, None);
                 }
                 next = next.or_else(|| self.pop_own());
@@ -178,9 +178,13 @@ impl Worker<'_> {
             };
         }
         self.watched.set(watched);
+        // Oldest first: a series follows the children in the LIFO queue.
         let steal = |queue: &Stealer<Node>| steal_retrying(|| queue.steal());
-        (watched.own_rounds >= STUCK_AFTER)
-            .then(|| queues.all().into_iter().rev().find_map(steal))?
+        (watched.own_rounds >= STUCK_AFTER).then(|| {
+            [&queues.fifo, &queues.lifo, &queues.series]
+                .into_iter()
+                .find_map(steal)
+        })?
     }
 
     /// Takes more new jobs without becoming a searcher, which every submitter would have to notice.
