@@ -32,7 +32,7 @@ use std::sync::Arc;
 use std::task::Waker;
 
 use crate::command::{Operation, Program};
-use crate::error::{Fault, FaultKind, Result};
+use crate::error::{Fault, Result, invalid};
 use crate::handle::{Buffer, Event, Stream};
 use crate::launch::Code;
 
@@ -159,10 +159,7 @@ pub trait Device: Any + Send + Sync + Debug {
     /// Builds a source with the driver's own compiler. The result loads as a [`Code::Binary`] on any
     /// device with the same description and driver.
     fn compile(&self, _source: &[u8], _options: &[String]) -> Result<Vec<u8>> {
-        Err(Fault::new(
-            FaultKind::Invalid,
-            "this driver has no compiler",
-        ))
+        Err(invalid("this driver has no compiler"))
     }
 
     /// Page-locks host memory, so that the devices of this driver copy any part of it with no staging.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use crate::cpu::{self, Simulation};
 use crate::device::{Device, DeviceInfo, Kind};
-use crate::error::{Fault, FaultKind, Result};
+use crate::error::{Result, invalid};
 #[cfg(feature = "drivers")]
 use crate::{gpu, opencl};
 
@@ -43,10 +43,7 @@ pub fn adopt(
         Kind::Wgpu => crate::webgpu::adopt(device, queue, index),
         #[cfg(not(feature = "wgpu"))]
         Kind::Wgpu => Err(crate::left_out::missing(kind)),
-        _ => Err(Fault::new(
-            FaultKind::Invalid,
-            "only a wgpu place can adopt a device",
-        )),
+        _ => Err(invalid("only a wgpu place can adopt a device")),
     }
 }
 

@@ -12,7 +12,7 @@ use super::queue::Queue;
 use super::recorder::Recorder;
 use super::signature::Signature;
 use crate::command::Program;
-use crate::error::{Fault, FaultKind, Result};
+use crate::error::{Fault, Result, invalid};
 use crate::launch::Launch;
 use crate::locking::lock;
 
@@ -90,10 +90,7 @@ impl Kernel {
     ) -> Result<Vec<Object>> {
         let mut lend = || {
             if !Arc::ptr_eq(&queue.context, &self.context) || queue.device != self.device {
-                return Err(Fault::new(
-                    FaultKind::Invalid,
-                    "it was built for another OpenCL device",
-                ));
+                return Err(invalid("it was built for another OpenCL device"));
             }
             self.signature.check(launch)?;
             let mut arguments = lock(&self.arguments);

@@ -221,10 +221,10 @@ impl Scheduler {
         self.pool.when_stuck(waker);
     }
 
-    /// Whether a job with a priority above zero may be ready.
+    /// Whether a job may be ready whose priority is above this one, and is not zero.
     #[inline]
-    pub fn has_urgent(&self) -> bool {
-        self.pool.has_urgent()
+    pub fn has_above(&self, priority: i32) -> bool {
+        self.pool.has_above(priority)
     }
 
     /// The number of unfinished jobs.

@@ -403,7 +403,8 @@ impl RunnerOwner for Replay {
     /// It counts its nodes only as it leaves.
     fn run_shared(self: &Arc<Self>, mut next: Option<usize>, mut released: usize) {
         // The queue's runner carries on after a more urgent task.
-        let take = || (!self.shared.scheduler.has_urgent()).then(|| self.ready.take())?;
+        let take =
+            || (!self.shared.scheduler.has_above(self.priority)).then(|| self.ready.take())?;
         while let Some(index) = next.take().or_else(take) {
             if self.run_node(index) {
                 next = self.release_keeping(index);

@@ -1,7 +1,7 @@
 //! Spreads a replay's ready nodes over the workers.
 //!
 //! Each worker has a queue of them, which gives the earliest first. A *runner* is a helper job that is started
-//! for one queue. It moves half of that to its own worker's queue, and runs nodes until one is left there.
+//! for one queue. It moves up to half of that to its own worker's queue, and runs nodes until one is left there.
 //!
 //! - **R2.** A queue with nodes has one runner on its way, and an empty one has none. So no ready node waits while
 //!   a worker is idle, the runners are few, and none is left in the pool when the replay ends.
@@ -16,6 +16,9 @@ use taskweft_scheduler::sync::Mutex;
 use taskweft_scheduler::worker_index;
 
 pub(super) type NodeList = SmallVec<[usize; 16]>;
+
+/// A queue's own worker waits for the lock while a runner moves nodes out of it.
+const MOST_MOVED: usize = 256;
 
 /// A replay, as its runners see it.
 pub(super) trait RunnerOwner: Sized + Send + Sync + 'static {
@@ -82,7 +85,7 @@ fn start_runner<O: RunnerOwner>(owner: &Arc<O>, from: usize) {
         let mut queue = ready.queue(from).lock();
         let count = match from == ready.own() {
             true => 1,
-            false => queue.len().div_ceil(2),
+            false => queue.len().div_ceil(2).min(MOST_MOVED),
         };
         let taken: NodeList = (0..count).filter_map(|_| Some(queue.pop()?.0)).collect();
         let has_more = !queue.is_empty();

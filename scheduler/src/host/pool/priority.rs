@@ -74,8 +74,8 @@ impl Prioritised {
     }
 
     #[inline]
-    pub fn has_urgent(&self) -> bool {
-        self.bound.load(Ordering::Relaxed) > 0
+    pub fn has_above(&self, priority: i32) -> bool {
+        self.bound.load(Ordering::Relaxed) > priority.into()
     }
 
     /// `pusher` is a worker's index, or any number.

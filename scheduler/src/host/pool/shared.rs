@@ -171,8 +171,8 @@ impl Pool {
     }
 
     #[inline]
-    pub fn has_urgent(&self) -> bool {
-        self.prioritised.has_urgent()
+    pub fn has_above(&self, priority: i32) -> bool {
+        self.prioritised.has_above(priority)
     }
 
     pub fn note_result_due(&self) {

@@ -93,7 +93,7 @@ impl Worker<'_> {
                 if ticks.is_multiple_of(FAIR_EVERY) {
                     pool.rounds[self.index].store(ticks / FAIR_EVERY, Relaxed);
                     next = self.reconsider(next, Some(ticks / FAIR_EVERY));
-                } else if pool.has_urgent() {
+                } else if pool.has_above(0) {
                     next = self.reconsider(next, None);
                 }
                 next = next.or_else(|| self.pop_own());
