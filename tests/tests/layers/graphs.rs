@@ -455,7 +455,7 @@ fn an_urgent_pass_does_not_give_way_to_itself() {
         let ctx = context(1)?;
         let (x, mut graph) = (ctx.value(()), ctx.graph_builder());
         ctx.task(x.write()).priority(1).record(&mut graph, |()| ());
-        (0..1000).for_each(|_| _ = ctx.task(x.read()).record(&mut graph, |()| ()));
+        (0..1000).for_each(|_| ctx.task(x.read()).record(&mut graph, |()| ()));
         graph.build()?.repeat(2)?.replay().wait()?;
         assert!(ctx.counters().tasks() < 50, "{}", ctx.counters().tasks());
         Ok(())
