@@ -3,35 +3,34 @@
 use std::fs;
 use std::path::Path;
 
+use sysinfo::{MemoryRefreshKind, System};
+
 /// Stands for "not known": no allocation can be larger.
 const UNLIMITED: usize = isize::MAX as usize;
 
 /// The bytes that the process can hope to allocate: the free memory, or its control group's limit if
 /// that is lower. Where the system tells neither, the size of the address space.
 pub fn available_memory() -> usize {
-    capped_by_cgroup("MemAvailable:")
+    capped_by_cgroup(System::available_memory)
 }
 
 /// The machine's memory, or the control group's limit if that is lower.
 pub fn total_memory() -> usize {
-    capped_by_cgroup("MemTotal:")
+    capped_by_cgroup(System::total_memory)
 }
 
-fn capped_by_cgroup(label: &str) -> usize {
+fn capped_by_cgroup(amount: fn(&System) -> u64) -> usize {
+    let mut system = System::new();
+    system.refresh_memory_specifics(MemoryRefreshKind::nothing().with_ram());
+    let machine = usize::try_from(amount(&system)).ok();
+    let machine = machine.filter(|_| system.total_memory() > 0);
     let read = |path: &Path| fs::read_to_string(path).ok();
-    let machine = read(Path::new("/proc/meminfo")).and_then(|text| meminfo_bytes(&text, label));
     let group = read(Path::new("/proc/self/cgroup")).and_then(|text| cgroup_limit(&text, read));
     machine.into_iter().chain(group).fold(UNLIMITED, usize::min)
 }
 
-fn meminfo_bytes(meminfo: &str, label: &str) -> Option<usize> {
-    let value = meminfo.lines().find_map(|line| line.strip_prefix(label))?;
-    let kibibytes: usize = value.split_whitespace().next()?.parse().ok()?;
-    kibibytes.checked_mul(1024)
-}
-
 /// The lowest limit on the groups in `membership` and their ancestors. A container often sees only
-/// the root of its own subtree, which the walk upwards reaches too.
+/// the root of its own subtree, which the walk upwards reaches too. `sysinfo` reads that root alone.
 fn cgroup_limit(membership: &str, read: impl Fn(&Path) -> Option<String>) -> Option<usize> {
     let limit_of = |line: &str| {
         let (controllers, group) = line.split_once(':')?.1.split_once(':')?;
@@ -82,8 +81,8 @@ mod tests {
     }
 
     #[test]
-    fn meminfo_is_in_kibibytes() {
-        let text = "MemTotal:       16 kB\nMemAvailable:    3 kB\n";
-        assert_eq!(meminfo_bytes(text, "MemAvailable:"), Some(3072));
+    fn the_system_tells_its_memory() {
+        assert!((1 << 20..UNLIMITED).contains(&total_memory()));
+        assert!((1..=total_memory()).contains(&available_memory()));
     }
 }

@@ -2,10 +2,10 @@
 
 use std::fs::{self, File};
 use std::io::{self, Read};
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
+use same_file::is_same_file;
 use taskweft::compile::{CompileError, Compiled, Compiler, Language};
 use taskweft::{Error, Source};
 
@@ -61,9 +61,9 @@ pub fn check_not_an_input<'a>(
     output: &Path,
     inputs: impl IntoIterator<Item = &'a Path>,
 ) -> Outcome {
-    let identity = |path: &Path| fs::metadata(path).ok().map(|own| (own.dev(), own.ino()));
-    let own = identity(output);
-    match own.is_some() && inputs.into_iter().any(|input| identity(input) == own) {
+    // The comparison opens both, which would block on a pipe.
+    let is_it = |input: &Path| input.is_file() && is_same_file(input, output).unwrap_or(false);
+    match output.is_file() && inputs.into_iter().any(is_it) {
         true => Err(Failure::input(format!(
             "{}: the output would replace an input",
             output.display()

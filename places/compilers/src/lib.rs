@@ -13,6 +13,8 @@ pub mod function;
 mod left_out;
 #[cfg(feature = "drivers")]
 pub mod mlir;
+#[cfg(feature = "drivers")]
+mod os;
 pub mod parameters;
 pub mod plan;
 pub mod wgsl;

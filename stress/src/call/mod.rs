@@ -7,6 +7,7 @@ mod npy;
 use std::path::{self, Path, PathBuf};
 use std::time::{Duration, Instant};
 
+use cpu_time::ProcessTime;
 use taskweft::compile::{Compiled, Language};
 use taskweft::mlir::{ParameterArchive, Signature};
 use taskweft::{Context, Error, ErrorKind, Kernel, Source};
@@ -107,17 +108,6 @@ fn blame(error: Error) -> Failure {
     }
 }
 
-/// The time that all the process's threads have run.
-fn cpu_time() -> Duration {
-    let mut time = libc::timespec {
-        tv_sec: 0,
-        tv_nsec: 0,
-    };
-    // SAFETY: it writes only `time`.
-    unsafe { libc::clock_gettime(libc::CLOCK_PROCESS_CPUTIME_ID, &mut time) };
-    Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
-}
-
 pub fn run(args: &Args, output: Output) -> Outcome {
     let read = |path: &PathBuf| {
         Array::read(path)
@@ -159,10 +149,10 @@ pub fn run(args: &Args, output: Output) -> Outcome {
     let progress = output.progress(args.repeat.into(), "calls");
     for _ in 0..args.repeat {
         invocation.reset()?;
-        let (start, cpu_start) = (Instant::now(), cpu_time());
+        let (start, cpu_start) = (Instant::now(), ProcessTime::now());
         invocation.call().map_err(blame)?;
         wall += start.elapsed();
-        cpu += cpu_time() - cpu_start;
+        cpu += cpu_start.elapsed();
         progress.inc(1);
     }
     drop((progress, invocation));

@@ -1,10 +1,11 @@
 //! Other names for the folders that a compiler's options cannot hold.
 
 use std::io;
-use std::os::unix::fs::symlink;
-use std::path::{Path, PathBuf};
+use std::path::{MAIN_SEPARATOR, Path, PathBuf};
 
 use tempfile::TempDir;
+
+use crate::os::link_folder;
 
 /// Links in a temporary folder, which last until this is dropped.
 #[derive(Default)]
@@ -17,9 +18,8 @@ impl Aliases {
     /// The path itself if it is text of characters that `fits` accepts, or else that of a link to it.
     pub fn name(&mut self, path: &Path, fits: fn(char) -> bool) -> io::Result<String> {
         let text = |path: &Path| {
-            path.to_str()
-                .filter(|text| text.chars().all(fits))
-                .map(String::from)
+            let text = path.to_str()?.replace(MAIN_SEPARATOR, "/");
+            text.chars().all(fits).then_some(text)
         };
         if let Some(text) = text(path) {
             return Ok(text);
@@ -29,7 +29,7 @@ impl Aliases {
             none => none.insert(TempDir::with_prefix("taskweft-include-")?),
         };
         let link = folder.path().join(format!("{}.link", self.links.len()));
-        symlink(path, &link)?;
+        link_folder(path, &link)?;
         let link = text(&link).ok_or_else(|| {
             io::Error::other(format!("the compiler takes neither {path:?} nor {link:?}"))
         })?;

@@ -3,10 +3,9 @@
 //! An entry appears by a rename, so other processes see all of it or none. Its checksum catches the
 //! rest, such as a power cut. Its date is that of its last use.
 
-use std::fs::{self, DirBuilder, DirEntry, File};
+use std::fs::{self, DirEntry, File};
 use std::io::{self, Read, Write};
-use std::os::unix::fs::DirBuilderExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::{Condvar, Mutex, PoisonError};
 use std::time::{Duration, SystemTime};
 
@@ -15,6 +14,7 @@ use taskweft_places::locking::lock;
 use super::entry::{self, Key};
 use super::{Artifact, Settings};
 use crate::blob::Blob;
+use crate::os::create_private_folder;
 
 const ENTRY_SUFFIX: &str = ".kernel";
 const PARTIAL_PREFIX: &str = "partial-";
@@ -48,11 +48,6 @@ impl Drop for Turn {
     }
 }
 
-/// Entries are code that we run, so other users get no access to folders that we make.
-pub(super) fn create_private_folder(path: &Path) -> io::Result<()> {
-    DirBuilder::new().recursive(true).mode(0o700).create(path)
-}
-
 impl Cache {
     pub fn new(settings: &Settings) -> Option<Self> {
         Some(Self {
@@ -76,8 +71,9 @@ impl Cache {
             _ => Blob::filled(length as usize, |bytes| (&file).read_exact(bytes)),
         };
         let artifact = entry::decode(key, &bytes.ok()?)?;
-        // A read-only cache still serves.
-        let _ = file.set_modified(SystemTime::now());
+        // Windows dates only a file that is open for writing. A read-only cache still serves.
+        let writable = File::options().write(true).open(self.path(key));
+        let _ = writable.and_then(|file| file.set_modified(SystemTime::now()));
         Some(artifact)
     }
 

@@ -6,16 +6,19 @@ use std::{env, iter};
 use taskweft_places::DeviceInfo;
 
 use super::request::path_variable;
-use super::tool::{IREE_LIBRARY, Tool, children};
+use super::tool::{Tool, children};
 use super::version::{self, Version};
 use super::{CompileError, CompileErrorKind, Language, Settings};
+use crate::os::{
+    HIPRTC_LIBRARIES, IREE_LIBRARY, LIBRARY_FOLDERS, LIBRARY_PATH, NVRTC_LIBRARY, PREFIXES,
+};
 
 /// Where a compiler's library usually is.
 struct Habitat {
     variable: &'static str,
     /// The starts of its file names, best first.
     names: &'static [&'static str],
-    /// Folders inside a Python environment's packages.
+    /// The Python packages that hold it, at their top or in a folder of libraries.
     packages: &'static [&'static str],
     /// The variables that name its toolkit, and that toolkit's usual folder.
     toolkit: (&'static [&'static str], &'static str),
@@ -33,15 +36,14 @@ fn habitat(language: Language) -> Option<Habitat> {
         },
         Language::Cuda => Habitat {
             variable: "TASKWEFT_NVRTC_LIBRARY",
-            names: &["libnvrtc.so"],
-            packages: &["nvidia/cu13/lib", "nvidia/cuda_nvrtc/lib"],
+            names: &[NVRTC_LIBRARY],
+            packages: &["nvidia/cu13", "nvidia/cuda_nvrtc"],
             toolkit: (&["CUDA_HOME", "CUDA_PATH"], "/usr/local/cuda"),
         },
         Language::Hip => Habitat {
             variable: "TASKWEFT_HIPRTC_LIBRARY",
-            // Early ROCm 5 has hiprtc inside the runtime's library.
-            names: &["libhiprtc.so", "libamdhip64.so.5"],
-            packages: &["_rocm_sdk_core/lib"],
+            names: HIPRTC_LIBRARIES,
+            packages: &["_rocm_sdk_core"],
             toolkit: (&["ROCM_PATH", "HIP_PATH"], "/opt/rocm"),
         },
     })
@@ -54,16 +56,18 @@ pub(super) fn missing(
     problem: &str,
 ) -> CompileError {
     let advice = match language {
-        Language::Mlir => "`pip install iree-base-compiler`, or set TASKWEFT_IREE_LIBRARY to \
-                           libIREECompiler.so or TASKWEFT_IREE_COMPILE to iree-compile"
-            .into(),
+        Language::Mlir => format!(
+            "`pip install iree-base-compiler`, or set TASKWEFT_IREE_LIBRARY to {IREE_LIBRARY} or \
+             TASKWEFT_IREE_COMPILE to iree-compile"
+        ),
         Language::Cuda => format!(
-            "{}, or set TASKWEFT_NVRTC_LIBRARY to libnvrtc.so",
+            "{}, or set TASKWEFT_NVRTC_LIBRARY to the file {NVRTC_LIBRARY}*",
             version::nvrtc_to_install(device)
         ),
-        Language::Hip => "ROCm or conda-forge's `hip-runtime-amd`, or set \
-                          TASKWEFT_HIPRTC_LIBRARY to libhiprtc.so"
-            .into(),
+        Language::Hip => format!(
+            "ROCm or conda-forge's `hip-runtime-amd`, or set TASKWEFT_HIPRTC_LIBRARY to the file {}*",
+            HIPRTC_LIBRARIES[0]
+        ),
         Language::OpenCl => "the device's full driver".into(),
         Language::C => {
             "your system's package for GCC or Clang, or set TASKWEFT_CC to one, or give \
@@ -139,16 +143,18 @@ pub(super) fn find(
 fn search(habitat: &Habitat) -> impl Iterator<Item = PathBuf> {
     let (variables, usual) = habitat.toolkit;
     let toolkits = variables.iter().filter_map(|name| path_variable(name));
-    let libraries = |prefix: PathBuf| [prefix.join("lib64"), prefix.join("lib")];
-    let prefixes = [usual, "/usr/local", "/usr"].map(PathBuf::from);
+    let libraries = |root: PathBuf| LIBRARY_FOLDERS.iter().map(move |folder| root.join(folder));
+    let prefixes = [usual].into_iter().chain(PREFIXES.iter().copied());
 
     let mut folders: Vec<PathBuf> = toolkits.flat_map(libraries).collect();
-    folders.extend(path_list("LD_LIBRARY_PATH"));
+    folders.extend(path_list(LIBRARY_PATH));
     for root in python_packages() {
-        folders.extend(habitat.packages.iter().map(|package| root.join(package)));
+        for package in habitat.packages.iter().map(|package| root.join(package)) {
+            folders.extend(libraries(package.clone()).chain([package]));
+        }
     }
     let conda = path_variable("CONDA_PREFIX");
-    folders.extend(conda.into_iter().chain(prefixes).flat_map(libraries));
+    folders.extend((conda.into_iter().chain(prefixes.map(PathBuf::from))).flat_map(libraries));
     folders.push(format!("/usr/lib/{}-linux-gnu", env::consts::ARCH).into());
     // Toolkits of several versions stand side by side, as `/usr/local/cuda-12.4` does.
     let usual = Path::new(usual);
@@ -156,6 +162,8 @@ fn search(habitat: &Habitat) -> impl Iterator<Item = PathBuf> {
         let versions = children(parent, &format!("{}-", name.display()));
         folders.extend(versions.into_iter().flat_map(libraries));
     }
+    // On Windows, the folders of other systems would mean ones that any user can make.
+    folders.retain(|folder| folder.is_absolute() || !folder.has_root());
     let files = habitat.names.iter().flat_map(move |name| {
         (folders.clone().into_iter()).flat_map(move |folder| children(&folder, name))
     });
@@ -175,10 +183,15 @@ fn python_packages() -> Vec<PathBuf> {
             prefixes.extend(children(&prefix.join("versions"), ""));
         }
     }
-    prefixes.extend(["/usr/local", "/usr"].map(PathBuf::from));
+    // Windows has the program in the prefix itself.
+    let pythons = on_path("python").filter(|_| cfg!(windows));
+    prefixes.extend(pythons.filter_map(|python| Some(python.parent()?.into())));
+    prefixes.extend(PREFIXES.iter().map(PathBuf::from));
 
     let versions = (prefixes.iter()).flat_map(|prefix| children(&prefix.join("lib"), "python3"));
-    let installed = versions.flat_map(|v| [v.join("site-packages"), v.join("dist-packages")]);
+    let unversioned = prefixes.iter().map(|prefix| prefix.join("Lib"));
+    let installed = (versions.chain(unversioned))
+        .flat_map(|own| [own.join("site-packages"), own.join("dist-packages")]);
     path_list("PYTHONPATH").chain(installed).collect()
 }
 
@@ -189,6 +202,10 @@ fn path_list(variable: &str) -> impl Iterator<Item = PathBuf> {
 }
 
 fn on_path(program: &str) -> impl Iterator<Item = PathBuf> {
-    let candidates = path_list("PATH").map(move |folder| folder.join(program));
+    let candidates = path_list("PATH").map(move |folder| {
+        folder
+            .join(program)
+            .with_extension(env::consts::EXE_EXTENSION)
+    });
     candidates.filter(|path| path.is_file())
 }

@@ -5,11 +5,9 @@
 //! found count. That holds whatever a compiler's order is, and also when a new file shadows another.
 
 use std::collections::{HashMap, HashSet};
-use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::hash::{BuildHasher, RandomState};
 use std::io;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{self, Path, PathBuf};
 
 use sha2::{Digest, Sha256};
@@ -21,6 +19,7 @@ use super::large_file::BYTE_ORDER_MARK;
 use super::options::Options;
 use super::request::is_utf16;
 use super::{Language, Request};
+use crate::os::path_from;
 
 /// No header is larger.
 const MOST_BYTES: u64 = 256 << 20;
@@ -85,7 +84,7 @@ impl Inputs {
             let given = request.folder.iter().chain(&request.include_folders);
             walk.add(&[u8::from(request.folder.is_some())]);
             for folder in given.chain(&headers.vendor) {
-                walk.add(folder.as_os_str().as_bytes());
+                walk.add(folder.as_os_str().as_encoded_bytes());
             }
         }
         walk.finish()
@@ -115,7 +114,10 @@ impl Inputs {
             );
         }
         paths.sort();
-        let paths: Vec<&[u8]> = paths.iter().map(|p| p.as_os_str().as_bytes()).collect();
+        let paths: Vec<&[u8]> = paths
+            .iter()
+            .map(|p| p.as_os_str().as_encoded_bytes())
+            .collect();
         let list = paths.join(&0);
         [&state(&list)[..], &list].concat()
     }
@@ -127,9 +129,9 @@ pub(super) fn unchanged(record: &[u8]) -> bool {
 }
 
 fn state(list: &[u8]) -> Key {
-    let paths = list.split(|&byte| byte == 0).map(OsStr::from_bytes);
+    let paths = list.split(|&byte| byte == 0).map(path_from);
     let digests: Vec<Key> = paths
-        .map(|path| contents_digest(Path::new(path)).unwrap_or_default())
+        .map(|path| contents_digest(&path).unwrap_or_default())
         .collect();
     entry::digest([digests.as_flattened()])
 }
@@ -229,7 +231,7 @@ impl<'a> Walk<'a> {
 
     fn note(&mut self, path: &Path, digest: Option<Key>) {
         if let Some(digest) = digest {
-            self.add(path.as_os_str().as_bytes());
+            self.add(path.as_os_str().as_encoded_bytes());
             self.add(&digest);
         }
     }
@@ -315,7 +317,7 @@ impl<'a> Walk<'a> {
         }
         let (is_ours, mut found) = (is_supplied, HashSet::new());
         for (folder, finder) in [(folder, owner)].into_iter().chain(self.folders.clone()) {
-            let path = folder.join(OsStr::from_bytes(&name));
+            let path = folder.join(path_from(&name));
             if self.inputs.tried.insert(path.clone()) {
                 let digest = self.read(&path, finder);
                 self.note(&path, digest);
@@ -340,7 +342,7 @@ impl<'a> Walk<'a> {
             return None;
         }
         // A link to a header includes what is beside the link.
-        let folder = fs::canonicalize(path.parent()?).ok()?;
+        let folder = dunce::canonicalize(path.parent()?).ok()?;
         let file = PathBuf::from(path.file_name()?);
         let real = folder.join(&file);
         self.real.insert(path.into(), real.clone());

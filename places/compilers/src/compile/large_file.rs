@@ -2,8 +2,8 @@
 
 use std::fs::File;
 use std::io::{self, Read};
-use std::os::unix::fs::FileExt;
 
+use positioned_io::ReadAt;
 use sha2::{Digest, Sha256};
 
 use crate::artifact::Key;
@@ -55,7 +55,7 @@ impl LargeFile {
 
     /// The bytes that it had then.
     pub(super) fn read(&self) -> io::Result<Blob> {
-        match Blob::filled(self.length, |bytes| self.file.read_exact_at(bytes, 0)) {
+        match Blob::filled(self.length, |bytes| self.file.read_exact_at(0, bytes)) {
             Ok(bytes) if text_digest(&bytes) == self.digest => Ok(bytes),
             Err(error) if error.kind() != io::ErrorKind::UnexpectedEof => Err(error),
             _ => Err(io::Error::other(

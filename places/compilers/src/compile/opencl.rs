@@ -64,7 +64,7 @@ fn with_options<T>(
     let (mut aliases, mut options) = (Aliases::default(), Vec::new());
     if inputs.includes {
         // The options are one string, and drivers disagree on how it quotes.
-        let is_plain = |c: char| c.is_ascii_alphanumeric() || "/._-+".contains(c);
+        let is_plain = |c: char| c.is_ascii_alphanumeric() || "/._-+:~".contains(c);
         for folder in request.folder.iter().chain(&request.include_folders) {
             let name = aliases.name(folder, is_plain).map_err(|error| {
                 let message = format!("cannot name an include folder: {error}");

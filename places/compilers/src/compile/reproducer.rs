@@ -1,12 +1,11 @@
 //! How to repeat a failed compile.
 
-use std::fs::{self, Permissions};
-use std::io;
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
-use super::child::HELPER;
+use super::child::write_helper;
 use super::tool::Tool;
+use crate::os::write_program;
 
 /// All that it takes to repeat one call of a compiler, with no application around it.
 #[derive(Debug)]
@@ -20,17 +19,12 @@ pub struct Reproducer {
 impl Reproducer {
     /// Writes the inputs and a shell script to `folder`, and gives the script's path.
     pub fn write_to(&self, folder: &Path) -> io::Result<PathBuf> {
-        let write_program = |name: &str, contents: &[u8]| {
-            let path = folder.join(name);
-            fs::write(&path, contents)?;
-            fs::set_permissions(&path, Permissions::from_mode(0o755)).map(|()| path)
-        };
         fs::create_dir_all(folder)?;
         for (name, contents) in &self.files {
             write_below(folder, name, contents)?;
         }
         if !self.tool.is_program {
-            write_program("helper", HELPER)?;
+            write_helper(folder)?;
         }
         let command = self.tool.command(Path::new("./helper"), &self.arguments);
         let words: Vec<String> = ([command.get_program()].into_iter())
@@ -41,7 +35,8 @@ impl Reproducer {
             "#!/bin/sh\ncd \"$(dirname \"$0\")\" && exec {}\n",
             words.join(" ")
         );
-        write_program("repeat.sh", script.as_bytes())
+        let path = folder.join("repeat.sh");
+        write_program(&path, script.as_bytes()).map(|()| path)
     }
 }
 

@@ -184,12 +184,9 @@ pub struct Settings {
 
 impl Default for Settings {
     fn default() -> Self {
-        let user_cache = || {
-            path_variable("XDG_CACHE_HOME").or_else(|| Some(path_variable("HOME")?.join(".cache")))
-        };
         Self {
             cache_folder: path_variable("TASKWEFT_CACHE")
-                .or_else(|| Some(user_cache()?.join("taskweft"))),
+                .or_else(|| Some(dirs::cache_dir()?.join("taskweft"))),
             cache_limit: 1 << 30,
             time_limit: Duration::from_secs(600),
             memory_limit: None,

@@ -1,7 +1,6 @@
 //! The steps of a compile by NVRTC or hiprtc.
 
 use std::io;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use super::aliases::Aliases;
@@ -125,7 +124,7 @@ fn unmark(
         let can_be_quoted = |c: char| !c.is_control() && !"\"\\".contains(c);
         let folder = aliases.name(&marked.folder, can_be_quoted);
         let path = Path::new(&folder.map_err(unnamed)?).join(&marked.file);
-        let path = path.as_os_str().as_bytes();
+        let path = path.as_os_str().as_encoded_bytes();
         give(path, text)?;
         for name in marked.names.iter().filter(|&name| name != path) {
             give(name, &[b"#include \"", path, b"\"\n"].concat())?;

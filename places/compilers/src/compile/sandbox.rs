@@ -1,12 +1,9 @@
 //! The temporary folder and the processes of one compile. Both go when it is dropped.
 
 use std::fmt::Display;
-use std::fs::{self, File, Permissions};
+use std::fs::{self, File};
 use std::io::{self, BufWriter, Read, Write};
-use std::os::unix::fs::PermissionsExt;
-use std::os::unix::process::ExitStatusExt;
 use std::path::{self, Path};
-use std::process::ExitStatus;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::{env, thread};
 
@@ -14,13 +11,13 @@ use taskweft_places::locking::lock;
 use tempfile::TempDir;
 
 use super::CompileErrorKind::{Crashed, OutOfMemory, Rejected, TimedOut};
-use super::cache::create_private_folder;
 use super::child::{Ending, Group};
 use super::find::missing;
 use super::helper::{Job, REJECTED, UNUSABLE};
 use super::reproducer::write_below;
 use super::tool::Tool;
 use super::{CompileError, Reproducer, Settings};
+use crate::os::{create_private_folder, exit_status, temporary_folder};
 
 /// Compilers dump whole modules into their diagnostics. The cause comes first.
 const LOG_LIMIT: u64 = 64 << 10;
@@ -52,10 +49,7 @@ impl Sandbox {
     }
 
     fn open_in(parent: &Path, tool: &Tool, settings: &Settings) -> io::Result<Self> {
-        let folder = tempfile::Builder::new()
-            .prefix("taskweft-compile-")
-            .permissions(Permissions::from_mode(0o700))
-            .tempdir_in(path::absolute(parent)?)?;
+        let folder = temporary_folder("taskweft-compile-", &path::absolute(parent)?)?;
         if folder.path().to_str().is_none() {
             return Err(io::Error::other("its path is not UTF-8"));
         }
@@ -111,9 +105,11 @@ impl Sandbox {
         input: &str,
         flags: &[String],
     ) -> Result<(Vec<u8>, String), CompileError> {
-        let files = [input.into(), "-o".into(), self.path("output")];
+        // MinGW would give a name with no extension one of its own.
+        const OUTPUT: &str = "output.bin";
+        let files = [input.into(), "-o".into(), self.path(OUTPUT)];
         let diagnostics = self.call(&[&files, flags].concat())?;
-        Ok((self.read("output")?, diagnostics))
+        Ok((self.read(OUTPUT)?, diagnostics))
     }
 
     /// Calls the compiler, and gives what it said.
@@ -142,7 +138,7 @@ impl Sandbox {
     fn call_child(&self, group: &Group, arguments: &[String]) -> io::Result<(Ending, String)> {
         let mut command = self.tool.command(&group.helper, arguments);
         // The compiler's own temporary files then go with the folder, even after a crash.
-        command.env("TMPDIR", self.folder.path());
+        command.envs(["TMPDIR", "TMP", "TEMP"].map(|name| (name, self.folder.path())));
         let path = self.path("log");
         let ending = group.run(command, File::create(&path)?)?;
         let mut log = Vec::new();
@@ -170,7 +166,7 @@ impl Sandbox {
             outcome.map_err(|_| io::Error::other("its thread panicked"))
         })?;
         let log = log.into_inner().unwrap_or_else(PoisonError::into_inner);
-        Ok((Ending::Exited(ExitStatus::from_raw(code << 8)), log))
+        Ok((Ending::Exited(exit_status(code)), log))
     }
 
     fn failure(&self, ending: Ending, log: &str) -> Option<CompileError> {

@@ -4,6 +4,7 @@ use taskweft_places::Kind;
 
 use super::{CompileError, CompileErrorKind, Language, Request, processor};
 use crate::artifact::family;
+use crate::os::C_FLAGS;
 
 /// The flags that select a target, and what the user should know about them.
 pub(super) struct Target {
@@ -66,12 +67,10 @@ impl Target {
 
 /// Floats give what they do in Rust. With no traps and no `errno`, their loops can be vectorised.
 fn c_flags() -> Vec<String> {
-    let flags =
-        "-std=gnu11 -O3 -shared -fPIC -ffp-contract=off -fno-trapping-math -fno-math-errno -lm";
+    let flags = "-std=gnu11 -O3 -shared -ffp-contract=off -fno-trapping-math -fno-math-errno";
     let native = cfg!(target_arch = "x86_64").then_some("-march=native");
-    // As in Rust, no frame steps over the page that guards a stack.
-    let probes = cfg!(target_os = "linux").then_some("-fstack-clash-protection");
-    (flags.split(' ').chain(native).chain(probes))
+    (flags.split(' ').chain(native))
+        .chain(C_FLAGS.iter().copied())
         .map(String::from)
         .collect()
 }

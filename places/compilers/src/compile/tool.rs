@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use super::Language;
+use crate::os::IREE_LIBRARY;
 
 /// A compiler on disk.
 #[derive(Clone, Debug)]
@@ -32,7 +33,7 @@ impl Tool {
 
     /// Its path, past any link.
     pub fn real_path(&self) -> PathBuf {
-        fs::canonicalize(&self.path).unwrap_or_else(|_| self.path.clone())
+        dunce::canonicalize(&self.path).unwrap_or_else(|_| self.path.clone())
     }
 
     /// Stands for the version, which only loading the compiler would tell: the path, size and date of
@@ -51,12 +52,6 @@ impl Tool {
         format!("{path:?} {stamps:?}")
     }
 }
-
-pub(super) const IREE_LIBRARY: &str = if cfg!(target_os = "macos") {
-    "libIREECompiler.dylib"
-} else {
-    "libIREECompiler.so"
-};
 
 /// The entries whose names begin with `start`, the last in name order first.
 pub(super) fn children(folder: &Path, start: &str) -> Vec<PathBuf> {

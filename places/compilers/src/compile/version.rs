@@ -7,6 +7,7 @@ use taskweft_places::DeviceInfo;
 
 use super::Language;
 use super::tool::children;
+use crate::os::NVRTC_BUILTINS;
 
 /// Each NVIDIA architecture since CUDA 11, with the first NVRTC that knows it.
 const INTRODUCED: [(u32, (u32, u32)); 12] = [
@@ -54,7 +55,7 @@ impl Version {
             Language::Hip => named,
             Language::Cuda => {
                 // A wheel's library has only its major version in its name, and its builtins have both.
-                let builtins = children(real.parent()?, "libnvrtc-builtins.so.");
+                let builtins = children(real.parent()?, NVRTC_BUILTINS);
                 let mut beside = builtins.iter().filter_map(|path| Self::in_name(path));
                 match named {
                     Some(own) if own.minor.is_some() && own.major != 11 => named,
@@ -68,7 +69,22 @@ impl Version {
     }
 
     fn in_name(path: &Path) -> Option<Self> {
-        let (_, numbers) = path.file_name()?.to_str()?.split_once(".so.")?;
+        let name = path.file_name()?.to_str()?;
+        let number = |after: &str| -> Option<u32> {
+            name.strip_prefix(after)?
+                .split(['_', '.'])
+                .next()?
+                .parse()
+                .ok()
+        };
+        // On Windows, NVRTC 12.4 is `nvrtc64_120_0.dll` and `nvrtc-builtins64_124.dll`, and hiprtc 6.2 `hiprtc0602.dll`.
+        let windows = (number("nvrtc64_").map(|own| (own / 10, None)))
+            .or(number("nvrtc-builtins64_").map(|own| (own / 10, Some(own % 10))))
+            .or(number("hiprtc").map(|own| (own / 100, Some(own % 100))));
+        if let Some((major, minor)) = windows {
+            return Some(Self { major, minor });
+        }
+        let (_, numbers) = name.split_once(".so.")?;
         let mut numbers = numbers.split('.').map(|number| number.parse().ok());
         Some(Self {
             major: numbers.next()??,

@@ -7,10 +7,10 @@ use std::sync::Arc;
 use taskweft_places::Kind;
 use taskweft_places::{Fault, FaultKind, HostKernel};
 
-use super::cache::create_private_folder;
 use super::sandbox::Sandbox;
 use super::{Artifact, CompileError, Request, Settings, StandIn};
 use crate::artifact::part;
+use crate::os::create_private_folder;
 use crate::wgsl::host;
 use crate::wgsl::signature::Signature;
 #[cfg(feature = "wgsl")]

@@ -4,11 +4,11 @@ use std::collections::HashMap;
 use std::fmt;
 use std::fs::File;
 use std::io;
-use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::SystemTime;
 
+use positioned_io::ReadAt;
 use taskweft_places::locking::lock;
 
 use super::table::{Contents, Row};
@@ -192,7 +192,7 @@ impl Parameter {
         }
         let made = Blob::filled(self.size(), |bytes| match &entry.row.contents {
             // Past the mapping, whose pages would be resident beside the copy.
-            Contents::Stored(range) => file.read_exact_at(bytes, range.start as u64),
+            Contents::Stored(range) => file.read_exact_at(range.start as u64, bytes),
             Contents::Repeated { pattern, .. } => {
                 (bytes.chunks_exact_mut(pattern.len())).for_each(|to| to.copy_from_slice(pattern));
                 Ok(())

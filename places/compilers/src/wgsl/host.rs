@@ -11,6 +11,7 @@ use smallvec::SmallVec;
 use taskweft_places::{Fault, FaultKind, HostKernel, Scalar};
 
 use super::signature::symbol;
+use crate::os::{CAN_REMOVE_LOADED_LIBRARY, temporary_folder};
 
 /// Takes the buffers and the words of W2, and the items on each axis. Gives zero unless it lacks memory.
 type Entry = unsafe extern "C" fn(*const *mut u8, *const u64, *const u32) -> c_int;
@@ -20,9 +21,7 @@ type Entry = unsafe extern "C" fn(*const *mut u8, *const u64, *const u32) -> c_i
 /// # Safety
 /// The library was compiled from our C text, and only a `WgslProgram` with its signature calls the result.
 pub(crate) unsafe fn kernel(library: &[u8], nth: usize, parent: &Path) -> io::Result<HostKernel> {
-    let mut builder = tempfile::Builder::new();
-    builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700));
-    let folder = builder.prefix("taskweft-load-").tempdir_in(parent)?;
+    let folder = temporary_folder("taskweft-load-", parent)?;
     // For a path that it has seen, the loader gives the older library, and a folder's name may recur.
     static LOADS: AtomicU64 = AtomicU64::new(0);
     let name = format!("kernel-{}.so", LOADS.fetch_add(1, Ordering::Relaxed));
@@ -34,8 +33,10 @@ pub(crate) unsafe fn kernel(library: &[u8], nth: usize, parent: &Path) -> io::Re
         let entry = library.get::<Entry>(symbol(nth).as_bytes());
         (*entry.map_err(io::Error::other)?, library)
     };
+    // They are dropped in this order.
+    let loaded = (library, (!CAN_REMOVE_LOADED_LIBRARY).then_some(folder));
     Ok(Arc::new(move |buffers, scalars, dimensions| {
-        let _loaded = &library;
+        let _loaded = &loaded;
         let addresses: SmallVec<[_; 8]> = buffers.iter().map(|own| own.address).collect();
         let words = Scalar::values(scalars).flat_map(|value| value.words());
         let words: SmallVec<[u64; 24]> = words.collect();

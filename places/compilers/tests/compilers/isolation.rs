@@ -1,7 +1,6 @@
-//! Crashes, hangs and memory blow-ups end one compile, and leave nothing behind.
+//! Crashes, hangs and memory blow-ups of the real compilers end one compile, and leave nothing behind.
 
-use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::Command;
 use std::time::Duration;
 
@@ -89,58 +88,6 @@ fn a_hang_meets_the_time_limit() {
         let endless = with_option(endless, "-fconstexpr-steps=2000000000");
         fails(&compiler, &endless, TimedOut, "1.5s");
     }
-}
-
-/// Stands in for a compiler that hangs, with a child of its own and a temporary file.
-fn hanging_compiler(folder: &Path) -> Settings {
-    let path = folder.join("iree-compile");
-    let script = "cd \"$(dirname \"$0\")\"; touch \"$TMPDIR/litter\"; echo working >&2\n\
-                  sleep 100 & echo $$ $! > ids.new; mv ids.new ids; wait";
-    write_script(&path, script);
-    Settings {
-        iree_compile: Some(path),
-        ..uncached()
-    }
-}
-
-fn assert_all_ended(folder: &Path) {
-    for id in fs::read_to_string(folder.join("ids"))
-        .unwrap()
-        .split_whitespace()
-    {
-        let state = || fs::read_to_string(format!("/proc/{id}/stat"));
-        eventually(|| state().map_or(true, |state| state.contains(") Z ")));
-    }
-}
-
-#[test]
-fn a_time_out_ends_the_compilers_children_too() {
-    let folder = folder();
-    let compiler = Compiler::new(Settings {
-        time_limit: Duration::from_secs(2),
-        ..hanging_compiler(folder.path())
-    });
-    fails(&compiler, &mlir(MATMUL, "cpu"), TimedOut, "working");
-    assert_all_ended(folder.path());
-}
-
-#[test]
-fn nothing_outlives_a_killed_application() {
-    if let Some(folder) = as_child() {
-        let _ = Compiler::new(hanging_compiler(&folder)).compile(&mlir(MATMUL, "cpu"));
-        return;
-    }
-    let (folder, temporary) = (folder(), folder());
-    let mut child = child(folder.path())
-        .env("TMPDIR", temporary.path())
-        .spawn()
-        .unwrap();
-    eventually(|| folder.path().join("ids").exists());
-    assert_eq!(files(temporary.path()).len(), 1);
-    child.kill().unwrap();
-    child.wait().unwrap();
-    assert_all_ended(folder.path());
-    assert_eq!(files(temporary.path()), Vec::<PathBuf>::new());
 }
 
 #[test]

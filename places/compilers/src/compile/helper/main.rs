@@ -1,27 +1,28 @@
 //! The program that the build embeds. It uses the standard library alone.
 //!
-//! `helper watch FOLDER` guards a compile, and `helper TOOL LIBRARY ARGUMENTS...` makes one.
+//! `helper watch FOLDER` guards a compile on Unix, and `helper TOOL LIBRARY ARGUMENTS...` makes one.
 
+use std::env;
 use std::ffi::{OsString, c_int};
 use std::io::{self, Write};
 use std::path::Path;
 use std::process::ExitCode;
-use std::{env, fs};
 
 #[path = "mod.rs"]
 mod helper;
 
 unsafe extern "C" {
+    #[cfg(unix)]
     safe fn kill(process: c_int, signal: c_int) -> c_int;
     safe fn _exit(status: c_int) -> !;
 }
 
-const SIGKILL: c_int = 9;
-
 /// Standard input closes when the application dies. Its folder and this process group then go too.
+#[cfg(unix)]
 fn watch(folder: &Path) {
+    const SIGKILL: c_int = 9;
     let _ = io::copy(&mut io::stdin(), &mut io::sink());
-    let _ = fs::remove_dir_all(folder);
+    let _ = std::fs::remove_dir_all(folder);
     kill(0, SIGKILL);
 }
 
@@ -30,6 +31,7 @@ fn main() -> ExitCode {
     let [tool, path, rest @ ..] = arguments.as_slice() else {
         return ExitCode::FAILURE;
     };
+    #[cfg(unix)]
     if tool == "watch" {
         watch(Path::new(path));
         return ExitCode::FAILURE;
