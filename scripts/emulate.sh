@@ -4,8 +4,10 @@
 set -euo pipefail
 
 [ -z "${TASKWEFT_SYSROOT:-}" ] || export RUSTFLAGS="--sysroot=$TASKWEFT_SYSROOT"
-# These name libraries of this system.
-unset "${!TASKWEFT_@}"
+# Those that hold a path name a library of this system.
+for name in "${!TASKWEFT_@}"; do
+    [[ ${!name} != /* ]] || unset "$name"
+done
 
 case "${1:-}" in
 windows)

@@ -1,6 +1,6 @@
 //! `weft compile`: one kernel source for one target, with no device.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::time::Instant;

@@ -12,6 +12,7 @@ pub(crate) fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
     }
     // A link goes on pointing at the file.
     let path = fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;
+    #[cfg_attr(not(unix), expect(unused_mut))]
     let mut builder = tempfile::Builder::new();
     // As for any new file, the umask decides who may read it.
     #[cfg(unix)]

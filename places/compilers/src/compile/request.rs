@@ -8,6 +8,7 @@ use std::time::Duration;
 use super::LargeFile;
 use crate::artifact::Artifact;
 use crate::blob::Blob;
+use etcetera::base_strategy::{BaseStrategy, choose_native_strategy};
 
 /// The language of a kernel's source.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -184,9 +185,12 @@ pub struct Settings {
 
 impl Default for Settings {
     fn default() -> Self {
+        let usual = || Some(choose_native_strategy().ok()?.cache_dir());
+        // The variable serves even an account that has no home.
+        let user_cache = || path_variable("XDG_CACHE_HOME").or_else(usual);
         Self {
             cache_folder: path_variable("TASKWEFT_CACHE")
-                .or_else(|| Some(dirs::cache_dir()?.join("taskweft"))),
+                .or_else(|| Some(user_cache()?.join("taskweft"))),
             cache_limit: 1 << 30,
             time_limit: Duration::from_secs(600),
             memory_limit: None,

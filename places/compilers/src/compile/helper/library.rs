@@ -55,7 +55,7 @@ mod system {
 #[cfg(windows)]
 mod system {
     use std::os::windows::ffi::OsStrExt;
-    use std::{io, ptr};
+    use std::{fs, io, ptr};
 
     use super::*;
 
@@ -70,6 +70,22 @@ mod system {
     const OPEN_FLAGS: u32 = 8;
 
     pub fn open(path: &Path) -> Result<*mut c_void, Failure> {
+        if let Some(folder) = path.parent().filter(|_| is_named(path, "nvrtc")) {
+            // NVRTC asks for these by name alone, which finds them only if they are loaded or on `PATH`.
+            for file in fs::read_dir(folder).into_iter().flatten().flatten() {
+                if is_named(&file.path(), "nvrtc-builtins64_") {
+                    load(&file.path())?;
+                }
+            }
+        }
+        load(path)
+    }
+
+    fn is_named(path: &Path, start: &str) -> bool {
+        (path.file_name()).is_some_and(|name| name.as_encoded_bytes().starts_with(start.as_bytes()))
+    }
+
+    fn load(path: &Path) -> Result<*mut c_void, Failure> {
         let path = Vec::from_iter(path.as_os_str().encode_wide().chain([0]));
         // SAFETY: the path ends in a zero, and the library is one that the user installed or named.
         let handle = unsafe { LoadLibraryExW(path.as_ptr(), ptr::null_mut(), OPEN_FLAGS) };

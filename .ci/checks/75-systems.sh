@@ -1,0 +1,19 @@
+#!/usr/bin/env bash
+# Other systems: all four targets are checked, Windows runs under Wine, and Linux on Arm under qemu.
+set -euo pipefail
+
+for target in x86_64-pc-windows-{gnu,msvc} aarch64-{apple-darwin,unknown-linux-gnu}; do
+    RUSTFLAGS="--sysroot=$TASKWEFT_SYSROOT" cargo clippy --quiet --locked --target "$target" \
+        --package taskweft-stress --no-default-features --features wgpu,taskweft/ndarray,taskweft/tokio -- -D warnings
+done
+
+emulate() { timeout 900 scripts/emulate.sh "$1" "$2" --quiet --locked "${@:3}"; }
+# These start rustc, which is not emulated.
+skipped=(--skip compile_fail:: --skip in_the_drivers_own_graphs)
+for system in windows arm; do
+    weft=(run --package taskweft-stress --no-default-features --)
+    emulate "$system" "${weft[@]}" conform --place cpu:0
+    emulate "$system" "${weft[@]}" race --place cpu:0 --faults --tasks 5000
+    TASKWEFT_SEEDS=0..5 emulate "$system" test --package taskweft-tests --test runtime --test layers -- "${skipped[@]}"
+done
+emulate windows test --package taskweft-compilers --test stand_in
