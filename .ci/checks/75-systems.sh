@@ -2,14 +2,16 @@
 # Other systems: all four targets are checked, Windows runs under Wine, and Linux on Arm under qemu.
 set -euo pipefail
 
+# On MinGW, clippy does not see the `const` in a `thread_local!`.
+lints=(-D warnings -A clippy::missing_const_for_thread_local)
 for target in x86_64-pc-windows-{gnu,msvc} aarch64-{apple-darwin,unknown-linux-gnu}; do
     RUSTFLAGS="--sysroot=$TASKWEFT_SYSROOT" cargo clippy --quiet --locked --target "$target" \
-        --package taskweft-stress --no-default-features --features wgpu,taskweft/ndarray,taskweft/tokio -- -D warnings
+        --package taskweft-stress --no-default-features --features wgpu,taskweft/ndarray,taskweft/tokio -- "${lints[@]}"
 done
 
 emulate() { timeout 900 scripts/emulate.sh "$1" "$2" --quiet --locked "${@:3}"; }
-# These start rustc, which is not emulated.
-skipped=(--skip compile_fail:: --skip in_the_drivers_own_graphs)
+# These start a compiler, and the emulated systems have none.
+skipped=(--skip compile_fail:: --skip in_the_drivers_own_graphs --skip conjugate_gradient)
 for system in windows arm; do
     weft=(run --package taskweft-stress --no-default-features --)
     emulate "$system" "${weft[@]}" conform --place cpu:0

@@ -5,10 +5,6 @@ use std::path::Path;
 use std::process::Command;
 use std::{env, fs};
 
-/// The starts of the user's flags that say where the target's libraries and linker are. The others do not
-/// carry over: a sanitizer has no use here.
-const TOOLCHAIN_FLAGS: [&str; 3] = ["--sysroot", "-L", "-Clinker"];
-
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=src/compile/helper");
     if env::var_os("CARGO_FEATURE_DRIVERS").is_none() {
@@ -24,6 +20,9 @@ fn main() -> Result<(), Box<dyn Error>> {
             eprintln!("{errors}");
             return Err("the compiler helper did not build".into());
         }
+        println!(
+            "cargo::warning=the compiler helper did not link, so this build can be checked but not compile kernels"
+        );
         fs::write(file("helper.bin"), [])?;
         // No such file is ever made, so each later build tries again.
         println!("cargo::rerun-if-changed={}", file("linked").display());
@@ -44,7 +43,7 @@ fn build(kind: &str, output: &Path) -> Result<Option<String>, Box<dyn Error>> {
     if let Ok(linker) = env::var("RUSTC_LINKER") {
         rustc.arg(format!("-Clinker={linker}"));
     }
-    rustc.args(toolchain_flags(&env::var("CARGO_ENCODED_RUSTFLAGS")?));
+    rustc.args(library_flags(&env::var("CARGO_ENCODED_RUSTFLAGS")?));
     if env::var("CARGO_CFG_TARGET_ENV")? == "musl" {
         // A static program cannot load a library.
         rustc.arg("-Ctarget-feature=-crt-static");
@@ -53,16 +52,15 @@ fn build(kind: &str, output: &Path) -> Result<Option<String>, Box<dyn Error>> {
     Ok((!output.status.success()).then(|| String::from_utf8_lossy(&output.stderr).into()))
 }
 
-fn toolchain_flags(encoded: &str) -> Vec<String> {
+/// Those that say where the target's libraries are. No others carry over: a sanitizer has no use here.
+fn library_flags(encoded: &str) -> Vec<&str> {
     let (mut words, mut flags) = (encoded.split('\x1f'), Vec::new());
     while let Some(word) = words.next() {
-        flags.push(match word {
-            "--sysroot" => format!("{word}={}", words.next().unwrap_or_default()),
-            "-C" | "-L" => format!("{word}{}", words.next().unwrap_or_default()),
-            _ => word.into(),
-        });
+        if ["--sysroot", "-L"].contains(&word) {
+            flags.extend([word].into_iter().chain(words.next()));
+        } else if word.starts_with("--sysroot=") || word.starts_with("-L") {
+            flags.push(word);
+        }
     }
-    flags.retain(|flag| TOOLCHAIN_FLAGS.iter().any(|start| flag.starts_with(start)));
-    flags.retain(|flag| !flag.starts_with("-Clinker-plugin-lto"));
     flags
 }

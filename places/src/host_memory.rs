@@ -11,7 +11,8 @@ const UNLIMITED: usize = isize::MAX as usize;
 /// The bytes that the process can hope to allocate: the free memory, or its control group's limit if
 /// that is lower. Where the system tells neither, the size of the address space.
 pub fn available_memory() -> usize {
-    capped_by_cgroup(System::available_memory)
+    // On macOS, `System::available_memory` subtracts compressed pages, and is often zero.
+    capped_by_cgroup(|system| system.total_memory().saturating_sub(system.used_memory()))
 }
 
 /// The machine's memory, or the control group's limit if that is lower.

@@ -24,14 +24,17 @@ fn main() {
         "application" => application(&arguments[0]),
         "offspring" => hang(),
         role @ ("crashes" | "hangs" | "eats") => compiler(role),
-        // A filter is meant for other tests.
-        _ if arguments.iter().any(|word| !word.starts_with('-')) => {}
+        _ if arguments.first().is_some_and(|word| selects_others(word)) => {}
         _ => {
             ["crashes", "hangs", "eats"].into_iter().for_each(fails);
             nothing_outlives_a_killed_application();
             println!("a compiler that crashes, hangs, eats memory or is orphaned: ok");
         }
     }
+}
+
+fn selects_others(word: &str) -> bool {
+    ["--list", "--ignored"].contains(&word) || !(word.starts_with('-') || "stand_in".contains(word))
 }
 
 fn beside(program: &Path, role: &str) -> PathBuf {

@@ -5,7 +5,7 @@ use std::env;
 use taskweft::compile::{Compiled, Compiler, Language};
 use taskweft::{Context, ErrorKind, Kernel, Source};
 use taskweft_places::testing::or_skip;
-use taskweft_places::{Kind, list, open};
+use taskweft_places::{Kind, list};
 use taskweft_tests::double;
 
 use crate::child;
@@ -104,7 +104,7 @@ fn equal_kernels_compile_once_for_two_devices() {
 fn probing_hip_lets_opencl_load_first() {
     if child::kind().is_some() {
         return match child::setting("OPEN") {
-            Some(_) => drop(open(Kind::Hip, 0, None)),
+            Some(_) => drop(taskweft_places::open(Kind::Hip, 0, None)),
             None => drop(list(Kind::Hip)),
         };
     }

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::{env, fs};
 
-use taskweft::{Context, ErrorKind};
+use taskweft::Context;
 use taskweft_tests::{alone, eventually, watchdog};
 
 use crate::trace_format::Timeline;
@@ -142,7 +142,7 @@ fn a_full_disk_is_reported_by_close_and_spares_the_other_file() {
             .build()?;
         ctx.task(()).name("kept").run(|()| ());
         let error = ctx.close().unwrap_err();
-        assert_eq!(error.kind(), ErrorKind::Unavailable);
+        assert_eq!(error.kind(), taskweft::ErrorKind::Unavailable);
         assert!(error.to_string().contains("/dev/full"), "{error}");
         assert!(fs::read_to_string(dot).unwrap().contains("kept"));
         assert_eq!(Timeline::of(&ctx).slices.len(), 1);

@@ -176,16 +176,19 @@ fn python_packages() -> Vec<PathBuf> {
     prefixes.extend(path_variable("VIRTUAL_ENV"));
     prefixes.extend(path_variable("CONDA_PREFIX"));
     prefixes.extend(path_variable("HOME").map(|home| home.join(".local")));
-    for python in on_path("python3") {
-        if let Some(prefix) = python.ancestors().nth(2) {
+    // On Windows the program is in the prefix itself.
+    let (name, depth) = if cfg!(windows) {
+        ("python", 1)
+    } else {
+        ("python3", 2)
+    };
+    for python in on_path(name) {
+        if let Some(prefix) = python.ancestors().nth(depth) {
             prefixes.push(prefix.into());
             // Behind a version manager's shim.
             prefixes.extend(children(&prefix.join("versions"), ""));
         }
     }
-    // Windows has the program in the prefix itself.
-    let pythons = on_path("python").filter(|_| cfg!(windows));
-    prefixes.extend(pythons.filter_map(|python| Some(python.parent()?.into())));
     prefixes.extend(PREFIXES.iter().map(PathBuf::from));
 
     let versions = (prefixes.iter()).flat_map(|prefix| children(&prefix.join("lib"), "python3"));

@@ -185,7 +185,8 @@ pub struct Settings {
 
 impl Default for Settings {
     fn default() -> Self {
-        let usual = || Some(choose_native_strategy().ok()?.cache_dir());
+        let usual =
+            || Some(choose_native_strategy().ok()?.cache_dir()).filter(|own| own.is_absolute());
         // The variable serves even an account that has no home.
         let user_cache = || path_variable("XDG_CACHE_HOME").or_else(usual);
         Self {

@@ -1,11 +1,11 @@
 //! Windows.
 
-use std::ffi::OsString;
 use std::os::windows::io::{AsRawHandle, HandleOrNull, OwnedHandle};
 use std::os::windows::process::{CommandExt, ExitStatusExt};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
-use std::{fs, io, ptr};
+use std::time::Duration;
+use std::{fs, io, ptr, thread};
 
 pub(crate) use junction::create as link_folder;
 use tempfile::TempDir;
@@ -57,31 +57,32 @@ unsafe extern "system" {
 
 /// Processes that end when this is dropped, or when we die.
 ///
-/// They are in a job, which the system kills when our handle closes. A watcher outside it removes their folder
-/// when its pipe from us closes. That is `cmd`, since a running helper could not remove its own file.
+/// They are in a job, which the system kills when our handle closes. If we die, a watcher outside it sees its
+/// pipe close, and removes their folder. That is `cmd`, since a running helper could not remove its own file.
 pub(crate) struct Processes {
     job: Option<OwnedHandle>,
     watcher: Child,
+    folder: PathBuf,
 }
 
 impl Processes {
-    /// The folder's own name needs no quotes.
     pub fn start(_helper: &Path, folder: &Path) -> io::Result<Self> {
         let job = Some(create_job()?);
-        let (parent, name) = folder.parent().zip(folder.file_name()).unzip();
-        let name = name.map(OsString::from).unwrap_or_default();
-        let name = name.display();
-        // A killed process holds its files for a moment longer.
-        let remove = format!("(rd /s /q {name} & if not exist {name} exit)");
+        // A killed process holds its files for a moment longer. `cmd` does not parse what `!` expands to.
+        let remove = r#"for /l %i in (1,1,5000) do if exist "!FOLDER!" rd /s /q "!FOLDER!""#;
         let mut command = Command::new("cmd.exe");
-        command.args(["/d", "/q", "/c"]);
-        command.raw_arg(format!("set /p end= & for /l %i in (1,1,5000) do {remove}"));
-        command.current_dir(parent.unwrap_or(folder));
+        command.args(["/d", "/q", "/e:on", "/v:on", "/c"]);
+        command.raw_arg(format!("set /p end= & {remove}"));
+        command.env("FOLDER", folder);
         command
             .creation_flags(CREATE_NO_WINDOW)
             .stdin(Stdio::piped());
         command.stdout(Stdio::null()).stderr(Stdio::null());
-        command.spawn().map(|watcher| Self { job, watcher })
+        Ok(Self {
+            job,
+            watcher: command.spawn()?,
+            folder: folder.into(),
+        })
     }
 
     /// It is suspended until it is in the job, so that all its own children are.
@@ -90,20 +91,28 @@ impl Processes {
         let job = (self.job.as_ref()).map_or(ptr::null_mut(), AsRawHandle::as_raw_handle);
         let process = child.as_raw_handle();
         // SAFETY: both handles are open.
-        if unsafe { AssignProcessToJobObject(job, process) == 0 || NtResumeProcess(process) < 0 } {
-            let error = io::Error::last_os_error();
-            child.kill()?;
-            return Err(error);
-        }
-        Ok(child)
+        let error = match unsafe { AssignProcessToJobObject(job, process) } {
+            0 => io::Error::last_os_error(),
+            // SAFETY: as above.
+            _ => match unsafe { NtResumeProcess(process) } {
+                0.. => return Ok(child),
+                status => io::Error::other(format!("it did not resume: status {status:#x}")),
+            },
+        };
+        child.kill().and(Err(error))
     }
 }
 
 impl Drop for Processes {
     fn drop(&mut self) {
         self.job = None;
-        // This closes the pipe first.
-        let _ = self.watcher.wait();
+        for _ in 0..100 {
+            if fs::remove_dir_all(&self.folder).is_ok() {
+                break;
+            }
+            thread::sleep(Duration::from_millis(20));
+        }
+        let _ = self.watcher.kill().and_then(|()| self.watcher.wait());
     }
 }
 

@@ -31,17 +31,11 @@ impl Half {
 }
 
 /// A half on the list, or null for the place before the oldest.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub(crate) struct Position(*const Half);
 
 // SAFETY: a thread follows it only while J1 keeps the half there, and only to an atomic.
 unsafe impl Send for Position {}
-
-impl Default for Position {
-    fn default() -> Self {
-        Self(ptr::null())
-    }
-}
 
 impl Position {
     #[inline]
