@@ -28,6 +28,7 @@ C
     ;;
 arm)
     target=aarch64-unknown-linux-gnu
+    export TASKWEFT_TEST_UNDER_QEMU=1
     export CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER=aarch64-linux-gnu-gcc
     export CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_RUNNER="qemu-aarch64 -L /usr/aarch64-linux-gnu"
     ;;

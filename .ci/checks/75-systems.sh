@@ -10,8 +10,11 @@ for target in x86_64-pc-windows-{gnu,msvc} aarch64-{apple-darwin,unknown-linux-g
 done
 
 emulate() { timeout 900 scripts/emulate.sh "$1" "$2" --quiet --locked "${@:3}"; }
-# These start a compiler, and the emulated systems have none.
-skipped=(--skip compile_fail:: --skip in_the_drivers_own_graphs --skip conjugate_gradient)
+# These need a compiler or a driver, and the emulated systems have none.
+skipped=()
+for test in compile_fail:: in_the_drivers_own_graphs conjugate_gradient the_wait_for_a_compile over_two_drivers; do
+    skipped+=(--skip "$test")
+done
 for system in windows arm; do
     weft=(run --package taskweft-stress --no-default-features --)
     emulate "$system" "${weft[@]}" conform --place cpu:0

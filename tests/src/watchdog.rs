@@ -63,6 +63,9 @@ pub fn run_alone(configure: impl FnOnce(&mut Command)) -> Option<String> {
         .args(["--exact", &test_name(), "--nocapture", "--include-ignored"])
         .env(ALONE, "1");
     configure(&mut command);
+    if env::var_os("TASKWEFT_TEST_UNDER_QEMU").is_some() {
+        command.env(SKIP, "a program under qemu cannot start itself");
+    }
     if let Some((_, Some(reason))) = command.get_envs().find(|(name, _)| *name == SKIP) {
         // No library would help, so `TASKWEFT_NO_SKIP` does not forbid this.
         let _ = writeln!(

@@ -66,14 +66,20 @@ pub(crate) struct Processes {
 }
 
 impl Processes {
+    /// The folder's own name needs no quotes, and `cmd` sees no other part of its path.
     pub fn start(_helper: &Path, folder: &Path) -> io::Result<Self> {
         let job = Some(create_job()?);
-        // A killed process holds its files for a moment longer. `cmd` does not parse what `!` expands to.
-        let remove = r#"for /l %i in (1,1,5000) do if exist "!FOLDER!" rd /s /q "!FOLDER!""#;
+        let (parent, name) = folder
+            .parent()
+            .zip(folder.file_name())
+            .ok_or(io::ErrorKind::InvalidInput)?;
+        let name = name.display();
+        // A killed process holds its files for a moment longer.
+        let remove = format!("for /l %i in (1,1,5000) do if exist {name} rd /s /q {name}");
         let mut command = Command::new("cmd.exe");
-        command.args(["/d", "/q", "/e:on", "/v:on", "/c"]);
+        command.args(["/d", "/q", "/e:on", "/c"]);
         command.raw_arg(format!("set /p end= & {remove}"));
-        command.env("FOLDER", folder);
+        command.current_dir(parent);
         command
             .creation_flags(CREATE_NO_WINDOW)
             .stdin(Stdio::piped());
