@@ -19,7 +19,7 @@ pub fn compile(
     log: Log<'_>,
 ) -> Result<(), Failure> {
     let source = c_string(fs::read(input).map_err(rejected)?)?;
-    let mut name = PathBuf::from(input.rsplit('/').next().unwrap_or(input));
+    let mut name = PathBuf::from(Path::new(input).file_name().unwrap_or_default());
     let (mut passed, mut names, mut texts) = (Vec::new(), Vec::new(), Vec::new());
     for flag in flags {
         if let Some(folder) = flag.strip_prefix(SOURCE_FOLDER) {
