@@ -4,7 +4,6 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::LazyLock;
-use std::time::{Duration, Instant};
 use std::{env, fs, thread};
 
 use taskweft_compilers::compile::*;
@@ -106,15 +105,6 @@ pub fn child(folder: &Path) -> Command {
     command.env("TASKWEFT_TEST_CHILD", folder);
     command.stdout(Stdio::null());
     command
-}
-
-#[track_caller]
-pub fn eventually(mut condition: impl FnMut() -> bool) {
-    let start = Instant::now();
-    while !condition() {
-        assert!(start.elapsed() < Duration::from_secs(60), "it never held");
-        thread::sleep(Duration::from_millis(5));
-    }
 }
 
 #[track_caller]
