@@ -1,7 +1,10 @@
 //! Parts against each other, their whole and another split.
 
+use taskweft_scheduler::sync::explore::race;
+
 use super::{Exclusive, FEW, model};
 use crate::ErrorKind;
+use crate::core::data::Poison;
 
 #[test]
 fn another_split_and_the_whole_follow_every_part() {
@@ -33,5 +36,21 @@ fn a_part_fails_while_its_neighbour_becomes_good() {
         assert_eq!(whole.to_vec().unwrap_err().kind(), ErrorKind::Skipped);
         assert_eq!(parts[1].to_vec().unwrap(), [7]);
         assert_eq!(failed.wait().unwrap_err().kind(), ErrorKind::Failed);
+    });
+}
+
+/// The same race with no task around it, so that loom can try every schedule.
+#[test]
+fn a_wholes_flag_follows_the_poison_of_its_parts() {
+    model(1, 3, |ctx| {
+        let whole = ctx.data_from_shape::<u32>(&[2]).unwrap();
+        let parts = whole.chunks(1).unwrap();
+        parts[0].datum.set_poison(None);
+        let failing = parts[0].clone();
+        race(
+            move || failing.datum.set_poison(Some(Poison::Unwritten)),
+            || parts[1].datum.set_poison(None),
+        );
+        assert!(whole.datum.poison().is_some());
     });
 }

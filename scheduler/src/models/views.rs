@@ -112,25 +112,33 @@ fn a_whole_leaves_its_family_while_it_gains_a_view() {
     });
 }
 
+/// One job uses views whose rights it has, while another looks up a view across them all.
+fn use_during_a_look_up(rig: &Rig, ranges: &[Range<usize>]) {
+    let [whole, cell] = rig.data();
+    let views = Vec::from_iter(ranges.iter().map(|range| view(&whole, range.clone())));
+    let middle = view(&whole, 1..3);
+    let (other, shared) = (rig.clone(), cell.clone());
+    let use_all = move || {
+        let accesses = Vec::from_iter(views.iter().map(|view| (view, Exclusive)));
+        let cell = shared.clone();
+        other.job(&accesses, move |_| Poll::Ready(cell.bump()))
+    };
+    assert_eq!(output(use_all()), 0);
+    let (all, across) = race(use_all, || using(rig, &middle, Exclusive, &cell));
+    assert_eq!(output(all) + output(across), 3);
+}
+
+#[test]
+fn a_view_that_has_its_right_is_used_while_a_look_up_takes_it_away() {
+    model(0, UNLIMITED, 3, |rig| {
+        use_during_a_look_up(rig, std::slice::from_ref(&(0..2)))
+    });
+}
+
 /// Were the order not the same at both views, the jobs would overlap or wait for each other.
 #[test]
 fn views_that_have_their_rights_are_used_while_a_look_up_takes_those_away() {
     model(0, UNLIMITED, 3, |rig| {
-        let [whole, cell] = rig.data();
-        let (halves, middle) = (
-            [0..2, 2..4].map(|own| view(&whole, own)),
-            view(&whole, 1..3),
-        );
-        let (other, shared) = (rig.clone(), cell.clone());
-        let use_both = move || {
-            let (accesses, cell) = (
-                halves.each_ref().map(|half| (half, Exclusive)),
-                shared.clone(),
-            );
-            other.job(&accesses, move |_| Poll::Ready(cell.bump()))
-        };
-        assert_eq!(output(use_both()), 0);
-        let (both, across) = race(use_both, || using(rig, &middle, Exclusive, &cell));
-        assert_eq!(output(both) + output(across), 3);
+        use_during_a_look_up(rig, &[0..2, 2..4])
     });
 }
