@@ -16,8 +16,9 @@ use super::memory::{ALIGNMENT, Line};
 use super::object::{HEAP, OK, Owned, Subclass, check, status};
 use crate::caller::{Alone, Caller};
 
-/// A thread's share of a dispatch takes at least so many nanoseconds. Less is not worth waking it for.
-const LEAST_SHARE: u64 = 20_000;
+/// A thread's share of a dispatch takes at least so many nanoseconds. Dispatches follow each other closely, so the
+/// thread is usually awake still, and the share need only pay for moving the data between cores.
+const LEAST_SHARE: u64 = 5_000;
 
 // The bindings leave out the rest of this section. It follows `iree/hal/local`.
 
