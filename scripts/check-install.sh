@@ -64,7 +64,7 @@ by_git_url() (
 )
 
 from_packages() (
-    cargo package --quiet --workspace --exclude taskweft-tests --exclude taskweft-api-listing --allow-dirty --no-verify
+    cargo package --quiet --package=taskweft{,-compilers,-places,-scheduler,-stress} --allow-dirty --no-verify
     mkdir -p "$scratch/packages/.cargo"
     cd "$scratch/packages"
     # The unpacked archives stand in for a registry.

@@ -45,7 +45,10 @@ LAYOUT = {
             "layers": INTERNAL | {"base", "core", "api"},
         },
     ),
-    "stress": Rules({"taskweft"}),
+    "stress": Rules(
+        {"taskweft", "taskweft_places"},
+        {ANY_OTHER: {"taskweft", "vendor"}, "vendor": {"taskweft", "taskweft_places"}},
+    ),
 }
 
 

@@ -1,9 +1,16 @@
-# Runs the weft command, built for release, on cpu:0, on OpenCL, and on the driver double.
-cargo build --locked --release -p taskweft-stress --bin weft
-weft() { timeout 170 scripts/with-double.sh "${CARGO_TARGET_DIR:-target}/release/weft" --json "$@"; }
-checksum() { weft bench "$@" | grep -o '"checksum":"[0-9a-f]*"'; }
+# Runs the packed weft command, from another folder, on cpu:0, on OpenCL, and on the driver double.
 folder=$(mktemp -d)
 trap 'rm -rf "$folder"' EXIT
+archive=$(scripts/pack-weft.sh)
+mkdir "$folder/moved данные"
+tar --extract --strip-components=1 --file "$archive" --directory "$folder/moved данные"
+program="$folder/moved данные/weft"
+weft() { timeout 170 scripts/with-double.sh "$program" --json "$@"; }
+checksum() { weft bench "$@" | grep -o '"checksum":"[0-9a-f]*"'; }
+
+# It needs only the system's C library.
+if ldd "$program" | grep -Ev 'linux-vdso|ld-linux|lib(c|m|gcc_s)\.so'; then exit 1; fi
+(cd / && env -i "$program" replay)
 
 for seed in $(seq 3); do
     weft race --threads 16 --tasks 100000 --seed "$seed"
@@ -34,7 +41,7 @@ weft compile "$folder/zero.cu" | grep '"cached":true'
 
 on_cuda_12() {
     scripts/with-double.sh env TASKWEFT_DOUBLE_CUDA_VERSION=12040 TASKWEFT_NVRTC_LIBRARY="$1" \
-        "${CARGO_TARGET_DIR:-target}/release/weft" --json devices
+        "$program" --json devices
 }
 on_cuda_12 "$TASKWEFT_NVRTC_LIBRARY" | grep -o '"problem":"code from NVRTC 13[^"]*this one is 12.4"'
 on_cuda_12 "$TASKWEFT_TEST_NVRTC_12" | python3 -c '

@@ -1,9 +1,21 @@
 #!/usr/bin/env bash
-# The API's documentation has no warning, and the manual has no untested program or broken link.
+# The API's documentation has no warning and marks the features, and the manual has no untested program or broken link.
 set -euo pipefail
 
-RUSTDOCFLAGS="-D warnings" cargo doc --quiet --locked --no-deps --features taskweft/ndarray,taskweft/tokio \
+# As docs.rs builds it. Only rustdoc sees the variable, since build scripts that watch it would rebuild everything.
+target=$(realpath -m "${CARGO_TARGET_DIR:-target}")
+mkdir -p "$target"
+printf '#!/bin/sh\nRUSTC_BOOTSTRAP=1 exec rustdoc "$@"\n' >"$target/rustdoc-unstable"
+chmod +x "$target/rustdoc-unstable"
+RUSTDOC="$target/rustdoc-unstable" RUSTDOCFLAGS="-D warnings --cfg docsrs" \
+    cargo doc --quiet --locked --no-deps --features taskweft/mpi,taskweft/ndarray,taskweft/tokio \
     --package taskweft --package taskweft-compilers --package taskweft-places --package taskweft-scheduler
+
+for mark in wgsl:struct.Kernel drivers:struct.Kernel drivers:compile/struct.Compiler tokio:struct.TaskBuilder \
+    ndarray:struct.Context ndarray:access/struct.AsArray mpi:distributed/struct.Cluster; do
+    grep -q "feature <code>${mark%:*}</code>" "$target/doc/taskweft/${mark#*:}.html" ||
+        { echo "${mark#*:} is not marked with the feature ${mark%:*}"; exit 1; }
+done
 
 status=0
 for page in README.md docs/*.md; do

@@ -22,7 +22,9 @@ mod left_out;
 mod list;
 pub mod locking;
 #[cfg(feature = "drivers")]
-mod opencl;
+pub mod opencl;
+#[cfg(feature = "drivers")]
+mod own_library;
 mod panics;
 #[cfg(feature = "drivers")]
 mod polling;

@@ -24,10 +24,21 @@
 //!
 //! # Features
 //!
-//! The README lists what each feature adds and needs: `drivers` and `wgsl` (the defaults), `iree`, `mpi`,
-//! `ndarray`, `tokio` and `wgpu`.
-//! With `default-features = false` the build is shorter, and host tasks and Rust kernels on `cpu` places
-//! work as before. Asking for another place or for a compile gives an error that names `drivers`.
+//! | Feature | Adds | Needs |
+//! |---|---|---|
+//! | `drivers` (default) | CUDA, HIP and OpenCL places, and the kernel [compilers](compile) | |
+//! | `wgsl` (default) | [Kernels in WGSL](Kernel::wgsl), for every place | to run them on `cpu` places, a C compiler |
+//! | `wgpu` | `wgpu` places, on Vulkan, Metal and DX12 | |
+//! | `tokio` | `TaskBuilder::run_async` and its like: tasks whose bodies are futures | |
+//! | `ndarray` | `Context::data_from_array` and its like: data from arrays, and views | |
+//! | `iree` | [MLIR kernels](Kernel::mlir) on `cpu` places | a C compiler, libclang, CMake 3.26 |
+//! | `mpi` | `distributed`: one program on many processes | an MPI library, libclang |
+//!
+//! The items of `tokio`, `ndarray` and `mpi` exist only with their feature. The others always exist, and give an error that
+//! names a feature which they lack. With `default-features = false` the build is shorter, and host tasks and Rust kernels on
+//! `cpu` places still work.
+
+#![cfg_attr(docsrs, feature(doc_cfg))]
 
 mod api;
 mod base;
@@ -83,6 +94,7 @@ pub mod access {
     pub use crate::layers::ndarray::AsArray;
 }
 
+#[cfg_attr(docsrs, doc(cfg(feature = "drivers")))]
 pub mod compile {
     //! How kernels are compiled: finding compilers, isolating them, and the disk cache.
     //!
@@ -121,6 +133,7 @@ pub mod device {
     pub use crate::core::place::{Driver, PlaceInfo};
 }
 
+#[cfg_attr(docsrs, doc(cfg(feature = "drivers")))]
 pub mod mlir {
     //! What [MLIR functions](crate::Kernel::mlir) have beside other kernels.
 

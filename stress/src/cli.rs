@@ -10,8 +10,8 @@ use crate::common::{Outcome, Output};
 #[derive(Parser)]
 #[command(name = "weft", version)]
 #[command(
-    after_help = "Exit status: 0 verified, 1 a wrong result or a failed task, \
-                        2 bad input or a missing device."
+    after_help = "Exit status: 0 verified, 1 a wrong result, a failed task or a hang, \
+                        2 bad input or a missing device or compiler."
 )]
 struct Cli {
     #[command(subcommand)]

@@ -41,7 +41,7 @@ pub struct Args {
 /// The flags of every subcommand that compiles a user's source.
 #[derive(clap::Args)]
 pub struct CompilerFlags {
-    /// One flag for the compiler, such as --use_fast_math; may be repeated
+    /// One flag for the compiler, as it spells it; may be repeated
     #[arg(long, value_name = "FLAG", allow_hyphen_values = true)]
     option: Vec<String>,
     /// Refuse MLIR with an operation that cannot be kept inside its buffers

@@ -19,4 +19,5 @@ mod pictures;
 mod race;
 mod replay;
 mod text_input;
+mod vendor;
 pub mod workflow;

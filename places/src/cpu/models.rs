@@ -1,4 +1,4 @@
-//! Every interleaving of a `cpu` stream's wake-ups. A lost one shows as a deadlock.
+//! Interleavings of a `cpu` stream's wake-ups. A lost one shows as a deadlock.
 
 use std::sync::Arc;
 use std::task::{Wake, Waker};

@@ -11,6 +11,7 @@ use super::abi::*;
 use super::lock;
 use crate::device::Kind;
 use crate::error::{Fault, FaultKind, Result};
+use crate::own_library::keep_loaded;
 
 /// The two families that this back end serves.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -237,6 +238,7 @@ impl Driver {
         let table = Table::resolve(&library, vendor);
         // Drivers start threads and register exit handlers, so unloading one is never safe.
         mem::forget(library);
+        keep_loaded();
         Ok(Self {
             vendor,
             library: path.to_owned(),

@@ -26,6 +26,7 @@ mod stream;
 mod timeline;
 mod timing;
 
+use std::ffi::OsStr;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -51,6 +52,11 @@ pub fn open(kind: Kind, index: usize) -> Result<Arc<dyn Device>> {
 /// The `cuda` or `hip` devices. If there is none, a `Missing` fault says what was looked for.
 pub fn list(kind: Kind) -> Result<Vec<DeviceInfo>> {
     probe(kind)?.iter().map(Probe::info).collect()
+}
+
+/// The name by which the `cuda` or `hip` driver is loaded, for a caller's own calls.
+pub fn library(kind: Kind) -> Result<&'static OsStr> {
+    Ok(&probe(kind)?[0].driver.library)
 }
 
 /// Whether asking for a `hip` device is more than a try: the kernel has AMD's driver, or the user has

@@ -1,4 +1,8 @@
-//! The OpenCL 1.2 calls and constants that the back end uses, from a loader opened at run time.
+//! The OpenCL 1.2 calls and constants, from a loader opened at run time.
+//!
+//! The back end, `weft`'s own calls and the tests share this table. `tests/tests/abi` compares it with `CL/cl.h`.
+
+#![allow(missing_docs)] // The standard's names.
 
 use std::ffi::{c_char, c_void};
 use std::sync::{Mutex, OnceLock};
@@ -7,67 +11,80 @@ use libloading::Library;
 
 use crate::error::{Fault, FaultKind, Result};
 use crate::locking::lock;
+use crate::own_library::keep_loaded;
 
 /// Any OpenCL object.
-pub(super) type Raw = *mut c_void;
+pub type Raw = *mut c_void;
 /// A `clRetain*` or `clRelease*` call.
 pub(super) type CountCall = unsafe extern "system" fn(Raw) -> i32;
 /// A `clGet*Info` call on one object.
 pub(super) type InfoCall = unsafe extern "system" fn(Raw, u32, usize, Raw, *mut usize) -> i32;
 /// Is told an event, its status, and the data given to `clSetEventCallback`.
-pub(super) type EventCallback = unsafe extern "system" fn(Raw, i32, Raw);
+pub type EventCallback = unsafe extern "system" fn(Raw, i32, Raw);
 
-pub(super) const CL_DEVICE_TYPE_CPU: u64 = 2;
-pub(super) const CL_DEVICE_TYPE_GPU: u64 = 4;
-pub(super) const CL_DEVICE_TYPE_ALL: u64 = 0xFFFF_FFFF;
-pub(super) const CL_PLATFORM_VERSION: u32 = 0x0901;
-pub(super) const CL_PLATFORM_NAME: u32 = 0x0902;
-pub(super) const CL_BUFFER_CREATE_TYPE_REGION: u32 = 0x1220;
-pub(super) const CL_DEVICE_TYPE: u32 = 0x1000;
-pub(super) const CL_DEVICE_VENDOR_ID: u32 = 0x1001;
-pub(super) const CL_DEVICE_MAX_WORK_ITEM_SIZES: u32 = 0x1005;
-pub(super) const CL_DEVICE_MEM_BASE_ADDR_ALIGN: u32 = 0x1019;
-pub(super) const CL_DEVICE_GLOBAL_MEM_SIZE: u32 = 0x101F;
-pub(super) const CL_DEVICE_LOCAL_MEM_SIZE: u32 = 0x1023;
-pub(super) const CL_DEVICE_AVAILABLE: u32 = 0x1027;
-pub(super) const CL_DEVICE_COMPILER_AVAILABLE: u32 = 0x1028;
-pub(super) const CL_DEVICE_NAME: u32 = 0x102B;
-pub(super) const CL_DRIVER_VERSION: u32 = 0x102D;
-pub(super) const CL_DEVICE_VERSION: u32 = 0x102F;
-pub(super) const CL_DEVICE_OPENCL_C_VERSION: u32 = 0x103D;
-pub(super) const CL_CONTEXT_PLATFORM: isize = 0x1084;
-pub(super) const CL_QUEUE_CONTEXT: u32 = 0x1090;
-pub(super) const CL_QUEUE_DEVICE: u32 = 0x1091;
-pub(super) const CL_QUEUE_PROPERTIES: u32 = 0x1093;
-pub(super) const CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE: u64 = 1;
-pub(super) const CL_QUEUE_PROFILING_ENABLE: u64 = 2;
-pub(super) const CL_MEM_READ_WRITE: u64 = 1;
-pub(super) const CL_MEM_SIZE: u32 = 0x1102;
-pub(super) const CL_MEM_CONTEXT: u32 = 0x1106;
-pub(super) const CL_PROGRAM_NUM_DEVICES: u32 = 0x1162;
-pub(super) const CL_PROGRAM_BINARY_SIZES: u32 = 0x1165;
-pub(super) const CL_PROGRAM_BINARIES: u32 = 0x1166;
-pub(super) const CL_PROGRAM_KERNEL_NAMES: u32 = 0x1168;
-pub(super) const CL_PROGRAM_BUILD_LOG: u32 = 0x1183;
-pub(super) const CL_KERNEL_NUM_ARGS: u32 = 0x1191;
-pub(super) const CL_KERNEL_ARG_ADDRESS_QUALIFIER: u32 = 0x1196;
-pub(super) const CL_KERNEL_ARG_TYPE_NAME: u32 = 0x1198;
-pub(super) const CL_KERNEL_ARG_ADDRESS_GLOBAL: u32 = 0x119B;
-pub(super) const CL_KERNEL_ARG_ADDRESS_LOCAL: u32 = 0x119C;
-pub(super) const CL_KERNEL_ARG_ADDRESS_CONSTANT: u32 = 0x119D;
-pub(super) const CL_KERNEL_ARG_ADDRESS_PRIVATE: u32 = 0x119E;
-pub(super) const CL_KERNEL_WORK_GROUP_SIZE: u32 = 0x11B0;
-pub(super) const CL_KERNEL_COMPILE_WORK_GROUP_SIZE: u32 = 0x11B1;
-pub(super) const CL_KERNEL_LOCAL_MEM_SIZE: u32 = 0x11B2;
-pub(super) const CL_EVENT_COMMAND_QUEUE: u32 = 0x11D0;
-pub(super) const CL_EVENT_COMMAND_EXECUTION_STATUS: u32 = 0x11D3;
-pub(super) const CL_EVENT_CONTEXT: u32 = 0x11D4;
-pub(super) const CL_PROFILING_COMMAND_START: u32 = 0x1282;
-pub(super) const CL_PROFILING_COMMAND_END: u32 = 0x1283;
-/// An execution status. Those of pending commands are higher, and those of failed ones lower.
-pub(super) const CL_COMPLETE: i32 = 0;
-/// The `blocking` argument of a copy that returns at once.
-pub(super) const CL_NON_BLOCKING: u32 = 0;
+macro_rules! constants {
+    ($($name:ident: $type:ty = $value:literal;)*) => {
+        $(pub const $name: $type = $value;)*
+        pub const CONSTANTS: &[(&str, i64)] = &[$((stringify!($name), $name as i64)),*];
+    };
+}
+
+constants! {
+    CL_DEVICE_TYPE_CPU: u64 = 2;
+    CL_DEVICE_TYPE_GPU: u64 = 4;
+    CL_DEVICE_TYPE_ALL: u64 = 0xFFFF_FFFF;
+    CL_PLATFORM_VERSION: u32 = 0x0901;
+    CL_PLATFORM_NAME: u32 = 0x0902;
+    CL_BUFFER_CREATE_TYPE_REGION: u32 = 0x1220;
+    CL_DEVICE_TYPE: u32 = 0x1000;
+    CL_DEVICE_VENDOR_ID: u32 = 0x1001;
+    CL_DEVICE_MAX_WORK_ITEM_SIZES: u32 = 0x1005;
+    CL_DEVICE_MEM_BASE_ADDR_ALIGN: u32 = 0x1019;
+    CL_DEVICE_GLOBAL_MEM_SIZE: u32 = 0x101F;
+    CL_DEVICE_LOCAL_MEM_SIZE: u32 = 0x1023;
+    CL_DEVICE_AVAILABLE: u32 = 0x1027;
+    CL_DEVICE_COMPILER_AVAILABLE: u32 = 0x1028;
+    CL_DEVICE_NAME: u32 = 0x102B;
+    CL_DRIVER_VERSION: u32 = 0x102D;
+    CL_DEVICE_VERSION: u32 = 0x102F;
+    CL_DEVICE_OPENCL_C_VERSION: u32 = 0x103D;
+    CL_CONTEXT_PLATFORM: isize = 0x1084;
+    CL_QUEUE_CONTEXT: u32 = 0x1090;
+    CL_QUEUE_DEVICE: u32 = 0x1091;
+    CL_QUEUE_PROPERTIES: u32 = 0x1093;
+    CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE: u64 = 1;
+    CL_QUEUE_PROFILING_ENABLE: u64 = 2;
+    CL_MEM_READ_WRITE: u64 = 1;
+    CL_MEM_ALLOC_HOST_PTR: u64 = 16;
+    CL_MAP_READ: u64 = 1;
+    CL_MAP_WRITE: u64 = 2;
+    CL_MEM_SIZE: u32 = 0x1102;
+    CL_MEM_CONTEXT: u32 = 0x1106;
+    CL_PROGRAM_NUM_DEVICES: u32 = 0x1162;
+    CL_PROGRAM_BINARY_SIZES: u32 = 0x1165;
+    CL_PROGRAM_BINARIES: u32 = 0x1166;
+    CL_PROGRAM_KERNEL_NAMES: u32 = 0x1168;
+    CL_PROGRAM_BUILD_LOG: u32 = 0x1183;
+    CL_KERNEL_NUM_ARGS: u32 = 0x1191;
+    CL_KERNEL_ARG_ADDRESS_QUALIFIER: u32 = 0x1196;
+    CL_KERNEL_ARG_TYPE_NAME: u32 = 0x1198;
+    CL_KERNEL_ARG_ADDRESS_GLOBAL: u32 = 0x119B;
+    CL_KERNEL_ARG_ADDRESS_LOCAL: u32 = 0x119C;
+    CL_KERNEL_ARG_ADDRESS_CONSTANT: u32 = 0x119D;
+    CL_KERNEL_ARG_ADDRESS_PRIVATE: u32 = 0x119E;
+    CL_KERNEL_WORK_GROUP_SIZE: u32 = 0x11B0;
+    CL_KERNEL_COMPILE_WORK_GROUP_SIZE: u32 = 0x11B1;
+    CL_KERNEL_LOCAL_MEM_SIZE: u32 = 0x11B2;
+    CL_EVENT_COMMAND_QUEUE: u32 = 0x11D0;
+    CL_EVENT_COMMAND_EXECUTION_STATUS: u32 = 0x11D3;
+    CL_EVENT_CONTEXT: u32 = 0x11D4;
+    CL_PROFILING_COMMAND_START: u32 = 0x1282;
+    CL_PROFILING_COMMAND_END: u32 = 0x1283;
+    // An execution status. Those of pending commands are higher, and those of failed ones lower.
+    CL_COMPLETE: i32 = 0;
+    CL_BLOCKING: u32 = 1;
+    CL_NON_BLOCKING: u32 = 0;
+}
 
 pub(super) const LOADERS: &[&str] = if cfg!(windows) {
     &["OpenCL.dll"]
@@ -100,12 +117,16 @@ macro_rules! calls {
     ($($name:ident($($parameter:ty),*) -> $result:ty;)*) => {
         /// The loader's entry points, under their own names.
         #[allow(non_snake_case)]
-        pub(super) struct Api {
+        pub struct Api {
             $(pub $name: unsafe extern "system" fn($($parameter),*) -> $result,)*
             _library: Library,
         }
 
         impl Api {
+            /// The name of each call, and the types of its result and its parameters.
+            pub const CALLS: &[(&[&str], &[&str])] =
+                &[$((&[stringify!($name)], &[stringify!($result) $(, stringify!($parameter))*])),*];
+
             fn resolve(library: Library) -> std::result::Result<Self, libloading::Error> {
                 Ok(Self {
                     // SAFETY: the types are those of `CL/cl.h`, and the table keeps the library open.
@@ -157,6 +178,8 @@ calls! {
     clGetKernelWorkGroupInfo(Raw, Raw, u32, usize, Raw, *mut usize) -> i32;
     clSetKernelArg(Raw, u32, usize, *const c_void) -> i32;
     clReleaseKernel(Raw) -> i32;
+    clCreateUserEvent(Raw, *mut i32) -> Raw;
+    clSetUserEventStatus(Raw, i32) -> i32;
     clGetEventInfo(Raw, u32, usize, Raw, *mut usize) -> i32;
     clGetEventProfilingInfo(Raw, u32, usize, Raw, *mut usize) -> i32;
     clSetEventCallback(Raw, i32, EventCallback, Raw) -> i32;
@@ -164,6 +187,8 @@ calls! {
     clRetainEvent(Raw) -> i32;
     clReleaseEvent(Raw) -> i32;
     clEnqueueMarkerWithWaitList(Raw, u32, *const Raw, *mut Raw) -> i32;
+    clEnqueueMapBuffer(Raw, Raw, u32, u64, usize, usize, u32, *const Raw, *mut Raw, *mut i32) -> Raw;
+    clEnqueueUnmapMemObject(Raw, Raw, Raw, u32, *const Raw, *mut Raw) -> i32;
     clEnqueueFillBuffer(Raw, Raw, *const c_void, usize, usize, usize, u32, *const Raw, *mut Raw) -> i32;
     clEnqueueCopyBuffer(Raw, Raw, Raw, usize, usize, usize, u32, *const Raw, *mut Raw) -> i32;
     clEnqueueCopyBufferRect(
@@ -195,7 +220,7 @@ impl Api {
     }
 
     /// The same calls, one at a time, for a driver that is not thread-safe.
-    pub fn serialised() -> Result<&'static Self> {
+    pub(super) fn serialised() -> Result<&'static Self> {
         static API: OnceLock<Result<Api>> = OnceLock::new();
         API.get_or_init(|| {
             Self::get()
@@ -206,12 +231,15 @@ impl Api {
         .map_err(Fault::clone)
     }
 
-    pub fn load(names: &[&str]) -> Result<Self> {
+    pub(super) fn load(names: &[&str]) -> Result<Self> {
         let mut attempts = Vec::new();
         for &name in names {
             // SAFETY: a library of this name is the system's OpenCL loader, which is sound to open.
             match unsafe { Library::new(name) }.and_then(Self::resolve) {
-                Ok(api) => return Ok(api),
+                Ok(api) => {
+                    keep_loaded();
+                    return Ok(api);
+                }
                 Err(error) => attempts.push(format!("{name} ({error})")),
             }
         }

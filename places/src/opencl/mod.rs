@@ -2,7 +2,7 @@
 //!
 //! The devices of one platform share a context. A command that fails while it runs loses all of it.
 
-mod api;
+pub mod api;
 mod arguments;
 mod build;
 mod command_buffer;

@@ -1,4 +1,4 @@
-//! Cases that every kind of device passes.
+//! Cases that the `cpu` and `opencl` devices both pass.
 
 use std::sync::Arc;
 use std::thread;

@@ -1,15 +1,13 @@
 //! What only the `opencl` device does: builds, signatures, adoption and loss.
 
-use std::ffi::c_void;
-use std::sync::{LazyLock, PoisonError, RwLock, mpsc};
+use std::ptr::{null, null_mut};
+use std::sync::{PoisonError, RwLock, mpsc};
 
-use libloading::Library;
+use taskweft_places::opencl::api::{Api, Raw};
 use taskweft_places::testing::or_skip;
 use taskweft_places::*;
 
 use crate::rig::*;
-
-type Raw = *mut c_void;
 
 /// All open devices share a context, so the test that loses it runs alone.
 static CONTEXT: RwLock<()> = RwLock::new(());
@@ -23,20 +21,11 @@ pub fn with_device(test: impl FnOnce(Rig)) {
 
 /// Calls the driver as a program that uses OpenCL itself would.
 macro_rules! driver {
-    ($name:ident($($value:expr => $type:ty),*) -> $result:ty) => {{
-        type Signature = unsafe extern "system" fn($($type),*) -> $result;
-        let name = stringify!($name).as_bytes();
-        // SAFETY: the signature is that of `CL/cl.h`, and the tests pass live objects.
-        unsafe { LOADER.get::<Signature>(name).unwrap()($($value),*) }
-    }};
+    ($name:ident($($argument:expr),*)) => {
+        // SAFETY: the tests pass live objects.
+        unsafe { (Api::get().unwrap().$name)($($argument),*) }
+    };
 }
-
-static LOADER: LazyLock<Library> = LazyLock::new(|| {
-    // SAFETY: the back end has opened this library already.
-    let found = ["libOpenCL.so.1", "OpenCL", "OpenCL.framework/OpenCL"]
-        .map(|name| unsafe { Library::new(name) });
-    found.into_iter().flatten().next().unwrap()
-});
 
 fn source<'a>(source: &'a str, entry: &'a str, options: &'a [String]) -> Code<'a> {
     Code::OpenCl {
@@ -57,17 +46,14 @@ pub fn affine() -> Code<'static> {
 /// Makes the next operation wait for an adopted user event, which the gate sets to `status`.
 pub fn gate(rig: &Rig, status: i32) -> Gate {
     let context = rig.device.raw_context();
-    let raw = driver!(clCreateUserEvent(context => Raw, &mut 0 => &mut i32) -> Raw);
+    let raw = driver!(clCreateUserEvent(context, &mut 0));
     // SAFETY: the event is of this context, and is released only when the gate opens.
     let event = unsafe { rig.device.adopt_event(raw) }.unwrap();
     rig.after(Wait::Event(event.clone()));
     Gate(Some(Box::new(move || {
-        assert_eq!(
-            driver!(clSetUserEventStatus(raw => Raw, status => i32) -> i32),
-            0
-        );
+        assert_eq!(driver!(clSetUserEventStatus(raw, status)), 0);
         drop(event);
-        driver!(clReleaseEvent(raw => Raw) -> i32);
+        driver!(clReleaseEvent(raw));
     })))
 }
 
@@ -92,26 +78,24 @@ fn raw_queue(rig: &Rig) -> Raw {
 /// Runs `test` on an adopted queue that has no profiling.
 fn with_callers_queue(rig: &Rig, test: impl FnOnce(Raw, Rig)) {
     let (context, device) = (rig.device.raw_context(), rig.device.raw_device());
-    let queue = driver!(clCreateCommandQueue(context => Raw, device => Raw, 0 => u64,
-        &mut 0 => &mut i32) -> Raw);
+    let queue = driver!(clCreateCommandQueue(context, device, 0, &mut 0));
     // SAFETY: the queue is this device's, and is released after the handle.
     let stream = unsafe { rig.device.adopt_stream(queue) }.unwrap();
     test(queue, Rig::on(rig.device.clone(), stream));
-    driver!(clReleaseCommandQueue(queue => Raw) -> i32);
+    driver!(clReleaseCommandQueue(queue));
 }
 
 /// Holds up a queue as its owner would. The result is for `open_on_drop`.
 fn raw_gate(context: Raw, queue: Raw) -> Raw {
-    let gate = driver!(clCreateUserEvent(context => Raw, &mut 0 => &mut i32) -> Raw);
-    driver!(clEnqueueMarkerWithWaitList(queue => Raw, 1 => u32, &gate => &Raw,
-        std::ptr::null_mut() => Raw) -> i32);
+    let gate = driver!(clCreateUserEvent(context, &mut 0));
+    driver!(clEnqueueMarkerWithWaitList(queue, 1, &gate, null_mut()));
     gate
 }
 
 fn open_on_drop(gate: Raw) -> Gate {
     Gate(Some(Box::new(move || {
-        driver!(clSetUserEventStatus(gate => Raw, 0 => i32) -> i32);
-        driver!(clReleaseEvent(gate => Raw) -> i32);
+        driver!(clSetUserEventStatus(gate, 0));
+        driver!(clReleaseEvent(gate));
     })))
 }
 
@@ -123,9 +107,17 @@ pub fn hidden_gates(rig: &Rig) -> impl Fn() -> Gate + use<> {
 }
 
 fn read_word(queue: Raw, memory: RawBuffer, word: *mut u32) {
-    let null = std::ptr::null_mut();
-    let status = driver!(clEnqueueReadBuffer(queue => Raw, memory.0 => Raw, 0 => u32, 0 => usize,
-        4 => usize, word => *mut u32, 0 => u32, null => Raw, null => Raw) -> i32);
+    let status = driver!(clEnqueueReadBuffer(
+        queue,
+        memory.0,
+        0,
+        0,
+        4,
+        word.cast(),
+        0,
+        null(),
+        null_mut()
+    ));
     assert_eq!(status, 0);
 }
 
@@ -243,7 +235,7 @@ fn a_callers_queue_can_lead_and_follow() {
                 let mut seen = 0;
                 read_word(following, buffer.raw(), &mut seen);
                 rig.assert_held_by(gate, number);
-                driver!(clFinish(following => Raw) -> i32);
+                driver!(clFinish(following));
                 assert_eq!(seen, 11);
             });
         });

@@ -6,7 +6,6 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use taskweft_places::affinity::unpinned;
 use taskweft_scheduler::device::Workers;
 use taskweft_scheduler::sync::Mutex;
 use taskweft_scheduler::{Awaited, Deadlock, Scheduler, WorkerSettings, inside_task};
@@ -134,8 +133,8 @@ impl ContextBuilder {
     }
 
     /// The bytes that running compiles, [tasks](TaskBuilder::memory) and their
-    /// [results](TaskBuilder::result_memory) may declare between them. The default is the cgroup's
-    /// limit, or else the machine's free memory.
+    /// [results](TaskBuilder::result_memory) may declare between them. The default is the lesser of
+    /// the cgroup's limit and the machine's free memory.
     pub fn memory_budget(mut self, bytes: usize) -> Self {
         self.memory_budget = Some(bytes);
         self
@@ -341,8 +340,11 @@ impl Context {
     ///
     /// It reports failures as [`Context::wait_all`] does, and among them a [trace](ContextBuilder::trace_file)
     /// that could not be written. Inside a task it fails and closes nothing.
+    ///
+    /// Once it returns, a shared library that holds the context may be unloaded.
     pub fn close(&self) -> Result<()> {
         self.shared().close()?;
+        self.shared().threads.join_closers();
         self.shared().reports.take()
     }
 
@@ -362,15 +364,14 @@ impl Context {
 fn close_elsewhere(shared: &Arc<Shared>, then: fn(&Shared)) -> Result<Arc<Promise<()>>> {
     shared.scheduler.refuse_more();
     let closed = Promise::new();
-    let builder = shared.threads.builder("weft-closer");
-    let (shared, promise) = (shared.clone(), closed.clone());
-    let closer = builder.spawn(unpinned(move || {
+    let (own, promise) = (shared.clone(), closed.clone());
+    shared.threads.spawn_closer(move || {
         // This thread is inside no task, which is the only way that closing can fail.
-        let _ = shared.close();
-        then(&shared);
+        let _ = own.close();
+        then(&own);
         promise.set(());
-    }));
-    closer.map(|_| closed).map_err(spawn_error)
+    })?;
+    Ok(closed)
 }
 
 fn warn_if_failed(outcome: Result<()>) {

@@ -39,7 +39,7 @@ pub enum ErrorKind {
     Failed,
     /// The task needed what a failed task should have made. See [`Error::first_cause`].
     Skipped,
-    /// The task's group was cancelled, or its deadline passed, before the task started.
+    /// The task's group was cancelled, or its deadline passed, before the task started or while it could still stop.
     Cancelled,
     /// A wait ran out of time. The work goes on.
     TimedOut,

@@ -19,11 +19,52 @@ pub(crate) fn spawn_error(error: std::io::Error) -> Error {
 /// What the standard library gives a thread. Drivers and compilers may count on that much.
 const DEFAULT_STACK: usize = 2 << 20;
 
+/// Threads that are all joined in the end, so that none is left in a shared library that is unloaded.
+#[derive(Default)]
+struct Started(Mutex<Vec<thread::JoinHandle<()>>>);
+
+impl Started {
+    fn spawn(&self, builder: thread::Builder, code: impl FnOnce() + Send + 'static) -> Result<()> {
+        let mut threads = self.0.lock();
+        // The new thread joins these, since it holds no lock that their thread-locals' drops may need.
+        #[cfg(not(any(loom, shuttle)))]
+        let finished = Vec::from_iter(threads.extract_if(.., |thread| thread.is_finished()));
+        // The model checkers' handles cannot tell.
+        #[cfg(any(loom, shuttle))]
+        let finished = Vec::new();
+        let thread = builder.spawn(unpinned(|| {
+            code();
+            join_all(finished);
+        }));
+        threads.push(thread.map_err(spawn_error)?);
+        Ok(())
+    }
+
+    /// On one of these threads it joins none, since two could wait for each other.
+    fn join(&self) {
+        let mut threads = self.0.lock();
+        let is_current = |own: &thread::JoinHandle<()>| own.thread().id() == thread::current().id();
+        if !threads.iter().any(is_current) {
+            let all = std::mem::take(&mut *threads);
+            drop(threads);
+            join_all(all);
+        }
+    }
+}
+
+fn join_all(threads: Vec<thread::JoinHandle<()>>) {
+    for thread in threads {
+        // The panic hook has shown a panic, and there is nobody left to tell.
+        let _ = thread.join();
+    }
+}
+
 /// Starts a context's threads, and keeps those that closing joins.
 pub(crate) struct Threads {
     /// `None` for the default.
     stack_size: Option<usize>,
-    running: Mutex<Vec<thread::JoinHandle<()>>>,
+    running: Started,
+    closers: Started,
 }
 
 impl Threads {
@@ -31,15 +72,16 @@ impl Threads {
     pub fn new(worker_stack: Option<usize>) -> Self {
         Self {
             stack_size: worker_stack.filter(|&bytes| bytes > DEFAULT_STACK),
-            running: Mutex::default(),
+            running: Started::default(),
+            closers: Started::default(),
         }
     }
 
-    /// Any thread may come to run user code, such as a hook or a `Drop`, so every one starts here.
     pub fn stack_size(&self) -> Option<usize> {
         self.stack_size
     }
 
+    /// Any thread may come to run user code, such as a hook or a `Drop`, so every one starts here.
     pub fn builder(&self, name: impl Into<String>) -> thread::Builder {
         let builder = thread::Builder::new().name(name.into());
         match self.stack_size {
@@ -50,17 +92,15 @@ impl Threads {
 
     /// Starts a thread that closing joins.
     pub fn spawn(&self, name: String, code: impl FnOnce() + Send + 'static) -> Result<()> {
-        let thread = self.builder(name).spawn(unpinned(|| {
+        self.running.spawn(self.builder(name), || {
             mark_runtime_thread();
             code();
-        }));
-        let thread = thread.map_err(spawn_error)?;
-        let mut threads = self.running.lock();
-        // The model checkers' handles cannot tell.
-        #[cfg(not(any(loom, shuttle)))]
-        threads.retain(|thread| !thread.is_finished());
-        threads.push(thread);
-        Ok(())
+        })
+    }
+
+    /// Starts a thread that closes the context, for a caller that must not block.
+    pub fn spawn_closer(&self, code: impl FnOnce() + Send + 'static) -> Result<()> {
+        self.closers.spawn(self.builder("weft-closer"), code)
     }
 
     /// Runs blocking code on a thread of its own.
@@ -78,10 +118,10 @@ impl Threads {
     }
 
     pub fn join(&self) {
-        let threads = std::mem::take(&mut *self.running.lock());
-        for thread in threads {
-            // The panic hook has shown a panic, and there is nobody left to tell.
-            let _ = thread.join();
-        }
+        self.running.join();
+    }
+
+    pub fn join_closers(&self) {
+        self.closers.join();
     }
 }

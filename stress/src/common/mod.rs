@@ -1,12 +1,10 @@
-//! What the subcommands share: exit statuses, reports, progress, memory, threads and drivers.
+//! What the subcommands share: exit statuses, reports, progress, memory and threads.
 
-mod driver;
 mod failure;
 mod memory;
 mod output;
 mod threads;
 
-pub use driver::driver_library;
 pub use failure::{Failure, Outcome, warn};
 pub use memory::{check_fits, peak_rss_kb};
 pub use output::{Output, Report, columns, for_people, hex};

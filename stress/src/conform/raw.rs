@@ -1,6 +1,5 @@
 //! A closure enqueues a driver call of its own, in order with the tasks around it.
 
-use std::ffi::c_void;
 use std::ptr::{null, null_mut};
 
 use libloading::Library;
@@ -8,19 +7,17 @@ use taskweft::device::{Driver, RawLaunch};
 use taskweft::{BoxError, ErrorKind};
 
 use super::rig::{Rig, Stop, Verdict, cases, ensure, fails, ramp, same};
-use crate::common::driver_library;
+use crate::vendor::gpu_library;
+use crate::vendor::opencl::{Api, Raw};
 
 cases![a_raw_copy_runs_in_order, a_raw_closure_fails_its_task_alone];
 
-type Raw = *mut c_void;
 type GpuCopy = unsafe extern "C" fn(Raw, Raw, usize, Raw) -> i32;
-type OpenClCopy =
-    unsafe extern "system" fn(Raw, Raw, Raw, usize, usize, usize, u32, *const Raw, *mut Raw) -> i32;
 
 /// Copies the first buffer to the second, as a vendor's library would.
 ///
 /// # Safety
-/// `library` is the place's driver, and the second buffer is writable and no shorter.
+/// `library` is the place's driver if that is CUDA or HIP, and the second buffer is writable and no shorter.
 unsafe fn copy(
     driver: Driver,
     library: Option<&Library>,
@@ -35,19 +32,21 @@ unsafe fn copy(
     // SAFETY: the caller's promise, and these are the signatures in the vendors' headers.
     let status = unsafe {
         match (driver, library) {
-            (_, None) => {
-                to.copy_from(from, bytes);
-                0
-            }
             (Driver::Cuda, Some(cuda)) => {
                 cuda.get::<GpuCopy>(b"cuMemcpyDtoDAsync_v2")?(to, from, bytes, stream)
             }
             (Driver::Hip, Some(hip)) => {
                 hip.get::<GpuCopy>(b"hipMemcpyDtoDAsync")?(to, from, bytes, stream)
             }
-            (_, Some(opencl)) => {
-                let copy = opencl.get::<OpenClCopy>(b"clEnqueueCopyBuffer")?;
+            (Driver::OpenCl, _) => {
+                let copy = Api::get()
+                    .map_err(|fault| fault.message)?
+                    .clEnqueueCopyBuffer;
                 copy(stream, from, to, 0, 0, bytes, 0, null(), null_mut())
+            }
+            _ => {
+                to.copy_from(from, bytes);
+                0
             }
         }
     };
@@ -61,7 +60,7 @@ unsafe fn copy(
 fn a_raw_copy_runs_in_order(rig: &Rig) -> Verdict {
     let place = rig.place_for_raw_code("stream to enqueue on")?;
     let driver = place.info().driver();
-    let library = (driver != Driver::Cpu).then(|| driver_library(driver));
+    let library = (!matches!(driver, Driver::Cpu | Driver::OpenCl)).then(|| gpu_library(driver));
     let library = library.transpose().map_err(Stop::Skipped)?;
     let [x, y, z] = [(); 3].map(|()| rig.ctx.data(vec![0u32; 100]));
     rig.slow(&place)?.fill(&x, 12);

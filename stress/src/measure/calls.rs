@@ -1,4 +1,4 @@
-//! The vendors' calls and constants that `weft measure` uses, from libraries opened at run time.
+//! The CUDA and HIP calls and constants that `weft measure` uses, from libraries opened at run time.
 //!
 //! `tests/tests/abi` includes this file, and compares its lists with the vendors' headers.
 
@@ -75,26 +75,6 @@ tables! {
         hipSetDevice(i32) -> i32;
     }
 
-    OpenCl {
-        clCreateCommandQueue(Raw, Raw, u64, *mut i32) -> Raw;
-        clReleaseCommandQueue(Raw) -> i32;
-        clFlush(Raw) -> i32;
-        clFinish(Raw) -> i32;
-        clCreateBuffer(Raw, u64, usize, Raw, *mut i32) -> Raw;
-        clReleaseMemObject(Raw) -> i32;
-        clEnqueueMapBuffer(Raw, Raw, u32, u64, usize, usize, u32, Raw, Raw, *mut i32) -> Raw;
-        clEnqueueUnmapMemObject(Raw, Raw, Raw, u32, Raw, Raw) -> i32;
-        clEnqueueWriteBuffer(Raw, Raw, u32, usize, usize, Raw, u32, Raw, Raw) -> i32;
-        clEnqueueReadBuffer(Raw, Raw, u32, usize, usize, Raw, u32, Raw, Raw) -> i32;
-        clCreateProgramWithSource(Raw, u32, *const *const u8, *const usize, *mut i32) -> Raw;
-        clBuildProgram(Raw, u32, *const Raw, *const c_char, Raw, Raw) -> i32;
-        clReleaseProgram(Raw) -> i32;
-        clCreateKernel(Raw, *const c_char, *mut i32) -> Raw;
-        clReleaseKernel(Raw) -> i32;
-        clSetKernelArg(Raw, u32, usize, *const c_void) -> i32;
-        clEnqueueNDRangeKernel(Raw, Raw, u32, Raw, *const usize, *const usize, u32, Raw, Raw) -> i32;
-    }
-
     #[allow(dead_code)] // Without the feature `cholesky`.
     Cublas {
         cublasCreate_v2(*mut Raw) -> i32;
@@ -136,10 +116,6 @@ constants! {
     hipStreamNonBlocking: u32 = 1;
     hipStreamCaptureModeThreadLocal: i32 = 1;
     hipHostMallocCoherent: u32 = 0x4000_0000;
-    CL_MEM_READ_WRITE: u64 = 1;
-    CL_MEM_ALLOC_HOST_PTR: u64 = 16;
-    CL_MAP_READ: u64 = 1;
-    CL_MAP_WRITE: u64 = 2;
     CUBLAS_FILL_MODE_LOWER: i32 = 0;
     CUBLAS_DIAG_NON_UNIT: i32 = 0;
     CUBLAS_SIDE_RIGHT: i32 = 1;

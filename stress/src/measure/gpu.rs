@@ -10,8 +10,9 @@ use taskweft::{Place, Source};
 use super::calls::*;
 use super::raw::{Objects, Release, call};
 use super::side::{ENTRY, STRIDE, Side, TEXT};
-use crate::common::{Failure, Outcome, driver_library};
+use crate::common::{Failure, Outcome};
 use crate::kernels::cuda_text;
+use crate::vendor::gpu_library;
 
 const _: () = assert!(CU_STREAM_NON_BLOCKING == hipStreamNonBlocking);
 const _: () = assert!(CU_STREAM_CAPTURE_MODE_THREAD_LOCAL == hipStreamCaptureModeThreadLocal);
@@ -50,7 +51,7 @@ impl RawGpu {
     /// The place's device stays current on this thread. The place outlives the result.
     pub fn open(place: &Place, words: usize) -> Outcome<Self> {
         let is_hip = place.info().driver() == Driver::Hip;
-        let library = || driver_library(place.info().driver()).map_err(Failure::input);
+        let library = || gpu_library(place.info().driver()).map_err(Failure::input);
         let (api, image) = (Gpu::new(library()?, is_hip.into()), compile(place, is_hip)?);
         let mut objects = Objects::default();
         // SAFETY: each call gets locals, or objects made before it. `drop` waits for the streams.

@@ -4,19 +4,17 @@ use std::ptr::{null, null_mut};
 use std::slice;
 
 use taskweft::Place;
-use taskweft::device::Driver;
 
-use super::calls::*;
-use super::raw::{Objects, call, check};
+use super::raw::{Objects, check};
 use super::side::{ENTRY, STRIDE, Side, TEXT};
-use crate::common::{Failure, Outcome, driver_library};
+use crate::common::{Failure, Outcome};
 use crate::kernels::opencl_text;
+use crate::vendor::opencl::*;
 
 const NONE: Raw = null_mut();
-const BLOCKING: u32 = 1;
 
 pub(super) struct RawOpenCl {
-    api: OpenCl,
+    api: &'static Api,
     kernels: Raw,
     copies: Raw,
     kernel: Raw,
@@ -28,26 +26,33 @@ pub(super) struct RawOpenCl {
     _objects: Objects,
 }
 
+/// Makes a call that returns a status, giving `Outcome`. It needs an `unsafe` block.
+macro_rules! call {
+    ($api:expr, $name:ident($($argument:expr),*)) => {
+        check(stringify!($name), Some(($api.$name)($($argument),*)))
+    };
+}
+
 /// As `call`, for one that returns an object and takes the place for its status last.
 macro_rules! make {
-    ($table:expr, $name:ident($($argument:expr),*)) => {{
+    ($api:expr, $name:ident($($argument:expr),*)) => {{
         let mut status = 0;
-        let made = $table.$name.map(|call| call($($argument,)* &mut status));
-        check(stringify!($name), made.map(|_| status)).map(|()| made.unwrap_or(NONE))
+        let made = ($api.$name)($($argument,)* &mut status);
+        check(stringify!($name), Some(status)).map(|()| made)
     }};
 }
 
 impl RawOpenCl {
     /// The place outlives the result.
     pub fn open(place: &Place, words: usize) -> Outcome<Self> {
-        let api = OpenCl::new(driver_library(Driver::OpenCl).map_err(Failure::input)?, 0);
+        let api = Api::get().map_err(Failure::input)?;
         let (context, device, text) = (place.raw_context(), place.raw_device(), opencl_text(TEXT));
         let (mut objects, bytes) = (Objects::default(), 4 * words);
         // SAFETY: each call gets locals, or objects made before it. `drop` waits for the queues.
         unsafe {
             let mut queue = || {
                 let queue = make!(api, clCreateCommandQueue(context, device, 0));
-                queue.map(|queue| objects.keep(queue, api.clReleaseCommandQueue))
+                queue.map(|queue| objects.keep(queue, Some(api.clReleaseCommandQueue)))
             };
             let (kernels, copies) = (queue()?, queue()?);
             let mut buffer = |flags: u64, bytes: usize| {
@@ -55,28 +60,48 @@ impl RawOpenCl {
                     api,
                     clCreateBuffer(context, CL_MEM_READ_WRITE | flags, bytes, NONE)
                 );
-                buffer.map(|buffer| objects.keep(buffer, api.clReleaseMemObject))
+                buffer.map(|buffer| objects.keep(buffer, Some(api.clReleaseMemObject)))
             };
             let (counter, payload) = (buffer(0, 8)?, buffer(0, bytes)?);
             let host = buffer(CL_MEM_ALLOC_HOST_PTR, bytes)?;
             let program = make!(
                 api,
-                clCreateProgramWithSource(context, 1, &text.as_ptr(), &text.len())
+                clCreateProgramWithSource(context, 1, &text.as_ptr().cast(), &text.len())
             )?;
-            objects.keep(program, api.clReleaseProgram);
+            objects.keep(program, Some(api.clReleaseProgram));
             call!(api, clBuildProgram(program, 1, &device, null(), NONE, NONE))?;
             let kernel = make!(api, clCreateKernel(program, ENTRY.as_ptr()))?;
-            objects.keep(kernel, api.clReleaseKernel);
+            objects.keep(kernel, Some(api.clReleaseKernel));
             let zeros = &mut [0u32; 2];
             let zeros = zeros.as_mut_ptr().cast();
             call!(
                 api,
-                clEnqueueWriteBuffer(kernels, counter, BLOCKING, 0, 8, zeros, 0, NONE, NONE)
+                clEnqueueWriteBuffer(
+                    kernels,
+                    counter,
+                    CL_BLOCKING,
+                    0,
+                    8,
+                    zeros,
+                    0,
+                    null(),
+                    null_mut()
+                )
             )?;
             let flags = CL_MAP_READ | CL_MAP_WRITE;
             let mapped = make!(
                 api,
-                clEnqueueMapBuffer(copies, host, BLOCKING, flags, 0, bytes, 0, NONE, NONE)
+                clEnqueueMapBuffer(
+                    copies,
+                    host,
+                    CL_BLOCKING,
+                    flags,
+                    0,
+                    bytes,
+                    0,
+                    null(),
+                    null_mut()
+                )
             )?;
             (0..words).for_each(|word| mapped.cast::<u32>().add(word).write(word as u32));
             Ok(Self {
@@ -94,7 +119,7 @@ impl RawOpenCl {
     }
 
     fn launch_on(&self, buffer: Raw, marks: u32, rounds: u32) -> Outcome {
-        let (api, queue, kernel) = (&self.api, self.kernels, self.kernel);
+        let (api, queue, kernel) = (self.api, self.kernels, self.kernel);
         // SAFETY: these are the kernel's parameters, and the buffer has those marks.
         unsafe {
             call!(
@@ -108,7 +133,7 @@ impl RawOpenCl {
             )?;
             call!(
                 api,
-                clEnqueueNDRangeKernel(queue, kernel, 1, NONE, &1, &1, 0, NONE, NONE)
+                clEnqueueNDRangeKernel(queue, kernel, 1, null(), &1, &1, 0, null(), null_mut())
             )
         }
     }
@@ -134,7 +159,7 @@ impl Side for RawOpenCl {
         unsafe {
             call!(
                 self.api,
-                clEnqueueWriteBuffer(queue, buffer, 0, 0, bytes, host, 0, NONE, NONE)
+                clEnqueueWriteBuffer(queue, buffer, 0, 0, bytes, host, 0, null(), null_mut())
             )
         }
     }
@@ -150,13 +175,13 @@ impl Side for RawOpenCl {
         unsafe {
             call!(
                 self.api,
-                clEnqueueReadBuffer(queue, buffer, 0, 0, bytes, host, 0, NONE, NONE)
+                clEnqueueReadBuffer(queue, buffer, 0, 0, bytes, host, 0, null(), null_mut())
             )
         }
     }
 
     fn finish(&mut self) -> Outcome {
-        let api = &self.api;
+        let api = self.api;
         // SAFETY: the queues are alive.
         unsafe {
             // Or the copies might not start before the kernels are over.
@@ -172,7 +197,17 @@ impl Side for RawOpenCl {
         unsafe {
             call!(
                 self.api,
-                clEnqueueReadBuffer(queue, buffer, BLOCKING, 0, 4, host, 0, NONE, NONE)
+                clEnqueueReadBuffer(
+                    queue,
+                    buffer,
+                    CL_BLOCKING,
+                    0,
+                    4,
+                    host,
+                    0,
+                    null(),
+                    null_mut()
+                )
             )
         }?;
         Ok(count)
@@ -192,7 +227,7 @@ impl Drop for RawOpenCl {
         let _ = unsafe {
             call!(
                 self.api,
-                clEnqueueUnmapMemObject(self.copies, buffer, mapped, 0, NONE, NONE)
+                clEnqueueUnmapMemObject(self.copies, buffer, mapped, 0, null(), null_mut())
             )
         };
         let _ = self.finish();

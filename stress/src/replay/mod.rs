@@ -28,7 +28,7 @@ const NO_LIMIT: usize = 1 << 30;
 #[derive(clap::Args)]
 #[command(allow_negative_numbers = true)]
 pub struct Args {
-    /// A WfFormat 1.5 or 1.6 file [default: a built-in sky survey]
+    /// A WfFormat 1.3 to 1.6 file [default: a built-in sky survey]
     file: Option<PathBuf>,
     #[command(flatten)]
     place: PlaceFlag,

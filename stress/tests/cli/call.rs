@@ -39,7 +39,7 @@ fn floats(shape: &str, values: &[f32]) -> Vec<u8> {
 /// `None` after a skip.
 fn folder_with(files: &[(&str, Vec<u8>)]) -> Option<tempfile::TempDir> {
     or_skip(env::var("TASKWEFT_IREE_COMPILE"))?;
-    let folder = tempfile::tempdir().unwrap();
+    let folder = tempfile::TempDir::with_prefix(r"my данные\new").unwrap();
     (files.iter()).for_each(|(name, bytes)| fs::write(folder.path().join(name), bytes).unwrap());
     Some(folder)
 }

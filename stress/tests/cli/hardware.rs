@@ -10,7 +10,7 @@ fn hardware(
     status: i32,
     configure: impl FnOnce(&mut std::process::Command),
 ) -> (Value, String) {
-    let folder = tempfile::tempdir().unwrap();
+    let folder = tempfile::TempDir::with_prefix("my данные ").unwrap();
     let mut command = weft(&format!("hardware {flags}"));
     configure(command.current_dir(&folder));
     let (_, stderr) = finish(&mut command, status);

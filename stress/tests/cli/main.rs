@@ -6,6 +6,7 @@ mod call;
 mod compile;
 mod flags;
 mod hardware;
+mod paths;
 mod race;
 mod replay;
 

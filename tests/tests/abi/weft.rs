@@ -1,7 +1,9 @@
-//! Has a C++ compiler compare the calls that `weft measure` makes itself, and those of OpenCL's command
-//! buffers, with the vendors' headers.
+//! Has a C++ compiler compare the calls that `weft measure` makes itself, and all those of OpenCL,
+//! with the vendors' headers.
 
 use std::path::Path;
+
+use taskweft_places::opencl::api as opencl;
 
 use crate::headers::run;
 use crate::paths;
@@ -49,8 +51,8 @@ fn program(includes: &str, tables: &[(Calls, usize)], prefix: &str) -> String {
             );
         }
     }
-    for (name, value) in calls::CONSTANTS
-        .iter()
+    for (name, value) in (calls::CONSTANTS.iter())
+        .chain(opencl::CONSTANTS)
         .filter(|(name, _)| name.starts_with(prefix))
     {
         source += &format!("static_assert({name} == {value});\n");
@@ -81,8 +83,8 @@ fn the_drivers_calls_match_their_headers() {
     check("weft-hip", &paths("TASKWEFT_ABI_HIP_INCLUDES"), &source);
 
     let includes = "#define CL_TARGET_OPENCL_VERSION 120\n#include <CL/cl.h>";
-    let source = program(includes, &[(calls::OpenCl::CALLS, 0)], "CL_");
-    check("weft-opencl", &["/usr/include"], &source);
+    let source = program(includes, &[(opencl::Api::CALLS, 0)], "CL_");
+    check("opencl", &["/usr/include"], &source);
 }
 
 #[test]

@@ -1,10 +1,10 @@
 //! A program that calls the driver itself. Handles are words, so that closures can carry them.
 
 use std::ffi::c_void;
-use std::sync::LazyLock;
+use std::ptr::{null, null_mut, with_exposed_provenance_mut as raw};
 
-use libloading::Library;
 use taskweft::device::PlaceBuilder;
+use taskweft_places::opencl::api::*;
 use taskweft_tests::{Gate, Latch, double};
 
 /// Every buffer is four `u32`s.
@@ -27,24 +27,19 @@ pub trait Caller: Sized + 'static {
     fn finish(self);
 }
 
-/// Calls a function whose parameters are all words or narrower integers.
-macro_rules! call {
-    ($library:expr, $name:expr, $result:ty $(, $argument:expr)*) => {{
-        type Function = unsafe extern "C" fn($(call!(@word $argument)),*) -> $result;
-        // SAFETY: the arguments are those of the vendor's header, and the handles are live.
-        unsafe { $library.get::<Function>($name.as_bytes()).unwrap()($($argument),*) }
-    }};
-    (@word $argument:expr) => { usize };
-}
-
 fn address<T>(place: &mut T) -> usize {
     std::ptr::from_mut(place).expose_provenance()
 }
 
+/// Calls a function whose parameters are all words or narrower integers.
 macro_rules! cuda {
-    ($name:expr $(, $argument:expr)*) => {
-        assert_eq!(call!(double::attached(), $name, i32 $(, $argument)*), 0, "{}", $name)
-    };
+    (@word $argument:expr) => { usize };
+    ($name:expr $(, $argument:expr)*) => {{
+        type Function = unsafe extern "C" fn($(cuda!(@word $argument)),*) -> i32;
+        // SAFETY: the arguments are those of the vendor's header, and the handles are live.
+        let status = unsafe { double::attached().get::<Function>($name.as_bytes()).unwrap()($($argument),*) };
+        assert_eq!(status, 0, "{}", $name);
+    }};
 }
 
 /// What it made, with the call that destroys each.
@@ -122,27 +117,30 @@ impl Caller for Cuda {
     }
 }
 
-// SAFETY: the back end has opened this library already.
-static LOADER: LazyLock<Library> =
-    LazyLock::new(|| unsafe { Library::new("libOpenCL.so.1") }.unwrap());
+fn api() -> &'static Api {
+    Api::get().unwrap()
+}
 
 macro_rules! opencl {
-    ($name:expr $(, $argument:expr)*) => {
-        assert_eq!(call!(LOADER, $name, i32 $(, $argument)*), 0, "{}", $name)
+    ($name:ident($($argument:expr),*)) => {
+        // SAFETY: the handles are live, and each pointer is to as many bytes as its call uses.
+        unsafe { (api().$name)($($argument),*) }
     };
 }
+
+type Release = unsafe extern "system" fn(Raw) -> i32;
 
 pub struct OpenCl {
     context: usize,
     device: usize,
-    made: Vec<(&'static str, usize)>,
+    made: Vec<(Release, usize)>,
 }
 
 impl OpenCl {
-    fn keep(&mut self, made: usize, release: &'static str) -> usize {
-        assert_ne!(made, 0);
-        self.made.push((release, made));
-        made
+    fn keep(&mut self, made: Raw, release: Release) -> usize {
+        assert!(!made.is_null());
+        self.made.push((release, made.expose_provenance()));
+        made.expose_provenance()
     }
 }
 
@@ -150,7 +148,7 @@ struct UserEvent(usize);
 
 impl Drop for UserEvent {
     fn drop(&mut self) {
-        opencl!("clSetUserEventStatus", self.0, 0);
+        assert_eq!(opencl!(clSetUserEventStatus(raw(self.0), CL_COMPLETE)), 0);
     }
 }
 
@@ -166,107 +164,92 @@ impl Caller for OpenCl {
     }
 
     fn stream(&mut self) -> usize {
-        let queue = call!(
-            LOADER,
-            "clCreateCommandQueue",
-            usize,
-            self.context,
-            self.device,
+        let queue = opencl!(clCreateCommandQueue(
+            raw(self.context),
+            raw(self.device),
             0,
-            0
-        );
-        self.keep(queue, "clReleaseCommandQueue")
+            &mut 0
+        ));
+        self.keep(queue, api().clReleaseCommandQueue)
     }
 
     fn buffer(&mut self) -> usize {
-        let buffer = call!(
-            LOADER,
-            "clCreateBuffer",
-            usize,
-            self.context,
-            1,
-            BYTES,
-            0,
-            0
-        );
-        self.keep(buffer, "clReleaseMemObject")
+        let (context, flags) = (raw(self.context), CL_MEM_READ_WRITE);
+        let buffer = opencl!(clCreateBuffer(context, flags, BYTES, null_mut(), &mut 0));
+        self.keep(buffer, api().clReleaseMemObject)
     }
 
     fn record(&mut self, stream: usize) -> usize {
-        let mut event = 0usize;
-        opencl!(
-            "clEnqueueMarkerWithWaitList",
-            stream,
-            0,
-            0,
-            address(&mut event)
-        );
-        opencl!("clFlush", stream);
-        self.keep(event, "clReleaseEvent")
+        let (queue, mut event) = (raw(stream), null_mut());
+        let status = opencl!(clEnqueueMarkerWithWaitList(queue, 0, null(), &mut event));
+        assert_eq!((status, opencl!(clFlush(queue))), (0, 0));
+        self.keep(event, api().clReleaseEvent)
     }
 
     fn block(&mut self, stream: usize) -> Box<dyn Send> {
-        let mut event = call!(LOADER, "clCreateUserEvent", usize, self.context, 0);
-        opencl!(
-            "clEnqueueBarrierWithWaitList",
-            stream,
-            1,
-            address(&mut event),
-            0
+        let (queue, event) = (
+            raw(stream),
+            opencl!(clCreateUserEvent(raw(self.context), &mut 0)),
         );
-        Box::new(UserEvent(self.keep(event, "clReleaseEvent")))
+        let status = opencl!(clEnqueueMarkerWithWaitList(queue, 1, &event, null_mut()));
+        assert_eq!(status, 0);
+        Box::new(UserEvent(self.keep(event, api().clReleaseEvent)))
     }
 
-    fn fill(stream: usize, buffer: usize, mut byte: u8) {
-        opencl!(
-            "clEnqueueFillBuffer",
-            stream,
+    fn fill(stream: usize, buffer: usize, byte: u8) {
+        let (queue, buffer, byte) = (raw(stream), raw(buffer), (&raw const byte).cast());
+        let status = opencl!(clEnqueueFillBuffer(
+            queue,
             buffer,
-            address(&mut byte),
+            byte,
             1,
             0,
             BYTES,
             0,
-            0,
-            0
-        );
+            null(),
+            null_mut()
+        ));
+        assert_eq!(status, 0);
     }
 
     fn copy(stream: usize, from: usize, to: usize) {
-        opencl!(
-            "clEnqueueCopyBuffer",
-            stream,
+        let [queue, from, to] = [stream, from, to].map(raw);
+        let status = opencl!(clEnqueueCopyBuffer(
+            queue,
             from,
             to,
             0,
             0,
             BYTES,
             0,
-            0,
-            0
-        );
+            null(),
+            null_mut()
+        ));
+        assert_eq!(status, 0);
     }
 
     fn read(stream: usize, buffer: usize) -> u32 {
         let mut first = 0u32;
-        opencl!(
-            "clEnqueueReadBuffer",
-            stream,
+        let (queue, buffer, host) = (raw(stream), raw(buffer), (&raw mut first).cast());
+        let status = opencl!(clEnqueueReadBuffer(
+            queue,
             buffer,
-            1,
+            CL_BLOCKING,
             0,
             4,
-            address(&mut first),
+            host,
             0,
-            0,
-            0
-        );
+            null(),
+            null_mut()
+        ));
+        assert_eq!(status, 0);
         first
     }
 
     fn finish(self) {
         for (release, handle) in self.made.into_iter().rev() {
-            opencl!(release, handle);
+            // SAFETY: each was made here, with this call to release it.
+            assert_eq!(unsafe { release(raw(handle)) }, 0);
         }
     }
 }

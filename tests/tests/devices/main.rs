@@ -15,6 +15,7 @@ mod in_flight;
 mod memory;
 mod or_host;
 mod overlap;
+mod paths;
 mod placement;
 mod pool;
 mod portable;

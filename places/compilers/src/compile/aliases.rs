@@ -1,11 +1,31 @@
 //! Other names for the folders that a compiler's options cannot hold.
 
-use std::io;
-use std::path::{MAIN_SEPARATOR, Path, PathBuf};
+use std::path::{self, MAIN_SEPARATOR, Path, PathBuf};
+use std::{env, io};
 
 use tempfile::TempDir;
 
-use crate::os::link_folder;
+use super::Language;
+use crate::os::{
+    PATH_PUNCTUATION, link_folder, nvrtc_takes, shared_temporary_folder, temporary_folder,
+};
+
+/// What a path may hold, for a language's compiler.
+pub(super) fn path_characters(language: Language) -> fn(char) -> bool {
+    match language {
+        Language::Cuda => nvrtc_takes,
+        // The options are one string, and drivers disagree on how it quotes.
+        Language::OpenCl => |c| c.is_ascii_alphanumeric() || PATH_PUNCTUATION.contains(c),
+        _ => |_| true,
+    }
+}
+
+/// The user's temporary folder, or the system's if that path has a character which `fits` refuses.
+pub(super) fn temporary_parent(fits: fn(char) -> bool) -> PathBuf {
+    let suits =
+        |path: &PathBuf| (path.to_string_lossy().chars()).all(|c| path::is_separator(c) || fits(c));
+    (path::absolute(env::temp_dir()).ok().filter(suits)).unwrap_or_else(shared_temporary_folder)
+}
 
 /// Links in a temporary folder, which last until this is dropped.
 #[derive(Default)]
@@ -26,7 +46,10 @@ impl Aliases {
         }
         let folder = match &mut self.folder {
             Some(folder) => folder,
-            none => none.insert(TempDir::with_prefix("taskweft-include-")?),
+            none => none.insert(temporary_folder(
+                "taskweft-include-",
+                &temporary_parent(fits),
+            )?),
         };
         let link = folder.path().join(format!("{}.link", self.links.len()));
         link_folder(path, &link)?;

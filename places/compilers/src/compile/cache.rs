@@ -3,7 +3,7 @@
 //! An entry appears by a rename, so other processes see all of it or none. Its checksum catches the
 //! rest, such as a power cut. Its date is that of its last use.
 
-use std::fs::{self, DirEntry, File};
+use std::fs::{self, DirEntry};
 use std::io::{self, Read, Write};
 use std::path::PathBuf;
 use std::sync::{Condvar, Mutex, PoisonError};
@@ -14,7 +14,7 @@ use taskweft_places::locking::lock;
 use super::entry::{self, Key};
 use super::{Artifact, Settings};
 use crate::blob::Blob;
-use crate::os::create_private_folder;
+use crate::os::{create_private_folder, open_datable};
 
 const ENTRY_SUFFIX: &str = ".kernel";
 const PARTIAL_PREFIX: &str = "partial-";
@@ -63,7 +63,7 @@ impl Cache {
     }
 
     pub fn load(&self, key: &Key) -> Option<Artifact> {
-        let file = File::open(self.path(key)).ok()?;
+        let file = open_datable(&self.path(key)).ok()?;
         let length = Some(file.metadata().ok()?.len()).filter(|&own| own <= self.limit)?;
         let bytes = match length {
             // SAFETY: an entry is never written once it has its name, only replaced or removed.
@@ -71,9 +71,8 @@ impl Cache {
             _ => Blob::filled(length as usize, |bytes| (&file).read_exact(bytes)),
         };
         let artifact = entry::decode(key, &bytes.ok()?)?;
-        // Windows dates only a file that is open for writing. A read-only cache still serves.
-        let writable = File::options().write(true).open(self.path(key));
-        let _ = writable.and_then(|file| file.set_modified(SystemTime::now()));
+        // A read-only cache still serves.
+        let _ = file.set_modified(SystemTime::now());
         Some(artifact)
     }
 

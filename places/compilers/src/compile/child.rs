@@ -50,7 +50,7 @@ impl Group {
     pub fn run(&self, mut command: Command, log: File) -> io::Result<Ending> {
         command.stdin(Stdio::null());
         command.stdout(log.try_clone()?).stderr(log);
-        let mut child = self.processes.spawn(&mut command)?;
+        let mut child = self.processes.spawn(command)?;
         let ending = loop {
             if let Some(status) = child.try_wait()? {
                 return Ok(Ending::Exited(status));

@@ -10,7 +10,7 @@ use super::tool::{Tool, children};
 use super::version::{self, Version};
 use super::{CompileError, CompileErrorKind, Language, Settings};
 use crate::os::{
-    HIPRTC_LIBRARIES, IREE_LIBRARY, LIBRARY_FOLDERS, LIBRARY_PATH, NVRTC_LIBRARY, PREFIXES,
+    HIPRTC_LIBRARIES, IREE_LIBRARY, LIBRARY_FOLDERS, LIBRARY_PATH, NVRTC_LIBRARY, PREFIXES, PYTHON,
 };
 
 /// Where a compiler's library usually is.
@@ -106,7 +106,10 @@ pub(super) fn find(
         let problem = "that WGSL needs on `cpu` places is not on PATH as cc, gcc or clang";
         return tool(path.ok_or_else(|| missing(problem))?, true);
     }
-    let habitat = habitat(language).ok_or_else(|| missing("needs a device"))?;
+    let habitat = habitat(language).ok_or_else(|| {
+        let message = "a compile for OpenCL needs a device, so it cannot be made ahead of time";
+        CompileError::new(CompileErrorKind::Missing, message)
+    })?;
     let is_iree = language == Language::Mlir;
     let library_setting = match language {
         Language::Cuda => &settings.nvrtc_library,
@@ -176,12 +179,7 @@ fn python_packages() -> Vec<PathBuf> {
     prefixes.extend(path_variable("VIRTUAL_ENV"));
     prefixes.extend(path_variable("CONDA_PREFIX"));
     prefixes.extend(path_variable("HOME").map(|home| home.join(".local")));
-    // On Windows the program is in the prefix itself.
-    let (name, depth) = if cfg!(windows) {
-        ("python", 1)
-    } else {
-        ("python3", 2)
-    };
+    let (name, depth) = PYTHON;
     for python in on_path(name) {
         if let Some(prefix) = python.ancestors().nth(depth) {
             prefixes.push(prefix.into());

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use taskweft_places::{Code, Device, DeviceInfo, Fault, FaultKind, Program};
 
-use super::aliases::Aliases;
+use super::aliases::{Aliases, path_characters};
 use super::inputs::Inputs;
 use super::{Artifact, Choice, CompileError, CompileErrorKind, Language, Request, find};
 
@@ -63,8 +63,7 @@ fn with_options<T>(
 ) -> Result<T, Fault> {
     let (mut aliases, mut options) = (Aliases::default(), Vec::new());
     if inputs.includes {
-        // The options are one string, and drivers disagree on how it quotes.
-        let is_plain = |c: char| c.is_ascii_alphanumeric() || "/._-+:~".contains(c);
+        let is_plain = path_characters(Language::OpenCl);
         for folder in request.folder.iter().chain(&request.include_folders) {
             let name = aliases.name(folder, is_plain).map_err(|error| {
                 let message = format!("cannot name an include folder: {error}");

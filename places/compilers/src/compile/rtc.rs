@@ -3,13 +3,14 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-use super::aliases::Aliases;
+use super::aliases::{Aliases, path_characters};
 use super::headers::{Headers, Supplied};
 use super::helper::{GIVEN_HEADER, SOURCE_FOLDER, UNPACK_HEADERS};
 use super::inputs::{Inputs, Marked};
 use super::sandbox::Sandbox;
 use super::{Artifact, CompileError, CompileErrorKind, Language, Request};
 use crate::artifact::part;
+use crate::os::nvrtc_takes;
 
 pub(super) fn compile(
     sandbox: &mut Sandbox,
@@ -22,7 +23,9 @@ pub(super) fn compile(
     let (mut flags, mut aliases) = (target.to_vec(), Aliases::default());
     let is_cuda = request.language == Language::Cuda;
     let mut name = |folder: &Path| {
-        let mut name = aliases.name(folder, |_| true).map_err(unnamed)?;
+        let mut name = aliases
+            .name(folder, path_characters(request.language))
+            .map_err(unnamed)?;
         // NVRTC trims its options.
         name.extend(name.ends_with(char::is_whitespace).then_some('/'));
         Ok::<_, CompileError>(name)
@@ -121,7 +124,7 @@ fn unmark(
     };
     for marked in all {
         let Some(text) = &marked.text else { continue };
-        let can_be_quoted = |c: char| !c.is_control() && !"\"\\".contains(c);
+        let can_be_quoted = |c: char| nvrtc_takes(c) && !c.is_control() && !"\"\\".contains(c);
         let folder = aliases.name(&marked.folder, can_be_quoted);
         let path = Path::new(&folder.map_err(unnamed)?).join(&marked.file);
         let path = path.as_os_str().as_encoded_bytes();

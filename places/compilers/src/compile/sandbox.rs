@@ -5,12 +5,13 @@ use std::fs::{self, File};
 use std::io::{self, BufWriter, Read, Write};
 use std::path::{self, Path};
 use std::sync::{Arc, Mutex, PoisonError};
-use std::{env, thread};
+use std::thread;
 
 use taskweft_places::locking::lock;
 use tempfile::TempDir;
 
 use super::CompileErrorKind::{Crashed, OutOfMemory, Rejected, TimedOut};
+use super::aliases::{path_characters, temporary_parent};
 use super::child::{Ending, Group};
 use super::find::missing;
 use super::helper::{Job, REJECTED, UNUSABLE};
@@ -36,8 +37,9 @@ pub(super) struct Sandbox {
 
 impl Sandbox {
     pub fn open(tool: &Tool, settings: &Settings) -> Result<Self, CompileError> {
+        let temporary = temporary_parent(path_characters(tool.language));
         // Either folder may be read-only, or mounted so that programs in it cannot run.
-        Self::open_in(&env::temp_dir(), tool, settings)
+        Self::open_in(&temporary, tool, settings)
             .or_else(|error| {
                 let cache = settings.cache_folder.as_ref().ok_or(error)?;
                 create_private_folder(cache)?;

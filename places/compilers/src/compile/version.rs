@@ -7,7 +7,7 @@ use taskweft_places::DeviceInfo;
 
 use super::Language;
 use super::tool::children;
-use crate::os::NVRTC_BUILTINS;
+use crate::os::{NVRTC_BUILTINS, library_version};
 
 /// Each NVIDIA architecture since CUDA 11, with the first NVRTC that knows it.
 const INTRODUCED: [(u32, (u32, u32)); 12] = [
@@ -69,27 +69,8 @@ impl Version {
     }
 
     fn in_name(path: &Path) -> Option<Self> {
-        let name = path.file_name()?.to_str()?;
-        let number = |after: &str| -> Option<u32> {
-            name.strip_prefix(after)?
-                .split(['_', '.'])
-                .next()?
-                .parse()
-                .ok()
-        };
-        // On Windows, NVRTC 12.4 is `nvrtc64_120_0.dll` and `nvrtc-builtins64_124.dll`, and hiprtc 6.2 `hiprtc0602.dll`.
-        let windows = (number("nvrtc64_").map(|own| (own / 10, None)))
-            .or(number("nvrtc-builtins64_").map(|own| (own / 10, Some(own % 10))))
-            .or(number("hiprtc").map(|own| (own / 100, Some(own % 100))));
-        if let Some((major, minor)) = windows {
-            return Some(Self { major, minor });
-        }
-        let (_, numbers) = name.split_once(".so.")?;
-        let mut numbers = numbers.split('.').map(|number| number.parse().ok());
-        Some(Self {
-            major: numbers.next()??,
-            minor: numbers.next().flatten(),
-        })
+        let (major, minor) = library_version(path.file_name()?.to_str()?)?;
+        Some(Self { major, minor })
     }
 
     /// Why this compiler cannot serve the target, or the device's driver.

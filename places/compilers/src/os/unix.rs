@@ -1,17 +1,18 @@
 //! Linux and macOS.
 
 use std::ffi::OsStr;
-use std::fs::{self, DirBuilder, Permissions};
-use std::io::{self, ErrorKind};
+use std::fs::{DirBuilder, File, Permissions};
+use std::io::{self, ErrorKind, Write};
 use std::os::unix::ffi::OsStrExt;
 pub(crate) use std::os::unix::fs::symlink as link_folder;
-use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::thread;
 use std::time::Duration;
 
+use rustix::process::{Pid, Signal, kill_process_group};
 use tempfile::TempDir;
 
 const IS_MACOS: bool = cfg!(target_os = "macos");
@@ -41,7 +42,25 @@ pub(crate) const C_FLAGS: &[&str] = match IS_MACOS {
     true => &["-fPIC", "-lm"],
     false => &["-fPIC", "-lm", "-fstack-clash-protection"],
 };
+/// What marks a C function for export.
+pub(crate) const C_EXPORT: &str = "";
 pub(crate) const CAN_REMOVE_LOADED_LIBRARY: bool = true;
+/// Python's program, and how far below its environment's root that is.
+pub(crate) const PYTHON: (&str, usize) = ("python3", 2);
+/// What a plain path may hold beside letters and digits.
+pub(crate) const PATH_PUNCTUATION: &str = "/._-+";
+
+/// The major and minor version in the name of one of NVRTC's or hiprtc's files, such as `libnvrtc.so.12.4`.
+pub(crate) fn library_version(name: &str) -> Option<(u32, Option<u32>)> {
+    let (_, numbers) = name.split_once(".so.")?;
+    let mut numbers = numbers.split('.').map(|number| number.parse().ok());
+    Some((numbers.next()??, numbers.next().flatten()))
+}
+
+/// Opens a file for reading, and for setting its date if its owner may.
+pub(crate) fn open_datable(path: &Path) -> io::Result<File> {
+    File::open(path)
+}
 
 /// Our folders hold code that we run, so other users get no access.
 const PRIVATE: u32 = 0o700;
@@ -56,9 +75,20 @@ pub(crate) fn temporary_folder(prefix: &str, parent: &Path) -> io::Result<TempDi
         .tempdir_in(parent)
 }
 
+/// One whose path is plain.
+pub(crate) fn shared_temporary_folder() -> PathBuf {
+    "/tmp".into()
+}
+
+/// Whether NVRTC can open a path with this character.
+pub(crate) fn nvrtc_takes(_: char) -> bool {
+    true
+}
+
 pub(crate) fn write_program(path: &Path, contents: &[u8]) -> io::Result<()> {
-    fs::write(path, contents)?;
-    fs::set_permissions(path, Permissions::from_mode(0o755))
+    let mut options = File::options();
+    let options = options.write(true).create_new(true).mode(PRIVATE);
+    options.open(path)?.write_all(contents)
 }
 
 pub(crate) fn path_from(bytes: &[u8]) -> PathBuf {
@@ -86,7 +116,7 @@ impl Processes {
         spawn(&mut command).map(|watcher| Self { watcher })
     }
 
-    pub fn spawn(&self, command: &mut Command) -> io::Result<Child> {
+    pub fn spawn(&self, mut command: Command) -> io::Result<Child> {
         let child = spawn(command.process_group(self.watcher.id() as i32))?;
         #[cfg(target_os = "linux")]
         forbid_core_dump(&child);
@@ -96,8 +126,7 @@ impl Processes {
 
 impl Drop for Processes {
     fn drop(&mut self) {
-        // SAFETY: `killpg` touches no memory, and the unreaped watcher keeps the group's id ours.
-        unsafe { libc::killpg(self.watcher.id() as libc::pid_t, libc::SIGKILL) };
+        let _ = kill_process_group(Pid::from_child(&self.watcher), Signal::KILL);
         let _ = self.watcher.wait();
     }
 }
@@ -119,19 +148,19 @@ fn spawn(command: &mut Command) -> io::Result<Child> {
 /// A crash is an ordinary outcome, and must not leave a compiler's core in the user's folder.
 #[cfg(target_os = "linux")]
 fn forbid_core_dump(child: &Child) {
-    let none = libc::rlimit {
-        rlim_cur: 0,
-        rlim_max: 0,
+    use rustix::process::{Resource, Rlimit, prlimit};
+
+    let none = Rlimit {
+        current: Some(0),
+        maximum: Some(0),
     };
-    let id = child.id() as libc::pid_t;
-    // SAFETY: the limit outlives the call, and the old one is not asked for.
-    unsafe { libc::prlimit(id, libc::RLIMIT_CORE, &none, std::ptr::null_mut()) };
+    let _ = prlimit(Some(Pid::from_child(child)), Resource::Core, none);
 }
 
 /// Mapped files do not count: the compiler's own code is shared, and the kernel can drop it.
 #[cfg(not(target_os = "macos"))]
 pub(crate) fn memory_in_use(child: &Child) -> Option<u64> {
-    let status = fs::read_to_string(format!("/proc/{}/status", child.id())).ok()?;
+    let status = std::fs::read_to_string(format!("/proc/{}/status", child.id())).ok()?;
     let bytes = |label: &str| {
         let line = status.lines().find_map(|line| line.strip_prefix(label))?;
         Some(line.split_whitespace().next()?.parse::<u64>().ok()? * 1024)

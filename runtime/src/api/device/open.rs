@@ -185,8 +185,8 @@ impl PlaceBuilder<'_> {
         Error::from_fault(fault, format_args!("cannot open {}", self.name))
     }
 
-    /// The bytes of device memory that the place may hold. Past it, the data that was used longest ago
-    /// is moved to the host. The default is nine tenths of the device's memory.
+    /// The bytes of device memory that the place may hold. Past it, data is moved to the host, first
+    /// that which no submitted task names. The default is nine tenths of the device's memory.
     pub fn memory_budget(mut self, bytes: usize) -> Self {
         self.budget = Some(bytes);
         self

@@ -137,6 +137,7 @@ impl Kernel {
     /// assert_eq!(x.to_vec()?, [3.0, 6.0]);
     /// # Ok::<(), taskweft::Error>(())
     /// ```
+    #[cfg_attr(docsrs, doc(cfg(feature = "wgsl")))]
     pub fn wgsl(self, source: impl Into<Source>) -> Self {
         self.with(Implementation::Wgsl(source.into()))
     }
@@ -144,26 +145,31 @@ impl Kernel {
     /// For `cuda`, `hip` and (with the `iree` feature) `cpu` places: an MLIR function, compiled by IREE.
     /// The buffers of a launch are its tensor arguments and then its results, which a
     /// [`call`](crate::DeviceTaskBuilder::call) makes itself.
+    #[cfg_attr(docsrs, doc(cfg(feature = "drivers")))]
     pub fn mlir(self, source: impl Into<Source>) -> Self {
         self.with(Implementation::Mlir(source.into()))
     }
 
     /// For `cuda` places: CUDA C, compiled by NVRTC.
+    #[cfg_attr(docsrs, doc(cfg(feature = "drivers")))]
     pub fn cuda(self, source: impl Into<Source>) -> Self {
         self.with(Implementation::Text(Kind::Cuda, source.into()))
     }
 
     /// For `hip` places: HIP, compiled by hiprtc.
+    #[cfg_attr(docsrs, doc(cfg(feature = "drivers")))]
     pub fn hip(self, source: impl Into<Source>) -> Self {
         self.with(Implementation::Text(Kind::Hip, source.into()))
     }
 
     /// For `opencl` places: OpenCL C, compiled by the driver.
+    #[cfg_attr(docsrs, doc(cfg(feature = "drivers")))]
     pub fn opencl(self, source: impl Into<Source>) -> Self {
         self.with(Implementation::Text(Kind::OpenCl, source.into()))
     }
 
     /// For `cuda` places: ready PTX or a cubin, and the function in it.
+    #[cfg_attr(docsrs, doc(cfg(feature = "drivers")))]
     pub fn cuda_binary(self, image: impl AsRef<[u8]>, entry: impl Into<String>) -> Self {
         self.with(Implementation::Binary(
             Kind::Cuda,
@@ -173,6 +179,7 @@ impl Kernel {
     }
 
     /// For `hip` places: a ready code object, and the function in it.
+    #[cfg_attr(docsrs, doc(cfg(feature = "drivers")))]
     pub fn hip_binary(self, image: impl AsRef<[u8]>, entry: impl Into<String>) -> Self {
         self.with(Implementation::Binary(
             Kind::Hip,

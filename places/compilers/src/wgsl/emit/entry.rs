@@ -5,6 +5,7 @@ use naga::{Binding, BuiltIn, TypeInner};
 use super::body::{Callee, Scope};
 use super::dialect::Dialect;
 use super::types::Value;
+use crate::os::C_EXPORT;
 use crate::wgsl::refusal::{Result, refuse};
 use crate::wgsl::signature::{Buffer, Signature};
 
@@ -248,15 +249,10 @@ impl Entry<'_, '_> {
             true => self.group_by_group()?,
             false => self.row_by_row()?,
         };
-        let export = if cfg!(windows) {
-            "__declspec(dllexport) "
-        } else {
-            ""
-        };
         Ok(format!(
             "static __attribute__((noinline)) int {prefix}run({parameters}) {{\n\
              {unpack}{loops}  return 0;\n}}\n\
-             {export}int {symbol}(char* const* buffers, const u64* words, const u32* items) {{\n  \
+             {C_EXPORT}int {symbol}(char* const* buffers, const u64* words, const u32* items) {{\n  \
              return {prefix}run({buffers}words, items[0], items[1], items[2]);\n}}\n"
         ))
     }

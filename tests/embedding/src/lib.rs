@@ -1,0 +1,86 @@
+//! A plug-in that keeps its context in a `static`.
+
+use std::ffi::{CStr, c_char};
+use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
+use std::sync::{Arc, LazyLock, Mutex};
+use std::task::{self, Wake};
+use std::time::Duration;
+use std::{mem, thread};
+
+use taskweft::compile::Compiler;
+use taskweft::{Context, Data, Kernel, Result};
+
+static CONTEXT: LazyLock<Context> = LazyLock::new(|| {
+    let builder = Context::builder().compiler(Compiler::new().without_cache());
+    builder.build().expect("a context")
+});
+static COUNT: LazyLock<Data<[u32]>> = LazyLock::new(|| CONTEXT.data(vec![0]));
+
+/// Submits so many host tasks, and as many launches, each of which adds one to the count.
+pub fn submit(place: &str, pairs: u32) -> Result<()> {
+    let (ctx, place) = (&*CONTEXT, CONTEXT.place(place)?);
+    let add = Kernel::new("add").opencl("kernel void add(global uint *x) { ++*x; }");
+    let add = add.rust(|call| Ok(call.write::<u32>(0).map(|x| x[0] += 1)?));
+    for _ in 0..pairs {
+        ctx.task(COUNT.write()).run(|x| x[0] += 1);
+        // SAFETY: the kernel takes one buffer, and touches its one element.
+        unsafe { ctx.task(COUNT.write()).on(&place).launch_unchecked(&add) };
+    }
+    Ok(())
+}
+
+/// The context, for a program that links this library.
+pub fn context() -> &'static Context {
+    &CONTEXT
+}
+
+/// [`submit`].
+///
+/// # Safety
+/// `place` is a C string.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn plugin_submit(place: *const c_char, pairs: u32) -> bool {
+    // SAFETY: the caller's promise.
+    let place = unsafe { CStr::from_ptr(place) };
+    submit(&place.to_string_lossy(), pairs).is_ok()
+}
+
+/// Closes the context, and gives the count.
+#[unsafe(no_mangle)]
+pub extern "C" fn plugin_close() -> u32 {
+    CONTEXT
+        .close()
+        .and_then(|()| COUNT.to_vec())
+        .map_or(0, |count| count[0])
+}
+
+/// Starts to close it on a thread of the runtime's, which a waker then keeps in this library for a while.
+#[unsafe(no_mangle)]
+pub extern "C" fn plugin_close_async() {
+    struct Slow;
+    impl Wake for Slow {
+        fn wake(self: Arc<Self>) {
+            thread::sleep(Duration::from_millis(50));
+            WAKES.fetch_add(1, SeqCst);
+        }
+    }
+    static GATE: Mutex<()> = Mutex::new(());
+    let _shut = GATE.lock();
+    CONTEXT.task(()).run(|()| drop(GATE.lock()));
+    let mut closing = Box::pin(CONTEXT.close_async());
+    let waker = Arc::new(Slow).into();
+    let poll = closing
+        .as_mut()
+        .poll(&mut task::Context::from_waker(&waker));
+    assert!(poll.is_pending());
+    // Dropping it would take the waker back.
+    mem::forget(closing);
+}
+
+static WAKES: AtomicU32 = AtomicU32::new(0);
+
+/// How often that waker has returned.
+#[unsafe(no_mangle)]
+pub extern "C" fn plugin_wakes() -> u32 {
+    WAKES.load(SeqCst)
+}
