@@ -9,6 +9,7 @@ use std::sync::{Mutex, OnceLock};
 
 use libloading::Library;
 
+use super::gate::Call;
 use crate::error::{Fault, FaultKind, Result};
 use crate::locking::lock;
 use crate::own_library::keep_loaded;
@@ -97,15 +98,15 @@ pub(super) const LOADERS: &[&str] = if cfg!(windows) {
 /// Held during each call of [`Api::serialised`].
 static TURN: Mutex<()> = Mutex::new(());
 
-/// An entry point that takes its turn. Each step names one parameter.
-macro_rules! in_turn {
-    ($name:ident($($named:tt)*) [$next:ty $(, $rest:ty)*] -> $result:ty) => {
-        in_turn!($name($($named)* (argument: $next)) [$($rest),*] -> $result)
+/// An entry point that calls that of the table `$inner` while it holds `$guard`. Each step names one parameter.
+macro_rules! guarded {
+    ($inner:ident, $guard:expr, $name:ident($($named:tt)*) [$next:ty $(, $rest:ty)*] -> $result:ty) => {
+        guarded!($inner, $guard, $name($($named)* (argument: $next)) [$($rest),*] -> $result)
     };
-    ($name:ident($(($argument:ident: $type:ty))*) [] -> $result:ty) => {{
+    ($inner:ident, $guard:expr, $name:ident($(($argument:ident: $type:ty))*) [] -> $result:ty) => {{
         unsafe extern "system" fn call($($argument: $type),*) -> $result {
-            let api = Api::get().expect("only a loader that is open has its calls serialised");
-            let _turn = lock(&TURN);
+            let api = Api::$inner().expect("only a table that exists is wrapped");
+            let _guard = $guard;
             // SAFETY: the same contract.
             unsafe { (api.$name)($($argument),*) }
         }
@@ -119,7 +120,6 @@ macro_rules! calls {
         #[allow(non_snake_case)]
         pub struct Api {
             $(pub $name: unsafe extern "system" fn($($parameter),*) -> $result,)*
-            _library: Library,
         }
 
         impl Api {
@@ -128,19 +128,23 @@ macro_rules! calls {
                 &[$((&[stringify!($name)], &[stringify!($result) $(, stringify!($parameter))*])),*];
 
             fn resolve(library: Library) -> std::result::Result<Self, libloading::Error> {
-                Ok(Self {
-                    // SAFETY: the types are those of `CL/cl.h`, and the table keeps the library open.
+                let api = Self {
+                    // SAFETY: the types are those of `CL/cl.h`, and the library stays open.
                     $($name: *unsafe { library.get(concat!(stringify!($name), "\0").as_bytes()) }?,)*
-                    _library: library,
-                })
+                };
+                // Drivers keep threads running in it.
+                std::mem::forget(library);
+                keep_loaded();
+                Ok(api)
             }
 
-            fn take_turns(self) -> Self {
-                Self {
-                    $($name: in_turn!($name() [$($parameter),*] -> $result),)*
-                    ..self
-                }
-            }
+            const AWAITED_BY_EXIT: Self = Self {
+                $($name: guarded!(direct, Call::start(), $name() [$($parameter),*] -> $result),)*
+            };
+
+            const SERIALISED: Self = Self {
+                $($name: guarded!(get, lock(&TURN), $name() [$($parameter),*] -> $result),)*
+            };
         }
     };
 }
@@ -211,24 +215,23 @@ calls! {
 }
 
 impl Api {
-    /// The process's loader. It is never closed, since drivers keep threads running in it.
-    pub fn get() -> Result<&'static Self> {
+    /// The process's loader, as any program calls it.
+    #[inline]
+    pub fn direct() -> Result<&'static Self> {
         static API: OnceLock<Result<Api>> = OnceLock::new();
         API.get_or_init(|| Self::load(LOADERS))
             .as_ref()
             .map_err(Fault::clone)
     }
 
-    /// The same calls, one at a time, for a driver that is not thread-safe.
+    /// The back end's calls, which an exit of the process waits for and then holds back.
+    pub(super) fn get() -> Result<&'static Self> {
+        Self::direct().map(|_| &Self::AWAITED_BY_EXIT)
+    }
+
+    /// The same, one at a time, for a driver that is not thread-safe.
     pub(super) fn serialised() -> Result<&'static Self> {
-        static API: OnceLock<Result<Api>> = OnceLock::new();
-        API.get_or_init(|| {
-            Self::get()
-                .and_then(|_| Self::load(LOADERS))
-                .map(Self::take_turns)
-        })
-        .as_ref()
-        .map_err(Fault::clone)
+        Self::direct().map(|_| &Self::SERIALISED)
     }
 
     pub(super) fn load(names: &[&str]) -> Result<Self> {
@@ -236,10 +239,7 @@ impl Api {
         for &name in names {
             // SAFETY: a library of this name is the system's OpenCL loader, which is sound to open.
             match unsafe { Library::new(name) }.and_then(Self::resolve) {
-                Ok(api) => {
-                    keep_loaded();
-                    return Ok(api);
-                }
+                Ok(api) => return Ok(api),
                 Err(error) => attempts.push(format!("{name} ({error})")),
             }
         }

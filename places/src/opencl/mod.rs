@@ -9,7 +9,9 @@ mod command_buffer;
 mod copy;
 mod encoder;
 mod event;
+mod exit;
 mod extension;
+mod gate;
 mod graph;
 mod index_space;
 mod memory;
@@ -56,6 +58,7 @@ fn open_among(platforms: &[Platform], index: usize) -> Result<Arc<dyn Device>> {
     for platform in platforms {
         if let Some((id, info)) = (platform.devices.iter()).find(|(_, info)| info.index == index) {
             let context = platform.context()?;
+            exit::watch_for_exit();
             return Ok(Arc::new(OpenClDevice {
                 spins: spins_while_waiting(context.api, *id),
                 context,

@@ -15,6 +15,7 @@ use smallvec::SmallVec;
 
 use super::api::*;
 use super::event;
+use super::exit::Awaited;
 use super::object::Object;
 use super::platform::{Context, Id};
 use super::ring::{Entry, Ring, Role};
@@ -30,6 +31,8 @@ const CHUNK: usize = 32;
 /// What a `Stream` of an OpenCL device holds.
 pub(super) struct Queue {
     ring: Mutex<Ring>,
+    /// It is dropped before the object.
+    _awaited: Awaited,
     object: Object,
     pub context: Arc<Context>,
     pub device: Id,
@@ -52,6 +55,8 @@ impl Queue {
     pub fn new(object: Object, context: Arc<Context>, device: Id, has_clock: bool) -> Self {
         Self {
             ring: Mutex::default(),
+            // SAFETY: the order of the fields.
+            _awaited: unsafe { Awaited::new(object.raw()) },
             object,
             context,
             device,

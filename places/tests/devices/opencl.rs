@@ -23,7 +23,7 @@ pub fn with_device(test: impl FnOnce(Rig)) {
 macro_rules! driver {
     ($name:ident($($argument:expr),*)) => {
         // SAFETY: the tests pass live objects.
-        unsafe { (Api::get().unwrap().$name)($($argument),*) }
+        unsafe { (Api::direct().unwrap().$name)($($argument),*) }
     };
 }
 

@@ -39,7 +39,7 @@ unsafe fn copy(
                 hip.get::<GpuCopy>(b"hipMemcpyDtoDAsync")?(to, from, bytes, stream)
             }
             (Driver::OpenCl, _) => {
-                let copy = Api::get()
+                let copy = Api::direct()
                     .map_err(|fault| fault.message)?
                     .clEnqueueCopyBuffer;
                 copy(stream, from, to, 0, 0, bytes, 0, null(), null_mut())

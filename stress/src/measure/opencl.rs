@@ -45,7 +45,7 @@ macro_rules! make {
 impl RawOpenCl {
     /// The place outlives the result.
     pub fn open(place: &Place, words: usize) -> Outcome<Self> {
-        let api = Api::get().map_err(Failure::input)?;
+        let api = Api::direct().map_err(Failure::input)?;
         let (context, device, text) = (place.raw_context(), place.raw_device(), opencl_text(TEXT));
         let (mut objects, bytes) = (Objects::default(), 4 * words);
         // SAFETY: each call gets locals, or objects made before it. `drop` waits for the queues.

@@ -10,8 +10,12 @@ use std::{mem, thread};
 use taskweft::compile::Compiler;
 use taskweft::{Context, Data, Kernel, Result};
 
-static CONTEXT: LazyLock<Context> = LazyLock::new(|| {
-    let builder = Context::builder().compiler(Compiler::new().without_cache());
+/// It is never dropped.
+pub static CONTEXT: LazyLock<Context> = LazyLock::new(|| {
+    // One worker may be blocked.
+    let builder = Context::builder()
+        .workers(2)
+        .compiler(Compiler::new().without_cache());
     builder.build().expect("a context")
 });
 static COUNT: LazyLock<Data<[u32]>> = LazyLock::new(|| CONTEXT.data(vec![0]));
@@ -27,11 +31,6 @@ pub fn submit(place: &str, pairs: u32) -> Result<()> {
         unsafe { ctx.task(COUNT.write()).on(&place).launch_unchecked(&add) };
     }
     Ok(())
-}
-
-/// The context, for a program that links this library.
-pub fn context() -> &'static Context {
-    &CONTEXT
 }
 
 /// [`submit`].

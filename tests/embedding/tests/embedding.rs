@@ -2,12 +2,11 @@
 
 use std::ffi::{CStr, c_char};
 use std::path::PathBuf;
-use std::time::Duration;
+use std::process::Command;
 use std::{env, thread};
 
 use libloading::{Library, library_filename};
 use taskweft::Context;
-use taskweft_embedding::{context, submit};
 use taskweft_places::testing::or_skip;
 use taskweft_tests::{is_alone, run_alone, watchdog};
 
@@ -37,16 +36,13 @@ impl Plugin {
     }
 }
 
-/// Runs `trial` in so many processes, each of which gets its number.
-fn in_processes(count: u64, trial: fn(u64)) {
-    const NUMBER: &str = "TASKWEFT_TEST_TRIAL";
+/// The watchdog covers that process's exit too.
+fn in_a_process(trial: fn()) {
     if is_alone() {
-        return trial(env::var(NUMBER).unwrap().parse().unwrap());
+        return trial();
     }
-    watchdog(move || {
-        for number in 0..count {
-            run_alone(|command| _ = command.env(NUMBER, number.to_string()));
-        }
+    watchdog(|| {
+        run_alone(|_| {});
         Ok(())
     });
 }
@@ -72,12 +68,12 @@ fn closed_on(place: &'static CStr) -> Plugin {
 )]
 fn a_closed_library_is_unloaded_and_starts_afresh() {
     // One that stayed would refuse the work, since its context is closed.
-    in_processes(1, |_| (0..20).for_each(|_| drop(closed_on(c"cpu:0"))));
+    in_a_process(|| (0..20).for_each(|_| drop(closed_on(c"cpu:0"))));
 }
 
 #[test]
 fn the_thread_that_used_it_may_unload_it_and_then_end() {
-    in_processes(1, |_| {
+    in_a_process(|| {
         let caller = thread::spawn(|| Plugin::with_work_on(c"cpu:0").call::<u32>("plugin_close"));
         assert_eq!(caller.join().unwrap(), 1000);
     });
@@ -85,7 +81,7 @@ fn the_thread_that_used_it_may_unload_it_and_then_end() {
 
 #[test]
 fn close_outlasts_the_thread_of_close_async() {
-    in_processes(1, |_| {
+    in_a_process(|| {
         let plugin = Plugin::with_work_on(c"cpu:0");
         plugin.call::<()>("plugin_close_async");
         assert_eq!(plugin.call::<u32>("plugin_close"), 1000);
@@ -96,7 +92,7 @@ fn close_outlasts_the_thread_of_close_async() {
 #[test]
 fn a_library_that_an_opencl_driver_may_call_stays_loaded() {
     if has_opencl() {
-        in_processes(1, |_| {
+        in_a_process(|| {
             drop(closed_on(c"opencl:0"));
             // SAFETY: it has no initialisers.
             let again = Plugin(unsafe { Library::new(path()) }.unwrap());
@@ -105,32 +101,38 @@ fn a_library_that_an_opencl_driver_may_call_stays_loaded() {
     }
 }
 
-/// The test's harness exits while a task blocks, a thread submits, and launches are in flight.
-fn exit_with_work_on(place: &'static str, pause: Duration) {
-    context().task(()).run(|()| thread::sleep(Duration::MAX));
-    submit(place, 100).unwrap();
-    thread::spawn(|| submit(place, u32::MAX));
-    thread::sleep(pause);
-    assert!(context().pending_tasks() > 0);
+fn exits_well(place: &'static str, pauses: &'static [u32]) {
+    watchdog(move || {
+        for pause in pauses {
+            let mut command = Command::new(env!("CARGO_BIN_EXE_exits"));
+            // So that PoCL's own threads are compiling.
+            let output = (command
+                .args([place, &pause.to_string()])
+                .env("POCL_KERNEL_CACHE", "0"))
+            .output()
+            .unwrap();
+            assert!(
+                output.status.success() && output.stderr.is_empty(),
+                "after {pause} ms: {output:?}"
+            );
+        }
+        Ok(())
+    });
 }
 
 #[test]
 fn a_program_exits_with_work_pending() {
-    in_processes(10, |number| {
-        exit_with_work_on("cpu:0", Duration::from_millis(number))
-    });
+    exits_well("cpu:0", &[0, 1, 2, 3, 5, 8, 13, 21]);
 }
 
 #[test]
 fn a_program_exits_while_an_opencl_driver_builds_or_runs() {
     if has_opencl() {
-        in_processes(9, |number| {
-            exit_with_work_on("opencl:0", Duration::from_millis(1 << number))
-        });
+        exits_well("opencl:0", &[0, 20, 100, 200, 300, 500]);
     }
 }
 
 #[test]
 fn a_program_exits_with_work_pending_in_a_library() {
-    in_processes(3, |_| std::mem::forget(Plugin::with_work_on(c"cpu:0")));
+    in_a_process(|| std::mem::forget(Plugin::with_work_on(c"cpu:0")));
 }

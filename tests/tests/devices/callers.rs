@@ -118,7 +118,7 @@ impl Caller for Cuda {
 }
 
 fn api() -> &'static Api {
-    Api::get().unwrap()
+    Api::direct().unwrap()
 }
 
 macro_rules! opencl {
