@@ -1,3 +1,3 @@
 # shellcheck shell=bash disable=SC2034
-# What the checks of the opt-in features select. With one selection, IREE's runtime is built once.
-with=(--workspace --features 'taskweft-stress/iree,taskweft-tests/iree,taskweft-tests/ndarray,taskweft-tests/tokio')
+# What the checks of the opt-in features select. With one selection, the workspace is built only once more.
+with=(--locked --workspace --features=taskweft-stress/{iree,mpi,wgpu} --features=taskweft-tests/{iree,ndarray,tokio,wgpu})

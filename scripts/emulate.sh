@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
 # Runs cargo for another system, and its programs under Wine or qemu: emulate.sh windows|arm COMMAND ARGUMENTS...
+# The command `exec` runs a program that is built already.
 # `.ci/install/60-targets.sh` installs what it needs.
 set -euo pipefail
 
@@ -8,11 +9,15 @@ set -euo pipefail
 for name in "${!TASKWEFT_@}"; do
     [[ ${!name} != /* ]] || unset "$name"
 done
+# Wine would pass some of OpenCL's calls on to this system's drivers.
+export OCL_ICD_VENDORS=/nonexistent
+unset TASKWEFT_NO_SKIP
 
 case "${1:-}" in
 windows)
     target=x86_64-pc-windows-gnu
-    export CARGO_TARGET_X86_64_PC_WINDOWS_GNU_RUNNER=wine
+    runner=(wine)
+    export CARGO_TARGET_X86_64_PC_WINDOWS_GNU_RUNNER=wine TASKWEFT_TEST_EMULATOR=wine
     WINEPREFIX="$(realpath -m "${CARGO_TARGET_DIR:-target}/wine")"
     export WINEPREFIX WINEDEBUG=-all WINEDLLOVERRIDES="mscoree,mshtml=" LC_ALL=C.UTF-8
     # Rust's programs need a library for random numbers that Wine 8 lacks.
@@ -28,13 +33,15 @@ C
     ;;
 arm)
     target=aarch64-unknown-linux-gnu
-    export TASKWEFT_TEST_UNDER_QEMU=1
+    export TASKWEFT_TEST_EMULATOR=qemu
     export CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER=aarch64-linux-gnu-gcc
-    export CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_RUNNER="qemu-aarch64 -L /usr/aarch64-linux-gnu"
+    runner=(qemu-aarch64 -L /usr/aarch64-linux-gnu)
+    export CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_RUNNER="${runner[*]}"
     ;;
 *)
     echo "usage: $0 windows|arm COMMAND ARGUMENTS..." >&2
     exit 2
     ;;
 esac
+[ "$2" != exec ] || exec "${runner[@]}" "${@:3}"
 exec cargo "$2" --target "$target" "${@:3}"

@@ -57,6 +57,7 @@ check() {
     refused=$mistakes run "$WEFT" conform --place opencl:0
     ! grep ^skipped "$driver.out" | grep -Ev "$3" || fail "a case was skipped"
 
+    for pause in 0 30 300; do run "$target/debug/exits" opencl:0 "$pause"; done
     run "$WEFT" race --place opencl:0 --tasks 2000
     run "$WEFT" race --place opencl:0 --tasks 2000 --seed 2 --faults
     run "$WEFT" replay --place opencl:0 --submitters 4 --json

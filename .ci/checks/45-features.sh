@@ -1,5 +1,5 @@
 #!/bin/bash
-# The opt-in features: `iree`, `ndarray` and `tokio`.
+# Clippy with all the opt-in features, and the tests of `iree`, `ndarray` and `tokio`.
 set -euo pipefail
 
 source .ci/features.sh

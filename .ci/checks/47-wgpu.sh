@@ -2,10 +2,8 @@
 # The opt-in feature `wgpu`: its tests, `weft` and the examples with kernels, on lavapipe with Vulkan's synchronisation validation.
 set -euo pipefail
 
-# The whole workspace, so that only what depends on the feature is built again.
-with=(--locked --workspace --features 'taskweft-stress/wgpu,taskweft-tests/wgpu')
+source .ci/features.sh
 source .ci/examples.sh
-cargo clippy "${with[@]}" --lib --test wgsl -- -D warnings
 cargo build "${with[@]}" --bin weft --test wgsl "${kernel_examples[@]/#/--example=}"
 
 scratch=$(mktemp -d)

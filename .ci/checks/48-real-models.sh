@@ -9,12 +9,12 @@ trap 'rm -rf "$scratch"' EXIT
 export TASKWEFT_CACHE="$scratch/cache" TASKWEFT_TEST_MINILM="$scratch/minilm"
 python() { timeout 600 "$TASKWEFT_ONNX_PYTHON" "$@"; }
 
-cargo build --quiet --locked "${with[@]}" --example embed --bin weft
+cargo build --quiet "${with[@]}" --example embed --bin weft
 origin=$(python runtime/examples/embed/import_model.py "$TASKWEFT_TEST_MINILM")
 
 # The example itself checks that a bad id fails one request, and that a dropped request stops.
 python tests/models/embeddings.py "$built/examples/embed" "$TASKWEFT_TEST_MINILM" "$origin"
-cargo test --locked "${with[@]}" --lib --test mlir -- --ignored minilm | tee "$scratch/tests"
+cargo test "${with[@]}" --lib --test mlir -- --ignored minilm | tee "$scratch/tests"
 # A filter that matches nothing would pass.
 [ "$(grep -c '^test result: ok. [1-9]' "$scratch/tests")" -ge 2 ]
 # The results must agree. No ratio is judged on a shared machine.

@@ -3,8 +3,7 @@
 set -euo pipefail
 
 # The sizes are small, so a debug build will do, and it shares its dependencies with the tests.
-with=(--quiet --locked --workspace --features taskweft-stress/mpi)
-cargo clippy "${with[@]}" --all-targets -- -D warnings
+source .ci/features.sh
 cargo test "${with[@]}" --test distributed
 cargo test "${with[@]}" --doc distributed
 cargo build "${with[@]}" --bin weft --example heat_mpi

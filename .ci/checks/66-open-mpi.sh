@@ -2,9 +2,10 @@
 # The tests of the `mpi` feature and the heat example, on Open MPI.
 set -euo pipefail
 
+source .ci/features.sh
 prefix=$TASKWEFT_TOOLS/openmpi
 # Cargo does not notice another MPI library. Another profile for its bindings builds anew only what uses them.
-with=(--quiet --locked --workspace --features taskweft-stress/mpi --config profile.dev.package.mpi-sys.opt-level=1)
+with+=(--quiet --config profile.dev.package.mpi-sys.opt-level=1)
 executable() {
     MPICC=$prefix/bin/mpicc OMPI_CC=cc cargo "$@" "${with[@]}" --message-format=json-render-diagnostics |
         grep -o '"executable":"[^"]*\(distributed-[^"]*\|heat_mpi\)"' | cut -d'"' -f4

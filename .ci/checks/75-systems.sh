@@ -1,6 +1,10 @@
 #!/usr/bin/env bash
 # Other systems: all four targets are checked, Windows runs under Wine, and Linux on Arm under qemu.
+# With the argument `build`, it runs nothing.
 set -euo pipefail
+
+# A folder of its own, so that `.ci/run` can build here while it runs other checks.
+export CARGO_TARGET_DIR="${CARGO_TARGET_DIR:-target}/systems"
 
 # On MinGW, clippy does not see the `const` in a `thread_local!`.
 lints=(-D warnings -A clippy::missing_const_for_thread_local)
@@ -9,20 +13,22 @@ for target in x86_64-pc-windows-{gnu,msvc} aarch64-{apple-darwin,unknown-linux-g
         --package taskweft-stress --no-default-features --features wgpu,taskweft/ndarray,taskweft/tokio -- "${lints[@]}"
 done
 
-emulate() { timeout 900 scripts/emulate.sh "$1" "$2" --quiet --locked "${@:3}"; }
-for system in windows arm; do
-    weft=(run --package taskweft-stress --no-default-features --)
-    emulate "$system" "${weft[@]}" conform --place cpu:0
-    emulate "$system" "${weft[@]}" race --place cpu:0 --faults --tasks 5000
-done
+# One selection, so that each system is built once.
+selection=(--quiet --locked --workspace --exclude taskweft-api-listing --no-default-features)
+tests=(--lib --test={runtime,layers,observe,devices})
+# Under qemu a program cannot start another.
+processes=(--test={cli,embedding,stand_in})
+scripts/emulate.sh windows test "${selection[@]}" "${tests[@]}" "${processes[@]}" --no-run
+scripts/emulate.sh arm test "${selection[@]}" "${tests[@]}" --no-run
+[ "${1:-}" != build ] || exit 0
 
-# These need a compiler or a driver, and the emulated systems have none.
-skipped=()
-for test in compile_fail:: in_the_drivers_own_graphs conjugate_gradient the_wait_for_a_compile over_two_drivers; do
-    skipped+=(--skip "$test")
+emulate() { TASKWEFT_SEEDS=0..5 timeout 900 scripts/emulate.sh "$@"; }
+# The first needs a Rust compiler, and the second replaces an open file, which Wine 8 cannot.
+emulate windows test "${selection[@]}" "${tests[@]}" "${processes[@]}" -- --skip compile_fail:: --skip a_reader_never_sees
+emulate arm test "${selection[@]}" "${tests[@]}" -- --skip compile_fail::
+
+for program in windows:x86_64-pc-windows-gnu/debug/weft.exe arm:aarch64-unknown-linux-gnu/debug/weft; do
+    weft=("${program%:*}" exec "$CARGO_TARGET_DIR/${program#*:}")
+    emulate "${weft[@]}" conform --place cpu:0
+    emulate "${weft[@]}" race --place cpu:0 --faults --tasks 5000
 done
-# Under qemu they add five minutes, so they run only if this is "windows arm".
-for system in ${TASKWEFT_TESTED_SYSTEMS:-windows}; do
-    TASKWEFT_SEEDS=0..5 emulate "$system" test --package taskweft-tests --test runtime --test layers -- "${skipped[@]}"
-done
-emulate windows test --package taskweft-compilers --test stand_in

@@ -4,6 +4,9 @@ use std::fmt::Display;
 use std::io::{self, Write};
 use std::{env, thread};
 
+/// `scripts/emulate.sh` sets this variable to `wine` or `qemu`.
+pub const EMULATOR: &str = "TASKWEFT_TEST_EMULATOR";
+
 /// The value, or `None` after a [`skip`] that gives the error as its reason.
 #[track_caller]
 pub fn or_skip<T>(found: Result<T, impl Display>) -> Option<T> {
@@ -20,7 +23,9 @@ pub fn or_skip<T>(found: Result<T, impl Display>) -> Option<T> {
 #[track_caller]
 pub fn has_c_compiler() -> bool {
     let folders = env::var_os("PATH").unwrap_or_default();
-    let has_it = env::split_paths(&folders).any(|folder| folder.join("cc").is_file());
+    // Under an emulator, it would be another system's.
+    let has_it = env::var_os(EMULATOR).is_none()
+        && env::split_paths(&folders).any(|folder| folder.join("cc").is_file());
     if !has_it {
         skip("WGSL on `cpu` places needs a C compiler");
     }

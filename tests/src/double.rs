@@ -10,7 +10,7 @@ use std::{env, fs, ptr, slice};
 use libloading::Library;
 use taskweft::Kernel;
 use taskweft_places::Kind;
-use taskweft_places::testing::skip;
+use taskweft_places::testing::{EMULATOR, skip};
 
 use crate::watchdog::SKIP;
 
@@ -36,10 +36,16 @@ const COMPILERS: [(&str, &str); 2] = [
 ];
 
 /// Makes the double the CUDA and HIP driver of a command. Unless it [`runs_text`], the command has no
-/// compiler for them. Under ThreadSanitizer, [`alone`](crate::alone) then skips the test.
+/// compiler for them. Under ThreadSanitizer or an emulator, [`alone`](crate::alone) then skips the test.
 pub fn attach(command: &mut Command) -> &mut Command {
     if cfg!(sanitized = "thread") {
         return command.env(SKIP, "ThreadSanitizer cannot see the driver double's locks");
+    }
+    if env::var_os(EMULATOR).is_some() {
+        return command.env(
+            SKIP,
+            "an emulated system has no Rust compiler for the driver double",
+        );
     }
     for (variable, real) in COMPILERS {
         match env::var_os(variable).filter(|_| LACK.is_none()) {

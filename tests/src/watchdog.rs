@@ -7,6 +7,8 @@ use std::sync::mpsc::{RecvTimeoutError, channel};
 use std::time::{Duration, Instant};
 use std::{env, thread};
 
+use taskweft_places::testing::EMULATOR;
+
 /// Far more than any test needs, even on a busy machine under a sanitizer.
 const LIMIT: Duration = Duration::from_secs(120);
 const ALONE: &str = "TASKWEFT_TEST_ALONE";
@@ -63,7 +65,7 @@ pub fn run_alone(configure: impl FnOnce(&mut Command)) -> Option<String> {
         .args(["--exact", &test_name(), "--nocapture", "--include-ignored"])
         .env(ALONE, "1");
     configure(&mut command);
-    if env::var_os("TASKWEFT_TEST_UNDER_QEMU").is_some() {
+    if env::var_os(EMULATOR).is_some_and(|name| name == "qemu") {
         command.env(SKIP, "a program under qemu cannot start itself");
     }
     if let Some((_, Some(reason))) = command.get_envs().find(|(name, _)| *name == SKIP) {

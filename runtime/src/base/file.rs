@@ -23,5 +23,7 @@ pub(crate) fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
     }
     file.write_all(bytes)?;
     file.as_file().sync_all()?;
-    file.persist(&path).map(drop).map_err(|failed| failed.error)
+    // Unlike `persist`, this replaces a file that a reader has open on Windows too.
+    let (_, written) = file.keep()?;
+    fs::rename(&written, &path).inspect_err(|_| _ = fs::remove_file(&written))
 }

@@ -12,6 +12,10 @@ use crate::support::*;
 /// Every later release must read this.
 const VERSION_1: &str = include_str!("cost-model-v1.json");
 
+fn closed_file() -> tempfile::TempPath {
+    tempfile::NamedTempFile::new().unwrap().into_temp_path()
+}
+
 #[test]
 fn the_sample_of_version_one_is_read_and_written_back_unchanged() -> Result<()> {
     let model = load(VERSION_1)?;
@@ -60,7 +64,7 @@ fn the_sample_of_version_one_is_read_and_written_back_unchanged() -> Result<()> 
             ("cuda:0", OperationKind::CopyOut, 125.0)
         ]
     );
-    let file = tempfile::NamedTempFile::new().unwrap();
+    let file = closed_file();
     model.save(&file)?;
     assert_eq!(
         fs::read_to_string(&file).unwrap(),
@@ -151,7 +155,7 @@ fn whatever_is_saved_loads_again() {
                 }
             }
         }
-        let (model, file) = (ctx.cost_model(), tempfile::NamedTempFile::new().unwrap());
+        let (model, file) = (ctx.cost_model(), closed_file());
         // Those of the sample, and two sizes of four names on the place and on the host.
         assert_eq!(model.kernel_times().count(), 3 + 2 * 4 * 2);
         model.save(&file)?;
@@ -216,7 +220,7 @@ fn a_later_run_starts_from_what_was_learnt_and_keeps_what_it_does_not_use() {
                 first.data(vec![0u8; 1 << 20]).prefetch(&place);
             }
             first.close()?;
-            let (learnt, file) = (first.cost_model(), tempfile::NamedTempFile::new().unwrap());
+            let (learnt, file) = (first.cost_model(), closed_file());
             let known = Vec::from_iter(learnt.kernel_times().map(|own| own.place()));
             assert_eq!(known, ["cpu:0", "cpu:1", "cuda:0", "cuda:0", "host"]);
             let linked = Vec::from_iter(learnt.bandwidths().map(|own| own.place()));
