@@ -35,7 +35,7 @@ arm)
     target=aarch64-unknown-linux-gnu
     export TASKWEFT_TEST_EMULATOR=qemu
     export CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER=aarch64-linux-gnu-gcc
-    runner=(qemu-aarch64 -L /usr/aarch64-linux-gnu)
+    runner=(qemu-aarch64 -cpu neoverse-n1 -L /usr/aarch64-linux-gnu)
     export CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_RUNNER="${runner[*]}"
     ;;
 *)

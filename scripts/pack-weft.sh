@@ -4,8 +4,10 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-build=(cargo build --locked --release --package taskweft-stress --bin weft "$@")
-program=$("${build[@]}" --message-format=json-render-diagnostics | sed -n 's/.*"executable":"\([^"]*\)".*/\1/p')
+messages=$(cargo build --locked --release --package taskweft-stress --bin weft --message-format=json-render-diagnostics "$@")
+helpers=$(sed -n '/"build-script-executed".*taskweft-compilers/s/.*"out_dir":"\([^"]*\)".*/\1/p' <<<"$messages")
+[ -s "$helpers/helper.bin" ] || { echo "error: the compilers' helper did not link: name the linker in cargo's settings" >&2; exit 1; }
+program=$(sed -n 's/.*"executable":"\([^"]*\)".*/\1/p' <<<"$messages")
 # JSON doubles a backslash.
 program=${program//\\\\/\\}
 name=weft-$(cargo pkgid --package taskweft-stress | sed 's/.*[@#]//')

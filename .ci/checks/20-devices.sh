@@ -51,6 +51,11 @@ if said=$(TASKWEFT_DOUBLE_FAIL=module_load:2 weft measure launch --quick --place
     exit 1
 fi
 
+cargo build --quiet --locked --workspace --bins
+for place in cuda:0 hip:0; do
+    TASKWEFT_DOUBLE_ALLOW_LEAKS=1 timeout 60 scripts/with-double.sh "${CARGO_TARGET_DIR:-target}/debug/exits" "$place" 3000
+done
+
 digest=$(field digest replay --place cpu:0)
 for place in opencl:0 cuda:0 hip:0; do
     expect mismatches 0 race --place "$place" --tasks 5000

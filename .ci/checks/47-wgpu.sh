@@ -4,7 +4,7 @@ set -euo pipefail
 
 source .ci/features.sh
 source .ci/examples.sh
-cargo build "${with[@]}" --bin weft --test wgsl "${kernel_examples[@]/#/--example=}"
+cargo build "${with[@]}" --bin weft --bin exits --test wgsl "${kernel_examples[@]/#/--example=}"
 
 scratch=$(mktemp -d)
 log=$scratch/log
@@ -30,6 +30,9 @@ VK_LOADER_DEBUG=layer weft devices >/dev/null
 grep --quiet '"name":"wgpu:0"' "$log"
 grep --quiet 'Insert.* layer .*VK_LAYER_KHRONOS_validation' "$log"
 
+for pause in $(seq 0 30 450); do
+    WGPU_VALIDATION=0 MESA_SHADER_CACHE_DISABLE=true validated "${CARGO_TARGET_DIR:-target}/debug/exits" wgpu:0 "$pause"
+done
 weft conform --place wgpu:0
 weft race --place wgpu:0 --tasks 2000
 weft race --place wgpu:0 --tasks 2000 --seed 2 --faults

@@ -25,7 +25,9 @@ scripts/emulate.sh arm test "${selection[@]}" "${tests[@]}" --no-run
 emulate() { TASKWEFT_SEEDS=0..5 timeout 900 scripts/emulate.sh "$@"; }
 # The first needs a Rust compiler, and the second replaces an open file, which Wine 8 cannot.
 emulate windows test "${selection[@]}" "${tests[@]}" "${processes[@]}" -- --skip compile_fail:: --skip a_reader_never_sees
-emulate arm test "${selection[@]}" "${tests[@]}" -- --skip compile_fail::
+# These repeat at length what others do, and take minutes under qemu.
+slow=(--skip={each_call_,random_boxes_of_a_volume,epochs::,counts::,endless_files,every_case_that_applies})
+emulate arm test "${selection[@]}" "${tests[@]}" -- --skip compile_fail:: "${slow[@]}"
 
 for program in windows:x86_64-pc-windows-gnu/debug/weft.exe arm:aarch64-unknown-linux-gnu/debug/weft; do
     weft=("${program%:*}" exec "$CARGO_TARGET_DIR/${program#*:}")

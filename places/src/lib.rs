@@ -11,6 +11,7 @@ mod cpu;
 mod device;
 mod element;
 mod error;
+pub mod exit;
 #[cfg(feature = "drivers")]
 pub mod gpu;
 mod graphs;

@@ -6,12 +6,14 @@ use std::sync::Arc;
 use crate::cpu::{self, Simulation};
 use crate::device::{Device, DeviceInfo, Kind};
 use crate::error::{Result, invalid};
+use crate::exit::Call;
 #[cfg(feature = "drivers")]
 use crate::{gpu, opencl};
 
 /// Opens a device. Each call gives a device of its own, with its own streams and memory. The threads
 /// of a `cpu` device get stacks of this size, or else the default.
 pub fn open(kind: Kind, index: usize, stack_bytes: Option<usize>) -> Result<Arc<dyn Device>> {
+    let _call = (kind != Kind::Cpu).then(Call::start);
     match kind {
         Kind::Cpu => cpu::open(index, Simulation::default(), stack_bytes),
         #[cfg(feature = "drivers")]
@@ -58,6 +60,7 @@ pub fn open_simulated(
 
 /// The devices of one kind. If there is none, a `Missing` fault says what was looked for.
 pub fn list(kind: Kind) -> Result<Vec<DeviceInfo>> {
+    let _call = (kind != Kind::Cpu).then(Call::start);
     match kind {
         Kind::Cpu => Ok(cpu::list()),
         #[cfg(feature = "drivers")]

@@ -6,7 +6,7 @@
 use std::io::Read;
 use std::net::{TcpListener, TcpStream};
 use std::path::{Path, PathBuf};
-use std::process::{self, Child, Command};
+use std::process::{Child, Command};
 use std::time::{Duration, Instant};
 use std::{env, fs, hint, thread};
 
@@ -55,13 +55,21 @@ fn compiler(role: &str) {
     fs::write(env::temp_dir().join("litter"), "").unwrap();
     eprintln!("working");
     match role {
-        "crashes" => process::abort(),
+        // SAFETY: none, since it is meant to crash. No system maps the first page.
+        "crashes" => unsafe { std::ptr::dangling_mut::<u8>().write_volatile(1) },
         "eats" => {
             let _eaten = hint::black_box(vec![1u8; 400 << 20]);
             thread::sleep(4 * PATIENCE);
         }
         _ => {
             let mut offspring = Command::new(relative("offspring")).spawn().unwrap();
+            // It would make its folder again, if that went first.
+            thread::spawn(|| {
+                loop {
+                    let _ = fs::create_dir_all(env::temp_dir().join("more"));
+                    thread::yield_now();
+                }
+            });
             hang();
             offspring.wait().unwrap();
         }

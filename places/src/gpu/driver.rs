@@ -11,7 +11,6 @@ use super::abi::*;
 use super::lock;
 use crate::device::Kind;
 use crate::error::{Fault, FaultKind, Result};
-use crate::own_library::keep_loaded;
 
 /// The two families that this back end serves.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -132,7 +131,10 @@ macro_rules! call {
         let driver: &$crate::gpu::driver::Driver = $driver;
         let entry = &driver.table.$name;
         let status = match entry.function {
-            Some(function) => function($($argument),*),
+            Some(function) => {
+                let _call = $crate::exit::Call::start();
+                function($($argument),*)
+            }
             None => $crate::gpu::abi::NOT_SUPPORTED,
         };
         driver.check(entry.symbol, status)
@@ -238,7 +240,6 @@ impl Driver {
         let table = Table::resolve(&library, vendor);
         // Drivers start threads and register exit handlers, so unloading one is never safe.
         mem::forget(library);
-        keep_loaded();
         Ok(Self {
             vendor,
             library: path.to_owned(),

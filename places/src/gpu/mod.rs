@@ -35,6 +35,7 @@ use self::driver::{Driver, Vendor};
 use self::probe::Probe;
 use crate::device::{Device, DeviceInfo, Kind};
 use crate::error::{Fault, FaultKind, Result, invalid};
+use crate::exit;
 use crate::locking::lock;
 
 /// Opens a `cuda` or `hip` device.
@@ -46,7 +47,9 @@ pub fn open(kind: Kind, index: usize) -> Result<Arc<dyn Device>> {
         let message = format!("there is no {prefix}:{index}: {library} lists {count} device(s)");
         return Err(Fault::new(FaultKind::Missing, message));
     };
-    Ok(Arc::new(GpuDevice::open(probe)?))
+    let device = GpuDevice::open(probe)?;
+    exit::watch();
+    Ok(Arc::new(device))
 }
 
 /// The `cuda` or `hip` devices. If there is none, a `Missing` fault says what was looked for.

@@ -9,10 +9,9 @@ use std::sync::{Mutex, OnceLock};
 
 use libloading::Library;
 
-use super::gate::Call;
 use crate::error::{Fault, FaultKind, Result};
+use crate::exit::Call;
 use crate::locking::lock;
-use crate::own_library::keep_loaded;
 
 /// Any OpenCL object.
 pub type Raw = *mut c_void;
@@ -98,14 +97,14 @@ pub(super) const LOADERS: &[&str] = if cfg!(windows) {
 /// Held during each call of [`Api::serialised`].
 static TURN: Mutex<()> = Mutex::new(());
 
-/// An entry point that calls that of the table `$inner` while it holds `$guard`. Each step names one parameter.
+/// An entry point that calls the loader's while it holds `$guard`. Each step names one parameter.
 macro_rules! guarded {
-    ($inner:ident, $guard:expr, $name:ident($($named:tt)*) [$next:ty $(, $rest:ty)*] -> $result:ty) => {
-        guarded!($inner, $guard, $name($($named)* (argument: $next)) [$($rest),*] -> $result)
+    ($guard:expr, $name:ident($($named:tt)*) [$next:ty $(, $rest:ty)*] -> $result:ty) => {
+        guarded!($guard, $name($($named)* (argument: $next)) [$($rest),*] -> $result)
     };
-    ($inner:ident, $guard:expr, $name:ident($(($argument:ident: $type:ty))*) [] -> $result:ty) => {{
+    ($guard:expr, $name:ident($(($argument:ident: $type:ty))*) [] -> $result:ty) => {{
         unsafe extern "system" fn call($($argument: $type),*) -> $result {
-            let api = Api::$inner().expect("only a table that exists is wrapped");
+            let api = Api::direct().expect("only a loader that is open has its calls guarded");
             let _guard = $guard;
             // SAFETY: the same contract.
             unsafe { (api.$name)($($argument),*) }
@@ -134,16 +133,15 @@ macro_rules! calls {
                 };
                 // Drivers keep threads running in it.
                 std::mem::forget(library);
-                keep_loaded();
                 Ok(api)
             }
 
             const AWAITED_BY_EXIT: Self = Self {
-                $($name: guarded!(direct, Call::start(), $name() [$($parameter),*] -> $result),)*
+                $($name: guarded!(Call::start(), $name() [$($parameter),*] -> $result),)*
             };
 
             const SERIALISED: Self = Self {
-                $($name: guarded!(get, lock(&TURN), $name() [$($parameter),*] -> $result),)*
+                $($name: guarded!((Call::start(), lock(&TURN)), $name() [$($parameter),*] -> $result),)*
             };
         }
     };

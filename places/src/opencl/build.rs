@@ -7,11 +7,11 @@ use std::ffi::CString;
 use std::ptr;
 
 use super::api::*;
-use super::exit::watch_for_exit;
 use super::object::{Object, property, text};
 use super::platform::{Context, Id};
 use super::status::check;
 use crate::error::{Fault, FaultKind, Result, invalid};
+use crate::exit;
 
 /// A program, built for one device.
 pub(super) struct Built {
@@ -94,7 +94,7 @@ impl Built {
         let (raw, options, none) = (self.object.raw(), self.options.as_ptr(), ptr::null_mut());
         // SAFETY: the device is one of the program's, and the options end in NUL.
         let status = unsafe { (api.clBuildProgram)(raw, 1, &device.0, options, none, none) };
-        watch_for_exit();
+        exit::watch();
         check("clBuildProgram", status).map_err(|fault| {
             // SAFETY: `text` passes a place of the capacity that it names.
             let log = text(|capacity, place, size| unsafe {

@@ -12,6 +12,7 @@ use super::recorder::Recorder;
 use super::status::check;
 use crate::command::BoundList;
 use crate::error::{FaultKind, Result, invalid};
+use crate::exit::Call;
 use crate::graphs::GraphDriver;
 
 /// The command buffers of an operation's queue.
@@ -43,6 +44,7 @@ impl GraphDriver for Graphs<'_, '_> {
                 "clCreateCommandBufferKHR",
                 calls.clReleaseCommandBufferKHR,
                 |status| {
+                    let _call = Call::start();
                     (calls.clCreateCommandBufferKHR)(1, &queue.raw(), properties.as_ptr(), status)
                 },
             )
@@ -55,6 +57,7 @@ impl GraphDriver for Graphs<'_, '_> {
             // SAFETY: the caller's promise. The command takes the arguments that the kernel has now.
             let sub_buffers = unsafe {
                 kernel.with_ranges(queue, &launch, |kernel, range| {
+                    let _call = Call::start();
                     let status = (calls.clCommandNDRangeKernelKHR)(
                         raw,
                         ptr::null_mut(),
@@ -81,6 +84,7 @@ impl GraphDriver for Graphs<'_, '_> {
         }
         // SAFETY: it is ours, and is being recorded.
         check("clFinalizeCommandBufferKHR", unsafe {
+            let _call = Call::start();
             (calls.clFinalizeCommandBufferKHR)(raw)
         })?;
         let buffers = list.call.buffers.iter().map(|own| own.buffer.0.addr());
@@ -100,6 +104,7 @@ impl GraphDriver for Graphs<'_, '_> {
         // SAFETY: the closure makes one call with the slot, whose queue is the one that it was recorded for.
         let enqueued = unsafe {
             self.recorder.enqueue("clEnqueueCommandBufferKHR", |slot| {
+                let _call = Call::start();
                 enqueue(
                     0,
                     ptr::null_mut(),

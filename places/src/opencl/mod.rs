@@ -9,9 +9,7 @@ mod command_buffer;
 mod copy;
 mod encoder;
 mod event;
-mod exit;
 mod extension;
-mod gate;
 mod graph;
 mod index_space;
 mod memory;
@@ -42,6 +40,7 @@ use recorder::Recorder;
 use crate::command::{Operation, Program, Wait};
 use crate::device::{Device, DeviceInfo, Progress, Report};
 use crate::error::{Fault, FaultKind, Result, invalid};
+use crate::exit;
 use crate::handle::{Buffer, Event, Stream};
 use crate::launch::Code;
 
@@ -58,7 +57,7 @@ fn open_among(platforms: &[Platform], index: usize) -> Result<Arc<dyn Device>> {
     for platform in platforms {
         if let Some((id, info)) = (platform.devices.iter()).find(|(_, info)| info.index == index) {
             let context = platform.context()?;
-            exit::watch_for_exit();
+            exit::watch();
             return Ok(Arc::new(OpenClDevice {
                 spins: spins_while_waiting(context.api, *id),
                 context,

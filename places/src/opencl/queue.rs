@@ -15,13 +15,13 @@ use smallvec::SmallVec;
 
 use super::api::*;
 use super::event;
-use super::exit::Awaited;
 use super::object::Object;
 use super::platform::{Context, Id};
 use super::ring::{Entry, Ring, Role};
 use super::status::{check, fault};
 use crate::device::Report;
 use crate::error::{Fault, Result};
+use crate::exit::{Awaited, comes_true};
 use crate::locking::lock;
 use crate::polling::pause;
 
@@ -51,12 +51,29 @@ pub(super) struct Queue {
     clock_start: AtomicU64,
 }
 
+/// # Safety
+/// The queue outlives the result.
+unsafe fn awaited(api: &'static Api, queue: Raw) -> Awaited {
+    let queue = queue.expose_provenance();
+    // SAFETY: the caller's promise, and the marker is never released.
+    Awaited::new(move |deadline| unsafe {
+        let (queue, mut marker) = (ptr::with_exposed_provenance_mut(queue), ptr::null_mut());
+        if (api.clEnqueueMarkerWithWaitList)(queue, 0, ptr::null(), &mut marker) == 0
+            && (api.clFlush)(queue) == 0
+        {
+            comes_true(deadline, || {
+                !event::status(api, marker).is_ok_and(|own| own > CL_COMPLETE)
+            });
+        }
+    })
+}
+
 impl Queue {
     pub fn new(object: Object, context: Arc<Context>, device: Id, has_clock: bool) -> Self {
         Self {
             ring: Mutex::default(),
             // SAFETY: the order of the fields.
-            _awaited: unsafe { Awaited::new(object.raw()) },
+            _awaited: unsafe { awaited(context.api, object.raw()) },
             object,
             context,
             device,

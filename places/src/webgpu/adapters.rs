@@ -8,13 +8,11 @@ use super::kernel::OPTIONAL;
 use crate::device::{DeviceInfo, DriverInfo, Kind};
 use crate::error::{Fault, FaultKind, Result};
 use crate::host_memory::total_memory;
-use crate::own_library::keep_loaded;
 
 static ADAPTERS: LazyLock<Vec<Adapter>> = LazyLock::new(|| {
     if wgpu::Instance::enabled_backend_features().is_empty() {
         return Vec::new();
     }
-    keep_loaded();
     let settings = wgpu::InstanceDescriptor {
         backends: wgpu::Backends::PRIMARY,
         // By default a debug build would load the validation layers, which print.

@@ -4,19 +4,21 @@ use std::error::Error;
 use std::iter::successors;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use wgpu::wgt::PollType;
 use wgpu::{BufferUsages, ErrorFilter};
 
 use super::groups::Groups;
 use crate::error::{Fault, FaultKind, Result, invalid};
+use crate::exit::{self, Awaited, Call};
 use crate::panics::contain;
 
 /// A wait holds a lock that freeing a buffer needs, so it is made in short turns.
 const TURN: Duration = Duration::from_millis(2);
 
 pub(super) struct Context {
+    _awaited: Awaited,
     pub device: wgpu::Device,
     pub queue: wgpu::Queue,
     pub limits: wgpu::Limits,
@@ -35,7 +37,19 @@ impl Context {
                 "the queue is not that of the device, or that is of a custom back end",
             ));
         }
+        let own = device.clone();
+        let drain = move |deadline: Instant| {
+            let how = PollType::Wait {
+                submission_index: None,
+                timeout: Some(deadline.saturating_duration_since(Instant::now())),
+            };
+            let _ = contain("a callback on wgpu", || {
+                Ok(own.as_core().map(|core| core.poll(how)))
+            });
+        };
+        exit::watch();
         Ok(Arc::new(Self {
+            _awaited: Awaited::new(drain),
             queue,
             limits: device.limits(),
             device,
@@ -66,6 +80,7 @@ impl Context {
 
     /// Makes calls of wgpu. What it refuses as invalid is a fault of this kind.
     pub fn attempt<T>(&self, kind: FaultKind, calls: impl FnOnce() -> T) -> Result<T> {
+        let _call = Call::start();
         let [internal, memory, validation] = [
             ErrorFilter::Internal,
             ErrorFilter::OutOfMemory,
@@ -102,6 +117,7 @@ impl Context {
     /// Makes a call that runs the callbacks that are due, which include those of the device's owner. After
     /// a panic nobody knows what the call has done.
     fn calling_back<T>(&self, call: impl FnOnce() -> Option<T>) -> Option<T> {
+        let _call = Call::start();
         contain("wgpu or a callback on it", || Ok(call())).unwrap_or_else(|fault| {
             self.lose(&fault.to_string());
             None

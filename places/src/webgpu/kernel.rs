@@ -11,6 +11,7 @@ use super::context::Context;
 use super::memory::USAGE;
 use crate::command::Program;
 use crate::error::{Fault, FaultKind, Result, invalid};
+use crate::exit;
 use crate::locking::lock;
 
 /// What a kernel may use and a device may lack.
@@ -128,6 +129,7 @@ impl Kernel {
             });
             (layout, pipeline)
         })?;
+        exit::watch();
         Ok(Self {
             id: context.new_id(),
             name: entry.name.clone(),

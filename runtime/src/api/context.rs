@@ -211,6 +211,7 @@ impl ContextBuilder {
             reports: reports.clone(),
             pinned: Default::default(),
         }));
+        taskweft_places::exit::watch_main_thread();
         let timer = Timer::new(Threads::new(self.stack_size));
         let holders = detect_deadlocks(&scheduler, &timer);
         let throttle = Throttle::new(self.memory_budget, self.classes, &scheduler, &timer);
@@ -341,7 +342,8 @@ impl Context {
     /// It reports failures as [`Context::wait_all`] does, and among them a [trace](ContextBuilder::trace_file)
     /// that could not be written. Inside a task it fails and closes nothing.
     ///
-    /// Once it returns, a shared library that holds the context may be unloaded.
+    /// It also joins the thread of an earlier [`close_async`](Self::close_async), so hold no lock which that future's
+    /// waker takes. Then a shared library that holds the context may be unloaded, if it has no open `Cluster`.
     pub fn close(&self) -> Result<()> {
         self.shared().close()?;
         self.shared().threads.join_closers();

@@ -71,6 +71,7 @@ pub(crate) fn block_for<F: Future>(
     future: F,
     timeout: Option<Duration>,
 ) -> Result<F::Output> {
+    taskweft_places::exit::resume_if_exiting();
     let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
     let scheduler = scheduler.filter(|_| !inside_task());
     let mut future = pin!(future);

@@ -23,12 +23,14 @@ static COUNT: LazyLock<Data<[u32]>> = LazyLock::new(|| CONTEXT.data(vec![0]));
 /// Submits so many host tasks, and as many launches, each of which adds one to the count.
 pub fn submit(place: &str, pairs: u32) -> Result<()> {
     let (ctx, place) = (&*CONTEXT, CONTEXT.place(place)?);
-    let add = Kernel::new("add").opencl("kernel void add(global uint *x) { ++*x; }");
+    let add = Kernel::new("add").wgsl(
+        "@group(0) @binding(0) var<storage, read_write> x: array<u32>;
+         @compute @workgroup_size(1) fn add() { x[0]++; }",
+    );
     let add = add.rust(|call| Ok(call.write::<u32>(0).map(|x| x[0] += 1)?));
     for _ in 0..pairs {
         ctx.task(COUNT.write()).run(|x| x[0] += 1);
-        // SAFETY: the kernel takes one buffer, and touches its one element.
-        unsafe { ctx.task(COUNT.write()).on(&place).launch_unchecked(&add) };
+        ctx.task(COUNT.write()).on(&place).launch(&add);
     }
     Ok(())
 }
@@ -42,6 +44,12 @@ pub unsafe extern "C" fn plugin_submit(place: *const c_char, pairs: u32) -> bool
     // SAFETY: the caller's promise.
     let place = unsafe { CStr::from_ptr(place) };
     submit(&place.to_string_lossy(), pairs).is_ok()
+}
+
+/// Submits a task that never ends.
+#[unsafe(no_mangle)]
+pub extern "C" fn plugin_block() {
+    CONTEXT.task(()).run(|()| thread::sleep(Duration::MAX));
 }
 
 /// Closes the context, and gives the count.

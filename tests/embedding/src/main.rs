@@ -4,14 +4,13 @@ use std::time::Duration;
 use std::{env, thread};
 
 use taskweft::BoxError;
-use taskweft_embedding::{CONTEXT, submit};
+use taskweft_embedding::{CONTEXT, plugin_block, submit};
 
 fn main() -> Result<(), BoxError> {
     let [place, pause] = [1, 2].map(|nth| env::args().nth(nth).unwrap_or_default());
-    CONTEXT.task(()).run(|()| thread::sleep(Duration::MAX));
-    submit(&place, 100)?;
-    thread::spawn(move || submit(&place, u32::MAX));
+    plugin_block();
+    let submitter = thread::spawn(move || submit(&place, u32::MAX).expect("the place opens"));
     thread::sleep(Duration::from_millis(pause.parse()?));
-    assert!(CONTEXT.pending_tasks() > 0);
+    assert!(CONTEXT.pending_tasks() > 0 && !submitter.is_finished());
     Ok(())
 }

@@ -134,5 +134,35 @@ fn a_program_exits_while_an_opencl_driver_builds_or_runs() {
 
 #[test]
 fn a_program_exits_with_work_pending_in_a_library() {
-    in_a_process(|| std::mem::forget(Plugin::with_work_on(c"cpu:0")));
+    in_a_process(|| {
+        let plugin = Plugin::with_work_on(c"cpu:0");
+        plugin.call::<()>("plugin_block");
+        std::mem::forget(plugin);
+    });
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn an_exit_handler_may_close_a_context_whose_data_is_on_opencl() {
+    use taskweft_embedding::{CONTEXT, plugin_close, submit};
+
+    unsafe extern "C" {
+        safe fn atexit(handler: extern "C" fn()) -> i32;
+    }
+    extern "C" fn close() {
+        assert_eq!(plugin_close(), 200);
+    }
+    if has_opencl() {
+        in_a_process(|| {
+            let work = || {
+                submit("opencl:0", 50)
+                    .and_then(|()| CONTEXT.wait_all())
+                    .unwrap()
+            };
+            work();
+            // The second build puts the runtime's handler before this one.
+            atexit(close);
+            work();
+        });
+    }
 }

@@ -1,16 +1,24 @@
 //! Windows.
 
+use std::any::Any;
 use std::env;
 use std::fs::{self, File};
 use std::io::{self, Write};
-use std::os::windows::io::AsRawHandle;
+use std::os::windows::io::{AsHandle, AsRawHandle};
 use std::os::windows::process::{CommandExt, ExitStatusExt};
 use std::path::{Path, PathBuf};
 use std::process::{self, Command, ExitStatus, Stdio};
 
 pub(crate) use junction::create as link_folder;
-use process_wrap::std::{ChildWrapper, CommandWrap, CreationFlags, JobObject, KillOnDrop};
+use process_wrap::std::{
+    ChildWrapper, CommandWrap, CreationFlags, JobObject, JobObjectChild, KillOnDrop,
+};
 use tempfile::TempDir;
+use windows_sys::Win32::System::JobObjects::{
+    JOB_OBJECT_LIMIT_DIE_ON_UNHANDLED_EXCEPTION, JOB_OBJECT_LIMIT_KILL_ON_JOB_CLOSE,
+    JOBOBJECT_EXTENDED_LIMIT_INFORMATION, JobObjectExtendedLimitInformation,
+    SetInformationJobObject,
+};
 use windows_sys::Win32::System::ProcessStatus::{K32GetProcessMemoryInfo, PROCESS_MEMORY_COUNTERS};
 use windows_sys::Win32::System::Threading::CREATE_NO_WINDOW;
 
@@ -110,8 +118,23 @@ impl Processes {
     pub fn spawn(&self, command: Command) -> io::Result<Child> {
         let mut command = CommandWrap::from(command);
         command.wrap(CreationFlags(CREATE_NO_WINDOW));
-        command.wrap(KillOnDrop).wrap(JobObject).spawn().map(Child)
+        let child = command.wrap(KillOnDrop).wrap(JobObject).spawn()?;
+        if let Some(child) = (&*child as &dyn Any).downcast_ref() {
+            forbid_crash_dialog(child);
+        }
+        Ok(Child(child))
     }
+}
+
+/// A crash is an ordinary outcome, and must not wait for a click.
+fn forbid_crash_dialog(child: &JobObjectChild) {
+    let mut limits = JOBOBJECT_EXTENDED_LIMIT_INFORMATION::default();
+    limits.BasicLimitInformation.LimitFlags =
+        JOB_OBJECT_LIMIT_KILL_ON_JOB_CLOSE | JOB_OBJECT_LIMIT_DIE_ON_UNHANDLED_EXCEPTION;
+    let job = child.job_handle().as_handle().as_raw_handle();
+    let (class, size) = (JobObjectExtendedLimitInformation, size_of_val(&limits));
+    // SAFETY: the handle is open, and the limits have that class's type and this size.
+    unsafe { SetInformationJobObject(job, class, (&raw const limits).cast(), size as u32) };
 }
 
 impl Drop for Processes {

@@ -14,6 +14,8 @@ mod helper;
 unsafe extern "C" {
     #[cfg(unix)]
     safe fn kill(process: c_int, signal: c_int) -> c_int;
+    #[cfg(unix)]
+    fn signal(signal: c_int, handler: usize) -> usize;
     safe fn _exit(status: c_int) -> !;
 }
 
@@ -21,8 +23,19 @@ unsafe extern "C" {
 #[cfg(unix)]
 fn watch(folder: &Path) {
     const SIGKILL: c_int = 9;
+    const SIGTERM: c_int = 15;
+    const IGNORE: usize = 1;
     let _ = io::copy(&mut io::stdin(), &mut io::sink());
-    let _ = std::fs::remove_dir_all(folder);
+    // The compiler must stop writing there first, and `SIGKILL` would end this process too.
+    // SAFETY: this installs no code.
+    unsafe { signal(SIGTERM, IGNORE) };
+    kill(0, SIGTERM);
+    for _ in 0..100 {
+        std::thread::sleep(std::time::Duration::from_millis(10));
+        if std::fs::remove_dir_all(folder).is_ok() || !folder.exists() {
+            break;
+        }
+    }
     kill(0, SIGKILL);
 }
 
