@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Uses Taskweft from outside the checkout, by a git URL and from `cargo package`, with no C compiler.
+# Uses Taskweft from outside the checkout, by a git URL and from `cargo package`, with no C compiler for the build.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -9,6 +9,7 @@ CARGO_TARGET_DIR=$(realpath -m "${CARGO_TARGET_DIR:-target}")
 export CARGO_TARGET_DIR
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
+real_cc=$(command -v cc)
 version=$(cargo pkgid --package taskweft | sed 's/.*[@#]//')
 
 # Rust links through `cc`, so that much must work. Anything else is refused.
@@ -21,20 +22,29 @@ for argument; do
     -c | -E | -S | -x* | *.c | *.cc | *.cpp | *.[sS]) echo "a C compiler was asked for: \$*" >&2; exit 1 ;;
     esac
 done
-exec "$(command -v cc)" "\$@"
+exec "$real_cc" "\$@"
 SCRIPT
     chmod +x "$scratch/bin/cc"
     for name in c++ gcc g++ clang clang++; do ln -s /bin/false "$scratch/bin/$name"; done
     export PATH="$scratch/bin:$PATH" CC=false CXX=false
 }
 
-# Makes a project that holds the README's first program, with this dependency, and enters it.
+# Makes a project that holds the README's programs, with this dependency, and enters it.
 enter_new_project() {
     cargo new --quiet --vcs none "$1"
     cd "$1"
     echo "taskweft = $2" >>Cargo.toml
-    awk '/^```rust/ { inside = 1; next } inside && /^```/ { exit } inside' "$checkout/README.md" >src/main.rs
-    grep -q taskweft src/main.rs
+    rm src/main.rs
+    mkdir src/bin
+    awk '/^```/ { inside = /^```rust/; count += inside; next } inside { print >("src/bin/readme-" count ".rs") }' \
+        "$checkout/README.md"
+}
+
+# Takes the folder that they were built in. The second compiles a kernel for `cpu:0` as it runs.
+run_programs() {
+    for source in src/bin/*.rs; do
+        TASKWEFT_CC=$real_cc TASKWEFT_CACHE=$scratch/cache timeout 60 "$1/$(basename "$source" .rs)"
+    done
 }
 
 install_and_run_weft() {
@@ -58,7 +68,7 @@ by_git_url() (
     cargo fetch --quiet
     TIMEFORMAT="a clean release build took %0R s, with %0U s of user and %0S s of system time"
     time cargo build --quiet --release --target-dir target
-    timeout 60 target/release/by-git
+    run_programs target/release
 
     install_and_run_weft --git "$url" taskweft-stress
 )
@@ -77,7 +87,7 @@ from_packages() (
         [ "$crate" = taskweft-stress ] || echo "$crate.path = \"$crate-$version\"" >>.cargo/config.toml
     done
 
-    (enter_new_project from-packages "\"$version\"" && timeout 900 cargo run --quiet)
+    (enter_new_project from-packages "\"$version\"" && cargo build --quiet && run_programs "$CARGO_TARGET_DIR/debug")
 
     cd "taskweft-stress-$version"
     # This points the packaged lock file at the archives, and keeps its other versions.

@@ -63,11 +63,10 @@ fn compiler(role: &str) {
         }
         _ => {
             let mut offspring = Command::new(relative("offspring")).spawn().unwrap();
-            // It would make its folder again, if that went first.
+            // Its folder cannot be removed while this goes on.
             thread::spawn(|| {
-                loop {
-                    let _ = fs::create_dir_all(env::temp_dir().join("more"));
-                    thread::yield_now();
+                for name in (0..200).cycle() {
+                    let _ = fs::write(env::temp_dir().join(name.to_string()), "");
                 }
             });
             hang();

@@ -119,7 +119,7 @@ impl Error {
 
     /// The source line that submitted that task.
     pub fn location(&self) -> Option<&'static Location<'static>> {
-        self.task()?.location.rust
+        Some(self.task()?.location.0)
     }
 
     /// For a skipped task, the failure that started it all. Otherwise this error.

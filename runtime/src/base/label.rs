@@ -6,14 +6,9 @@ use std::panic::Location;
 
 pub(crate) type TaskName = Cow<'static, str>;
 
-/// The line that submitted a task. It is text, because that line need not be Rust.
+/// The line that submitted a task.
 #[derive(Clone, Debug)]
-pub(crate) struct SourceLocation {
-    pub file: Cow<'static, str>,
-    pub line: u32,
-    /// The same line, if it is Rust.
-    pub rust: Option<&'static Location<'static>>,
-}
+pub(crate) struct SourceLocation(pub &'static Location<'static>);
 
 #[derive(Clone, Debug)]
 pub(crate) struct Label {
@@ -23,17 +18,13 @@ pub(crate) struct Label {
 
 impl From<&'static Location<'static>> for SourceLocation {
     fn from(location: &'static Location<'static>) -> Self {
-        Self {
-            file: location.file().into(),
-            line: location.line(),
-            rust: Some(location),
-        }
+        Self(location)
     }
 }
 
 impl fmt::Display for SourceLocation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}:{}", self.file, self.line)
+        write!(f, "{}:{}", self.0.file(), self.0.line())
     }
 }
 

@@ -8,7 +8,7 @@ use crate::base::throttle::Demand;
 pub(crate) struct TaskOptions {
     /// Without one the task takes its body's, if that has one.
     pub name: Option<TaskName>,
-    /// Without one it is the Rust caller that made the task.
+    /// Without one it is the caller that made the task.
     pub location: Option<SourceLocation>,
     pub priority: i32,
     pub demand: Demand,

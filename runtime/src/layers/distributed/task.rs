@@ -108,7 +108,7 @@ impl<A: Access> TaskBuilder<'_, A> {
             .map(|data_use| (data_use.0.id, data_use.1))
             .collect();
         let Label { name, location } = self.label;
-        let details = (modes, runner, name.clone(), location.line);
+        let details = (modes, runner, name.clone(), location.0.line());
         lane.step(LaneCall::Task, details, || {
             let Some(accesses) = self.accesses.localise(lane, runner)? else {
                 return Ok(());

@@ -48,8 +48,7 @@ impl Step {
 
     /// The source line that submitted it.
     pub fn location(&self) -> &'static Location<'static> {
-        // A task from another language has no Rust line of its own, and gets this one.
-        self.label.location.rust.unwrap_or(Location::caller())
+        self.label.location.0
     }
 
     /// How long it ran; or, if the path goes on with a task that it submitted, how long until then.
