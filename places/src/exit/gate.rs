@@ -78,7 +78,7 @@ pub(super) fn shut(deadline: Instant, settle: impl FnOnce()) {
     // A driver that exits within a call cannot be asked anything.
     if !IS_CALLING.replace(true) {
         if comes_true(deadline, || {
-            CALLS.iter().all(|count| count.0.load(Acquire) == SHUT)
+            CALLS.iter().all(|count| count.0.load(Acquire) & !SHUT == 0)
         }) {
             settle();
         }

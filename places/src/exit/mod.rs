@@ -4,8 +4,8 @@ mod gate;
 
 use std::collections::BTreeMap;
 use std::process;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
-use std::sync::{LazyLock, Mutex};
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 pub(crate) use gate::Call;
@@ -25,7 +25,7 @@ type Drain = Box<dyn Fn(Instant) + Send>;
 
 static QUEUES: Mutex<BTreeMap<u64, Drain>> = Mutex::new(BTreeMap::new());
 /// The child of a `fork` has our handlers, but none of the threads that they would wait for.
-static PROCESS: LazyLock<u32> = LazyLock::new(process::id);
+static PROCESS: AtomicU32 = AtomicU32::new(0);
 
 /// Makes an exit wait for a queue. Its `drain` does not run once this is dropped.
 pub(crate) struct Awaited(u64);
@@ -49,7 +49,7 @@ impl Drop for Awaited {
 /// Only the first time counts, since a later one may follow handlers of a driver's.
 extern "C" fn on_exit() {
     static HAS_RUN: AtomicBool = AtomicBool::new(false);
-    if *PROCESS == process::id() && !HAS_RUN.swap(true, Relaxed) {
+    if PROCESS.load(Relaxed) == process::id() && !HAS_RUN.swap(true, Relaxed) {
         let deadline = Instant::now() + PATIENCE;
         gate::shut(deadline, || {
             lock(&QUEUES).values().for_each(|drain| drain(deadline))
@@ -81,7 +81,7 @@ pub fn watch_main_thread() {
     }
     thread_local!(static WATCH: Watch = const { Watch });
 
-    LazyLock::force(&PROCESS);
+    PROCESS.store(process::id(), Relaxed);
     #[cfg(target_os = "linux")]
     let is_main = rustix::thread::gettid() == rustix::process::getpid();
     #[cfg(not(target_os = "linux"))]

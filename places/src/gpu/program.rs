@@ -15,6 +15,7 @@ use super::image::Image;
 use super::{invalid, lock};
 use crate::command::Program;
 use crate::error::{Fault, FaultKind, Result};
+use crate::exit;
 use crate::launch::Launch;
 use crate::scalar::Scalar;
 
@@ -44,13 +45,14 @@ impl Module {
         };
         let (options, values) = (options.as_mut_ptr(), values.as_mut_ptr());
         // SAFETY: the image is whole, and the options describe `log`.
-        unsafe {
+        let loaded = unsafe {
             bound_call!(
                 binding,
                 module_load(&mut raw, image.as_ptr(), count, options, values)
             )
-        }
-        .map_err(|fault| not_loaded("the module did not load", fault, &text_in(&log)))?;
+        };
+        exit::watch();
+        loaded.map_err(|fault| not_loaded("the module did not load", fault, &text_in(&log)))?;
         Ok(Self {
             context: Arc::clone(context),
             raw: RawHandle(raw),

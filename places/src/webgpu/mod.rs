@@ -28,6 +28,7 @@ use timeline::Timeline;
 use crate::command::{Operation, Program};
 use crate::device::{Device, DeviceInfo, Progress, Report};
 use crate::error::{Result, invalid};
+use crate::exit::Call;
 use crate::handle::{Buffer, Event, Stream};
 use crate::launch::Code;
 use crate::locking::lock;
@@ -89,6 +90,7 @@ impl Device for WgpuDevice {
     }
 
     fn free(&self, buffer: Buffer) -> Result<()> {
+        let _call = Call::start();
         drop(buffer);
         self.context.check()
     }

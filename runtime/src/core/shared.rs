@@ -67,8 +67,8 @@ impl Shared {
 
     /// Waits for the work and frees everything. Failures stay in `reports`.
     pub fn close(&self) -> Result<()> {
-        taskweft_places::exit::resume();
         if !taskweft_scheduler::inside_task() {
+            taskweft_places::exit::resume();
             self.engine.forbid_holds();
             self.scheduler.hurry();
         }

@@ -47,6 +47,7 @@ pub(crate) async fn awaited<F: Future>(
     poll_fn(|cx| {
         let poll = future.as_mut().poll(cx);
         if poll.is_pending() {
+            taskweft_places::exit::resume_if_exiting();
             scheduler.before_waiting(what);
         }
         poll
