@@ -20,6 +20,9 @@ pub static CONTEXT: LazyLock<Context> = LazyLock::new(|| {
 });
 static COUNT: LazyLock<Data<[u32]>> = LazyLock::new(|| CONTEXT.data(vec![0]));
 
+/// The host tasks of [`submit`] that have run. Each but the first needs a launch and two copies before it.
+pub static ROUNDS: AtomicU32 = AtomicU32::new(0);
+
 /// Submits so many host tasks, and as many launches, each of which adds one to the count.
 pub fn submit(place: &str, pairs: u32) -> Result<()> {
     let (ctx, place) = (&*CONTEXT, CONTEXT.place(place)?);
@@ -29,7 +32,10 @@ pub fn submit(place: &str, pairs: u32) -> Result<()> {
     );
     let add = add.rust(|call| Ok(call.write::<u32>(0).map(|x| x[0] += 1)?));
     for _ in 0..pairs {
-        ctx.task(COUNT.write()).run(|x| x[0] += 1);
+        ctx.task(COUNT.write()).run(|x| {
+            x[0] += 1;
+            ROUNDS.fetch_add(1, SeqCst);
+        });
         ctx.task(COUNT.write()).on(&place).launch(&add);
     }
     Ok(())

@@ -1,23 +1,29 @@
 //! `exits PLACE MILLISECONDS` returns from `main` while a task blocks, a thread submits, and launches are in flight.
 
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 use std::{env, thread};
 
 use taskweft::BoxError;
-use taskweft_embedding::{CONTEXT, plugin_block, submit};
+use taskweft_embedding::{CONTEXT, ROUNDS, plugin_block, submit};
 
 unsafe extern "C" {
     safe fn atexit(handler: extern "C" fn()) -> i32;
 }
 
-/// It runs after the drivers' handlers, and gives any thread that would still call them the time to.
-extern "C" fn linger() {
+/// It runs after the drivers' handlers, when no thread may call them any more.
+extern "C" fn assert_driver_is_idle() {
+    let before = ROUNDS.load(SeqCst);
     thread::sleep(Duration::from_millis(150));
+    // One may have been ready already.
+    assert!(ROUNDS.load(SeqCst) <= before + 1, "launches went on");
 }
 
 fn main() -> Result<(), BoxError> {
     let [place, pause] = [1, 2].map(|nth| env::args().nth(nth).unwrap_or_default());
-    atexit(linger);
+    if cfg!(target_os = "linux") && !place.starts_with("cpu") {
+        atexit(assert_driver_is_idle);
+    }
     plugin_block();
     let submitter = thread::spawn(move || submit(&place, u32::MAX).expect("the place opens"));
     thread::sleep(Duration::from_millis(pause.parse()?));

@@ -128,7 +128,7 @@ fn a_program_exits_with_work_pending() {
 #[test]
 fn a_program_exits_while_an_opencl_driver_builds_or_runs() {
     if has_opencl() {
-        exits_well("opencl:0", &[0, 20, 100, 200, 300, 500]);
+        exits_well("opencl:0", &[0, 20, 100, 200, 300, 1500]);
     }
 }
 
