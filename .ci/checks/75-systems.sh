@@ -19,7 +19,8 @@ tests=(--lib --test={runtime,layers,observe,devices})
 # Under qemu a program cannot start another.
 processes=(--test={cli,embedding,stand_in})
 scripts/emulate.sh windows test "${selection[@]}" "${tests[@]}" "${processes[@]}" --no-run
-scripts/emulate.sh arm test "${selection[@]}" "${tests[@]}" --no-run
+# The tests of the command line make cargo build `weft`.
+scripts/emulate.sh arm test "${selection[@]}" "${tests[@]}" --test=cli --no-run
 [ "${1:-}" != build ] || exit 0
 
 emulate() { TASKWEFT_SEEDS=0..5 timeout 900 scripts/emulate.sh "$@"; }
