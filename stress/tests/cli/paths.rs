@@ -60,9 +60,10 @@ impl Odd {
     /// Points the variable at a link to its file's folder.
     #[cfg(unix)]
     fn relocated(&self, variable: &'static str) -> Option<(&'static str, PathBuf)> {
-        let real = PathBuf::from(taskweft_places::testing::or_skip(
-            std::env::var(variable).map_err(|_| format!("{variable} is not set")),
-        )?);
+        let named = std::env::var_os(variable).map(PathBuf::from);
+        let found = named.filter(|path| path.is_file());
+        let found = found.ok_or_else(|| format!("{variable} names no file"));
+        let real = taskweft_places::testing::or_skip(found)?;
         std::os::unix::fs::symlink(real.parent()?, self.path(variable)).unwrap();
         Some((variable, self.path(variable).join(real.file_name()?)))
     }
