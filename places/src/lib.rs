@@ -8,6 +8,8 @@
 pub mod affinity;
 mod command;
 mod cpu;
+#[cfg(feature = "drivers")]
+mod declarations;
 mod device;
 mod element;
 mod error;
@@ -27,7 +29,6 @@ pub mod opencl;
 #[cfg(feature = "drivers")]
 mod own_library;
 mod panics;
-#[cfg(feature = "drivers")]
 mod polling;
 mod registry;
 mod scalar;

@@ -10,3 +10,15 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(1);
 pub(crate) fn pause(start: Instant) {
     thread::sleep((start.elapsed() / 8).clamp(SHORTEST_PAUSE, LONGEST_PAUSE));
 }
+
+/// Polls, and says whether it held by the deadline.
+pub(crate) fn comes_true(deadline: Instant, condition: impl Fn() -> bool) -> bool {
+    let start = Instant::now();
+    while !condition() {
+        if Instant::now() > deadline {
+            return false;
+        }
+        pause(start);
+    }
+    true
+}

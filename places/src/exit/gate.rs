@@ -3,8 +3,9 @@
 use std::cell::Cell;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::thread;
 use std::time::{Duration, Instant};
+
+use crate::polling::comes_true;
 
 /// The longest that a call is held, since an exit handler of the user's may be waiting for its thread.
 const HOLD: Duration = Duration::from_secs(10);
@@ -58,17 +59,6 @@ fn wait_until_open(count: &AtomicUsize) {
     if !comes_true(Instant::now() + HOLD, || count.load(Relaxed) < SHUT) {
         resume();
     }
-}
-
-/// Polls, and says whether it held by the deadline.
-pub(crate) fn comes_true(deadline: Instant, condition: impl Fn() -> bool) -> bool {
-    while !condition() {
-        if Instant::now() > deadline {
-            return false;
-        }
-        thread::sleep(Duration::from_millis(1));
-    }
-    true
 }
 
 /// Holds back other threads' calls. If those under way return by the deadline, it runs `settle`, which may make its own.

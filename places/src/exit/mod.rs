@@ -9,8 +9,6 @@ use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 pub(crate) use gate::Call;
-#[cfg(feature = "drivers")]
-pub(crate) use gate::comes_true;
 pub use gate::{resume, resume_if_exiting};
 
 use crate::locking::lock;

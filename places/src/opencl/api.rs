@@ -12,6 +12,7 @@ use libloading::Library;
 use crate::error::{Fault, FaultKind, Result};
 use crate::exit::Call;
 use crate::locking::lock;
+use crate::{constants, signatures};
 
 /// Any OpenCL object.
 pub type Raw = *mut c_void;
@@ -21,13 +22,6 @@ pub(super) type CountCall = unsafe extern "system" fn(Raw) -> i32;
 pub(super) type InfoCall = unsafe extern "system" fn(Raw, u32, usize, Raw, *mut usize) -> i32;
 /// Is told an event, its status, and the data given to `clSetEventCallback`.
 pub type EventCallback = unsafe extern "system" fn(Raw, i32, Raw);
-
-macro_rules! constants {
-    ($($name:ident: $type:ty = $value:literal;)*) => {
-        $(pub const $name: $type = $value;)*
-        pub const CONSTANTS: &[(&str, i64)] = &[$((stringify!($name), $name as i64)),*];
-    };
-}
 
 constants! {
     CL_DEVICE_TYPE_CPU: u64 = 2;
@@ -122,9 +116,7 @@ macro_rules! calls {
         }
 
         impl Api {
-            /// The name of each call, and the types of its result and its parameters.
-            pub const CALLS: &[(&[&str], &[&str])] =
-                &[$((&[stringify!($name)], &[stringify!($result) $(, stringify!($parameter))*])),*];
+            signatures!($($name($($parameter),*) -> $result;)*);
 
             fn resolve(library: Library) -> std::result::Result<Self, libloading::Error> {
                 let api = Self {

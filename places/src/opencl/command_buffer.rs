@@ -6,6 +6,8 @@ use std::sync::{Arc, Mutex, Weak};
 use super::api::{Api, Raw};
 use super::extension::*;
 use super::object::{Object, property, text};
+use super::status::check;
+use crate::error::Result;
 use crate::locking::lock;
 
 const NAME: &str = "cl_khr_command_buffer";
@@ -14,7 +16,7 @@ const NAME: &str = "cl_khr_command_buffer";
 pub(super) struct CommandBuffers {
     pub calls: Calls,
     /// With these a command buffer may be enqueued again before it has run.
-    pub properties: &'static [u64],
+    properties: &'static [u64],
 }
 
 const fn version(major: u32, minor: u32, patch: u32) -> u32 {
@@ -83,17 +85,50 @@ impl CommandBuffers {
     }
 }
 
+/// The driver's command buffer, released on drop.
+pub(super) struct Handle {
+    pub raw: Raw,
+    calls: Calls,
+    /// Those that its commands name, which must outlive it.
+    pub sub_buffers: Vec<Object>,
+}
+
+// SAFETY: the extension's calls may be made on any thread.
+unsafe impl Send for Handle {}
+
+impl Handle {
+    /// # Safety
+    /// The queue is alive, and is one of the extension's device.
+    pub unsafe fn create(extension: &CommandBuffers, queue: Raw) -> Result<Self> {
+        let (calls, properties, mut status) = (extension.calls, extension.properties.as_ptr(), 0);
+        // SAFETY: the caller's promise, and the properties end in zero.
+        let raw = unsafe { calls.clCreateCommandBufferKHR(1, &queue, properties, &mut status) };
+        check("clCreateCommandBufferKHR", status).map(|()| Self {
+            raw,
+            calls,
+            sub_buffers: Vec::new(),
+        })
+    }
+}
+
+impl Drop for Handle {
+    fn drop(&mut self) {
+        // SAFETY: `create` gave us this one reference.
+        unsafe { self.calls.clReleaseCommandBufferKHR(self.raw) };
+    }
+}
+
 /// A command buffer. It holds on to its buffers, so it goes when one of those is freed.
 pub(super) struct CommandBuffer {
-    /// It, and then its sub-buffers. Empty once it has gone.
-    objects: Mutex<Vec<Object>>,
-    /// Their handles, in order.
+    /// `None` once it has gone.
+    handle: Mutex<Option<Handle>>,
+    /// Its buffers' addresses, in order.
     buffers: Vec<usize>,
 }
 
 impl CommandBuffer {
     pub fn raw(&self) -> Option<Raw> {
-        lock(&self.objects).first().map(Object::raw)
+        lock(&self.handle).as_ref().map(|handle| handle.raw)
     }
 }
 
@@ -102,10 +137,10 @@ impl CommandBuffer {
 pub(super) struct Recorded(Mutex<Vec<Weak<CommandBuffer>>>);
 
 impl Recorded {
-    pub fn add(&self, objects: Vec<Object>, mut buffers: Vec<usize>) -> Arc<CommandBuffer> {
+    pub fn add(&self, handle: Handle, mut buffers: Vec<usize>) -> Arc<CommandBuffer> {
         buffers.sort_unstable();
-        let objects = Mutex::new(objects);
-        let (new, mut all) = (Arc::new(CommandBuffer { objects, buffers }), lock(&self.0));
+        let handle = Mutex::new(Some(handle));
+        let (new, mut all) = (Arc::new(CommandBuffer { handle, buffers }), lock(&self.0));
         all.retain(|own| own.strong_count() > 0);
         all.push(Arc::downgrade(&new));
         new
@@ -118,7 +153,7 @@ impl Recorded {
             .iter()
             .filter(|own| own.buffers.binary_search(&buffer.addr()).is_ok())
         {
-            lock(&own.objects).clear();
+            *lock(&own.handle) = None;
         }
     }
 }

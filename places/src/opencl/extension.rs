@@ -1,46 +1,15 @@
-//! The calls and constants of `cl_khr_command_buffer` that the back end uses.
-//!
-//! `tests/tests/abi` includes this file, and compares its lists with Khronos's headers.
+//! The calls and constants of `cl_khr_command_buffer` that the back end uses. `tests/tests/abi` compares them with
+//! Khronos's headers.
 
-#![allow(non_snake_case)] // The standard's names.
+#![allow(missing_docs, non_snake_case)] // The standard's names.
 
-use std::ffi::{CStr, c_void};
+use std::ffi::CStr;
 
-type Raw = *mut c_void;
+use super::api::Raw;
+use crate::exit::Call;
+use crate::{constants, signatures};
 
-macro_rules! extension {
-    ($($constant:ident: $type:ty = $value:literal;)* ; $($name:ident($($parameter:ty),*) -> $result:ty;)*) => {
-        $(pub const $constant: $type = $value;)*
-
-        #[allow(dead_code)] // For the check against the headers.
-        pub const CONSTANTS: &[(&str, i64)] = &[$((stringify!($constant), $constant as i64)),*];
-
-        /// A platform's entry points.
-        pub struct Calls {
-            $(pub $name: unsafe extern "system" fn($($parameter),*) -> $result,)*
-        }
-
-        impl Calls {
-            /// The name of each call, and the types of its result and its parameters.
-            #[allow(dead_code)] // As above.
-            pub const ALL: &[(&[&str], &[&str])] =
-                &[$((&[stringify!($name)], &[stringify!($result) $(, stringify!($parameter))*])),*];
-
-            /// # Safety
-            /// `find` gives null, or the platform's function of that name.
-            pub unsafe fn resolve(find: impl Fn(&CStr) -> Raw) -> Option<Self> {
-                Some(Self {$($name: {
-                    type Call = unsafe extern "system" fn($($parameter),*) -> $result;
-                    let name = CStr::from_bytes_with_nul(concat!(stringify!($name), "\0").as_bytes()).ok()?;
-                    // SAFETY: the caller's promise, and the type is that of the header.
-                    unsafe { std::mem::transmute::<Raw, Option<Call>>(find(name)) }?
-                },)*})
-            }
-        }
-    };
-}
-
-extension! {
+constants! {
     CL_DEVICE_EXTENSIONS: u32 = 0x1030;
     CL_DEVICE_EXTENSIONS_WITH_VERSION: u32 = 0x1060;
     CL_NAME_VERSION_MAX_NAME_SIZE: usize = 64;
@@ -48,13 +17,52 @@ extension! {
     CL_COMMAND_BUFFER_CAPABILITY_SIMULTANEOUS_USE_KHR: u64 = 4;
     CL_COMMAND_BUFFER_FLAGS_KHR: u64 = 0x1293;
     CL_COMMAND_BUFFER_SIMULTANEOUS_USE_KHR: u64 = 1;
-    ;
-    clCreateCommandBufferKHR(u32, *const Raw, *const u64, *mut i32) -> Raw;
+}
+
+macro_rules! calls {
+    ($($name:ident($($argument:ident: $parameter:ty),*) -> $result:ty;)*) => {
+        /// A platform's entry points, which an exit of the process waits for and then holds back.
+        #[derive(Clone, Copy)]
+        pub struct Calls {
+            $($name: unsafe extern "system" fn($($parameter),*) -> $result,)*
+        }
+
+        impl Calls {
+            signatures!($($name($($parameter),*) -> $result;)*);
+
+            /// # Safety
+            /// `find` gives null, or the platform's function of that name.
+            pub(super) unsafe fn resolve(find: impl Fn(&CStr) -> Raw) -> Option<Self> {
+                Some(Self {$($name: {
+                    type Function = unsafe extern "system" fn($($parameter),*) -> $result;
+                    let name = CStr::from_bytes_with_nul(concat!(stringify!($name), "\0").as_bytes()).ok()?;
+                    // SAFETY: the caller's promise, and the type is that of the header.
+                    unsafe { std::mem::transmute::<Raw, Option<Function>>(find(name)) }?
+                },)*})
+            }
+
+            $(
+                #[allow(clippy::too_many_arguments)]
+                pub(super) unsafe fn $name(&self, $($argument: $parameter),*) -> $result {
+                    let _call = Call::start();
+                    // SAFETY: the same contract.
+                    unsafe { (self.$name)($($argument),*) }
+                }
+            )*
+        }
+    };
+}
+
+calls! {
+    clCreateCommandBufferKHR(count: u32, queues: *const Raw, properties: *const u64, status: *mut i32) -> Raw;
     clCommandNDRangeKernelKHR(
-        Raw, Raw, *const u64, Raw, u32, *const usize, *const usize, *const usize, u32, *const u32,
-        *mut u32, *mut Raw
+        buffer: Raw, queue: Raw, properties: *const u64, kernel: Raw,
+        axes: u32, offset: *const usize, items: *const usize, group: *const usize,
+        wait_count: u32, waits: *const u32, point: *mut u32, handle: *mut Raw
     ) -> i32;
-    clFinalizeCommandBufferKHR(Raw) -> i32;
-    clEnqueueCommandBufferKHR(u32, *mut Raw, Raw, u32, *const Raw, *mut Raw) -> i32;
-    clReleaseCommandBufferKHR(Raw) -> i32;
+    clFinalizeCommandBufferKHR(buffer: Raw) -> i32;
+    clEnqueueCommandBufferKHR(
+        count: u32, queues: *mut Raw, buffer: Raw, wait_count: u32, waits: *const Raw, event: *mut Raw
+    ) -> i32;
+    clReleaseCommandBufferKHR(buffer: Raw) -> i32;
 }

@@ -5,14 +5,12 @@ use std::any::Any;
 use std::ptr;
 use std::sync::Arc;
 
-use super::command_buffer::{CommandBuffer, CommandBuffers};
-use super::object::Object;
+use super::command_buffer::{CommandBuffer, CommandBuffers, Handle};
 use super::program::Kernel;
 use super::recorder::Recorder;
 use super::status::check;
 use crate::command::BoundList;
 use crate::error::{FaultKind, Result, invalid};
-use crate::exit::Call;
 use crate::graphs::GraphDriver;
 
 /// The command buffers of an operation's queue.
@@ -37,19 +35,10 @@ impl GraphDriver for Graphs<'_, '_> {
         list: BoundList<'_>,
         _: Option<Self::Graph>,
     ) -> Result<Option<Self::Graph>> {
-        let (queue, CommandBuffers { calls, properties }) = (self.recorder.queue, self.extension);
-        // SAFETY: the queue is alive, and the properties end in zero.
-        let buffer = unsafe {
-            Object::create(
-                "clCreateCommandBufferKHR",
-                calls.clReleaseCommandBufferKHR,
-                |status| {
-                    let _call = Call::start();
-                    (calls.clCreateCommandBufferKHR)(1, &queue.raw(), properties.as_ptr(), status)
-                },
-            )
-        }?;
-        let (raw, mut objects, mut is_empty) = (buffer.raw(), vec![buffer], true);
+        let (queue, calls) = (self.recorder.queue, &self.extension.calls);
+        // SAFETY: the queue is alive, and is one of the extension's device.
+        let mut handle = unsafe { Handle::create(self.extension, queue.raw()) }?;
+        let (raw, mut is_empty) = (handle.raw, true);
         let is_whole = list.each(|program, launch, _| {
             let Some(kernel) = (program as &dyn Any).downcast_ref::<Kernel>() else {
                 return Ok(false);
@@ -57,8 +46,7 @@ impl GraphDriver for Graphs<'_, '_> {
             // SAFETY: the caller's promise. The command takes the arguments that the kernel has now.
             let sub_buffers = unsafe {
                 kernel.with_ranges(queue, &launch, |kernel, range| {
-                    let _call = Call::start();
-                    let status = (calls.clCommandNDRangeKernelKHR)(
+                    let status = calls.clCommandNDRangeKernelKHR(
                         raw,
                         ptr::null_mut(),
                         ptr::null(),
@@ -76,7 +64,7 @@ impl GraphDriver for Graphs<'_, '_> {
                     check("clCommandNDRangeKernelKHR", status)
                 })
             }?;
-            objects.extend(sub_buffers);
+            handle.sub_buffers.extend(sub_buffers);
             Ok(true)
         })?;
         if !is_whole || is_empty {
@@ -84,28 +72,22 @@ impl GraphDriver for Graphs<'_, '_> {
         }
         // SAFETY: it is ours, and is being recorded.
         check("clFinalizeCommandBufferKHR", unsafe {
-            let _call = Call::start();
-            (calls.clFinalizeCommandBufferKHR)(raw)
+            calls.clFinalizeCommandBufferKHR(raw)
         })?;
         let buffers = list.call.buffers.iter().map(|own| own.buffer.0.addr());
-        Ok(Some(queue.context.recorded.add(objects, buffers.collect())))
+        Ok(Some(queue.context.recorded.add(handle, buffers.collect())))
     }
 
     unsafe fn launch(&mut self, graph: &Self::Graph) -> Result<Result<()>> {
-        let (enqueue, gone) = (
-            self.extension.calls.clEnqueueCommandBufferKHR,
-            "a buffer was freed",
-        );
         let Some(raw) = graph.raw() else {
-            return Ok(Err(invalid(gone)));
+            return Ok(Err(invalid("a buffer was freed")));
         };
         // A driver may give the times of the last command for those of all.
         self.recorder.start_clock()?;
         // SAFETY: the closure makes one call with the slot, whose queue is the one that it was recorded for.
         let enqueued = unsafe {
             self.recorder.enqueue("clEnqueueCommandBufferKHR", |slot| {
-                let _call = Call::start();
-                enqueue(
+                self.extension.calls.clEnqueueCommandBufferKHR(
                     0,
                     ptr::null_mut(),
                     raw,

@@ -9,7 +9,7 @@ mod command_buffer;
 mod copy;
 mod encoder;
 mod event;
-mod extension;
+pub mod extension;
 mod graph;
 mod index_space;
 mod memory;

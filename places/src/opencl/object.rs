@@ -5,7 +5,6 @@ use std::ptr;
 use super::api::{CountCall, InfoCall, Raw};
 use super::status::check;
 use crate::error::Result;
-use crate::exit::Call;
 
 /// One reference to an object, released on drop.
 #[derive(Debug)]
@@ -58,8 +57,6 @@ impl Object {
 
 impl Drop for Object {
     fn drop(&mut self) {
-        // An extension's call is not in the table that counts them.
-        let _call = Call::start();
         // SAFETY: every constructor gave us this one reference.
         unsafe { (self.release)(self.raw) };
     }

@@ -21,9 +21,9 @@ use super::ring::{Entry, Ring, Role};
 use super::status::{check, fault};
 use crate::device::Report;
 use crate::error::{Fault, Result};
-use crate::exit::{Awaited, comes_true};
+use crate::exit::Awaited;
 use crate::locking::lock;
-use crate::polling::pause;
+use crate::polling::{comes_true, pause};
 
 /// How many commands `completed` takes from the ring at a time.
 const CHUNK: usize = 32;

@@ -27,6 +27,14 @@ pub(super) struct Context {
     /// The zero of its clock, whose own may be too long ago for an `f64`.
     epoch: OnceLock<u64>,
     loss: OnceLock<Fault>,
+    /// It comes last, to cover the drops of the other fields.
+    dropping: Option<Call>,
+}
+
+impl Drop for Context {
+    fn drop(&mut self) {
+        self.dropping = Call::start();
+    }
 }
 
 impl Context {
@@ -57,6 +65,7 @@ impl Context {
             ids: AtomicU64::new(1),
             epoch: OnceLock::new(),
             loss: OnceLock::new(),
+            dropping: None,
         }))
     }
 

@@ -11,7 +11,7 @@ use super::context::Context;
 use super::memory::USAGE;
 use crate::command::Program;
 use crate::error::{Fault, FaultKind, Result, invalid};
-use crate::exit;
+use crate::exit::{self, Call};
 use crate::locking::lock;
 
 /// What a kernel may use and a device may lack.
@@ -56,12 +56,15 @@ pub(super) struct Kernel {
     pub uniforms: Vec<usize>,
     /// Stands for empty data, which cannot be bound.
     pub nothing: wgpu::Buffer,
+    /// It comes last, to cover the drops of the other fields.
+    dropping: Option<Call>,
 }
 
 impl Program for Kernel {}
 
 impl Drop for Kernel {
     fn drop(&mut self) {
+        self.dropping = Call::start();
         lock(&self.context.groups).forget(self.id);
     }
 }
@@ -140,6 +143,7 @@ impl Kernel {
             buffers,
             uniforms,
             nothing: context.buffer(element_bytes, USAGE, false)?,
+            dropping: None,
         })
     }
 }

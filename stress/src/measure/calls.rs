@@ -7,6 +7,7 @@
 use std::ffi::{c_char, c_void};
 
 use libloading::Library;
+use taskweft_places::{constants, signatures};
 
 /// Any handle, or an address on a device.
 pub type Raw = *mut c_void;
@@ -23,12 +24,7 @@ macro_rules! tables {
 
         $(#[$attribute])*
         impl $table {
-            /// The names of each call, and the types of its result and its parameters.
-            #[allow(dead_code)]
-            pub const CALLS: &[(&[&str], &[&str])] = &[$((
-                &[stringify!($name) $(, stringify!($other))?],
-                &[stringify!($result) $(, stringify!($parameter))*],
-            )),*];
+            signatures!($($name $(| $other)? ($($parameter),*) -> $result;)*);
 
             /// `vendor` says which of a call's names to use. The library is never unloaded.
             pub fn new(library: Library, vendor: usize) -> Self {
@@ -100,14 +96,6 @@ tables! {
         cusolverDnDpotrf_bufferSize(Raw, i32, i32, *mut f64, i32, *mut i32) -> i32;
         cusolverDnDpotrf(Raw, i32, i32, *mut f64, i32, *mut f64, i32, *mut i32) -> i32;
     }
-}
-
-macro_rules! constants {
-    ($($name:ident: $type:ty = $value:literal;)*) => {
-        $(#[allow(dead_code, non_upper_case_globals)] pub const $name: $type = $value;)*
-        #[allow(dead_code)]
-        pub const CONSTANTS: &[(&str, i64)] = &[$((stringify!($name), $value)),*];
-    };
 }
 
 constants! {

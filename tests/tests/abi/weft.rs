@@ -3,7 +3,7 @@
 
 use std::path::Path;
 
-use taskweft_places::opencl::api as opencl;
+use taskweft_places::opencl::{api as opencl, extension};
 
 use crate::headers::run;
 use crate::paths;
@@ -11,10 +11,6 @@ use crate::paths;
 #[allow(dead_code)]
 #[path = "../../../stress/src/measure/calls.rs"]
 mod calls;
-
-#[allow(dead_code)]
-#[path = "../../../places/src/opencl/extension.rs"]
-mod extension;
 
 /// An argument converts only to the C types that are passed as its Rust type is.
 const PRELUDE: &str = r#"
@@ -95,7 +91,7 @@ fn the_back_ends_command_buffers_match_an_old_header_and_a_new_one() {
     for (name, value) in extension::CONSTANTS {
         includes += &format!("static_assert({name} == {value});\n");
     }
-    let source = program(&includes, &[(extension::Calls::ALL, 0)], "CL_MEM_");
+    let source = program(&includes, &[(extension::Calls::CALLS, 0)], "CL_MEM_");
     let current = paths("TASKWEFT_TOOLS")[0].join("pocl/include");
     check(
         "command-buffers",
