@@ -16,15 +16,8 @@ case "$*" in
 esac
 [ -d "$rust" ] || { echo "$rust is missing: run \`source .ci/install/45-packaging.sh\`" >&2; exit 2; }
 
-# Only rustdoc sees the variable, since build scripts that watch it would rebuild everything.
-mkdir -p "$target"
-cat >"$target/rustdoc-json" <<SCRIPT
-#!/bin/sh
-RUSTC_BOOTSTRAP=1 exec "$rust/rustdoc" -Zunstable-options --output-format=json "\$@"
-SCRIPT
-chmod +x "$target/rustdoc-json"
-RUSTC="$rust/rustc" RUSTDOC="$target/rustdoc-json" "$rust/cargo" doc --quiet --locked --no-deps \
-    --package taskweft --features "$features" --target-dir "$target"
+PATH="$rust:$PATH" RUSTDOC="$PWD/scripts/rustdoc-unstable.sh" RUSTDOCFLAGS="-Zunstable-options --output-format=json" \
+    cargo doc --quiet --locked --no-deps --package taskweft --features "$features" --target-dir "$target"
 cargo run --quiet --locked --package taskweft-api-listing "$target/doc/taskweft.json" >"$target/found.txt"
 
 if grep 'taskweft_[a-z]*::' "$target/found.txt"; then

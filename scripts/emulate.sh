@@ -17,7 +17,7 @@ case "${1:-}" in
 windows)
     target=x86_64-pc-windows-gnu
     runner=(wine)
-    export CARGO_TARGET_X86_64_PC_WINDOWS_GNU_RUNNER=wine TASKWEFT_TEST_EMULATOR=wine
+    export CARGO_TARGET_X86_64_PC_WINDOWS_GNU_RUNNER="${runner[*]}" TASKWEFT_TEST_EMULATOR=wine
     WINEPREFIX="$(realpath -m "${CARGO_TARGET_DIR:-target}/wine")"
     export WINEPREFIX WINEDEBUG=-all WINEDLLOVERRIDES="mscoree,mshtml=" LC_ALL=C.UTF-8
     # Rust's programs need a library for random numbers that Wine 8 lacks.

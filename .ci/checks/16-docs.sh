@@ -2,12 +2,9 @@
 # The API's documentation has no warning and marks the features, and the manual has no untested program or broken link.
 set -euo pipefail
 
-# As docs.rs builds it. Only rustdoc sees the variable, since build scripts that watch it would rebuild everything.
-target=$(realpath -m "${CARGO_TARGET_DIR:-target}")
-mkdir -p "$target"
-printf '#!/bin/sh\nRUSTC_BOOTSTRAP=1 exec rustdoc "$@"\n' >"$target/rustdoc-unstable"
-chmod +x "$target/rustdoc-unstable"
-RUSTDOC="$target/rustdoc-unstable" RUSTDOCFLAGS="-D warnings --cfg docsrs" \
+target=${CARGO_TARGET_DIR:-target}
+# As docs.rs builds it.
+RUSTDOC="$PWD/scripts/rustdoc-unstable.sh" RUSTDOCFLAGS="-D warnings --cfg docsrs" \
     cargo doc --quiet --locked --no-deps --features taskweft/mpi,taskweft/ndarray,taskweft/tokio \
     --package taskweft --package taskweft-compilers --package taskweft-places --package taskweft-scheduler
 

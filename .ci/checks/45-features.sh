@@ -5,6 +5,10 @@ set -euo pipefail
 source .ci/features.sh
 
 cargo clippy "${with[@]}" --all-targets -- -D warnings
+# `75-systems.sh` does the same for `wgpu`.
+for alone in iree mpi; do
+    cargo clippy --quiet --locked --workspace --features "taskweft-stress/$alone" -- -D warnings
+done
 cargo test "${with[@]}" --test features --test mlir
 cargo test "${with[@]}" --lib --test compilers -- mlir::
 cargo test "${with[@]}" --test cli -- call::
