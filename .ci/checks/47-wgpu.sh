@@ -30,8 +30,8 @@ VK_LOADER_DEBUG=layer weft devices >/dev/null
 grep --quiet '"name":"wgpu:0"' "$log"
 grep --quiet 'Insert.* layer .*VK_LAYER_KHRONOS_validation' "$log"
 
-for pause in $(seq 0 30 450); do
-    WGPU_VALIDATION=0 MESA_SHADER_CACHE_DISABLE=true validated "${CARGO_TARGET_DIR:-target}/debug/exits" wgpu:0 "$pause"
+for when in $(seq 0 30 450) running; do
+    WGPU_VALIDATION=0 MESA_SHADER_CACHE_DISABLE=true validated "${CARGO_TARGET_DIR:-target}/debug/exits" wgpu:0 "$when"
 done
 weft conform --place wgpu:0
 weft race --place wgpu:0 --tasks 2000

@@ -1,6 +1,8 @@
 //! Counts the calls into the drivers, so that an exit can wait for them and hold back the rest.
 
 use std::cell::Cell;
+use std::process;
+use std::sync::LazyLock;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::time::{Duration, Instant};
@@ -19,6 +21,13 @@ struct Count(AtomicUsize);
 /// The calls under way. Threads take the counts in turn, so that few share one.
 static CALLS: [Count; 16] = [const { Count(AtomicUsize::new(0)) }; 16];
 
+/// The first to call a driver. The child of a `fork` has its counts and handlers, but none of its threads.
+static PROCESS: LazyLock<u32> = LazyLock::new(process::id);
+
+pub(super) fn is_own() -> bool {
+    *PROCESS == process::id()
+}
+
 thread_local! {
     static IS_CALLING: Cell<bool> = const { Cell::new(false) };
     static HAS_SHUT: Cell<bool> = const { Cell::new(false) };
@@ -32,7 +41,10 @@ impl Call {
     #[inline]
     pub fn start() -> Option<Self> {
         static THREADS: AtomicUsize = AtomicUsize::new(0);
-        thread_local!(static OWN: usize = THREADS.fetch_add(1, Relaxed));
+        thread_local!(static OWN: usize = {
+            LazyLock::force(&PROCESS);
+            THREADS.fetch_add(1, Relaxed)
+        });
         if IS_CALLING.replace(true) {
             return None;
         }

@@ -3,9 +3,8 @@
 mod gate;
 
 use std::collections::BTreeMap;
-use std::process;
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 pub(crate) use gate::Call;
@@ -22,8 +21,6 @@ const PATIENCE: Duration = Duration::from_secs(5);
 type Drain = Box<dyn Fn(Instant) + Send>;
 
 static QUEUES: Mutex<BTreeMap<u64, Drain>> = Mutex::new(BTreeMap::new());
-/// The child of a `fork` has our handlers, but none of the threads that they would wait for.
-static PROCESS: AtomicU32 = AtomicU32::new(0);
 
 /// Makes an exit wait for a queue. Its `drain` does not run once this is dropped.
 pub(crate) struct Awaited(u64);
@@ -47,7 +44,7 @@ impl Drop for Awaited {
 /// Only the first time counts, since a later one may follow handlers of a driver's.
 extern "C" fn on_exit() {
     static HAS_RUN: AtomicBool = AtomicBool::new(false);
-    if PROCESS.load(Relaxed) == process::id() && !HAS_RUN.swap(true, Relaxed) {
+    if gate::is_own() && !HAS_RUN.swap(true, Relaxed) {
         let deadline = Instant::now() + PATIENCE;
         gate::shut(deadline, || {
             lock(&QUEUES).values().for_each(|drain| drain(deadline))
@@ -79,12 +76,35 @@ pub fn watch_main_thread() {
     }
     thread_local!(static WATCH: Watch = const { Watch });
 
-    PROCESS.store(process::id(), Relaxed);
     #[cfg(target_os = "linux")]
     let is_main = rustix::thread::gettid() == rustix::process::getpid();
     #[cfg(not(target_os = "linux"))]
     let is_main = false;
     if is_main && cfg!(feature = "drivers") {
         let _ = WATCH.try_with(|_| {});
+    }
+}
+
+#[cfg(all(test, target_os = "linux", feature = "drivers"))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_forked_child_leaves_its_parents_queues_alone() {
+        drop(Call::start());
+        // SAFETY: `_exit` has no conditions.
+        let _queue = Awaited::new(|_| unsafe { libc::_exit(1) });
+        let mut status = -1;
+        // SAFETY: the child takes no lock but the allocator's, which the C library resets.
+        unsafe {
+            let child = libc::fork();
+            if child == 0 {
+                watch_main_thread();
+                on_exit();
+                libc::_exit(0);
+            }
+            libc::waitpid(child, &mut status, 0);
+        }
+        assert_eq!(status, 0);
     }
 }

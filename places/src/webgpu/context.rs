@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use wgpu::wgt::PollType;
 use wgpu::{BufferUsages, ErrorFilter};
 
+use super::gated::Gated;
 use super::groups::Groups;
 use crate::error::{Fault, FaultKind, Result, invalid};
 use crate::exit::{self, Awaited, Call};
@@ -19,22 +20,14 @@ const TURN: Duration = Duration::from_millis(2);
 
 pub(super) struct Context {
     _awaited: Awaited,
-    pub device: wgpu::Device,
-    pub queue: wgpu::Queue,
+    pub device: Gated<wgpu::Device>,
+    pub queue: Gated<wgpu::Queue>,
     pub limits: wgpu::Limits,
-    pub groups: Mutex<Groups>,
+    pub groups: Gated<Mutex<Groups>>,
     ids: AtomicU64,
     /// The zero of its clock, whose own may be too long ago for an `f64`.
     epoch: OnceLock<u64>,
     loss: OnceLock<Fault>,
-    /// It comes last, to cover the drops of the other fields.
-    dropping: Option<Call>,
-}
-
-impl Drop for Context {
-    fn drop(&mut self) {
-        self.dropping = Call::start();
-    }
 }
 
 impl Context {
@@ -58,14 +51,13 @@ impl Context {
         exit::watch();
         Ok(Arc::new(Self {
             _awaited: Awaited::new(drain),
-            queue,
+            queue: Gated::new(queue),
             limits: device.limits(),
-            device,
-            groups: Mutex::default(),
+            device: Gated::new(device),
+            groups: Gated::new(Mutex::default()),
             ids: AtomicU64::new(1),
             epoch: OnceLock::new(),
             loss: OnceLock::new(),
-            dropping: None,
         }))
     }
 

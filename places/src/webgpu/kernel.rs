@@ -8,6 +8,7 @@ use wgpu::naga::{AddressSpace, Module};
 use wgpu::{BufferBindingType, Features};
 
 use super::context::Context;
+use super::gated::Gated;
 use super::memory::USAGE;
 use crate::command::Program;
 use crate::error::{Fault, FaultKind, Result, invalid};
@@ -47,24 +48,22 @@ pub(super) struct Kernel {
     pub id: u64,
     pub name: String,
     pub context: Arc<Context>,
-    pub pipeline: wgpu::ComputePipeline,
-    pub layout: wgpu::BindGroupLayout,
+    pub pipeline: Gated<wgpu::ComputePipeline>,
+    pub layout: Gated<wgpu::BindGroupLayout>,
     pub group: [u32; 3],
     /// The least bytes of each buffer's binding.
     pub buffers: Vec<usize>,
     /// The bytes of each uniform.
     pub uniforms: Vec<usize>,
     /// Stands for empty data, which cannot be bound.
-    pub nothing: wgpu::Buffer,
-    /// It comes last, to cover the drops of the other fields.
-    dropping: Option<Call>,
+    pub nothing: Gated<wgpu::Buffer>,
 }
 
 impl Program for Kernel {}
 
 impl Drop for Kernel {
     fn drop(&mut self) {
-        self.dropping = Call::start();
+        let _call = Call::start();
         lock(&self.context.groups).forget(self.id);
     }
 }
@@ -137,13 +136,12 @@ impl Kernel {
             id: context.new_id(),
             name: entry.name.clone(),
             context: context.clone(),
-            pipeline,
-            layout,
+            pipeline: Gated::new(pipeline),
+            layout: Gated::new(layout),
             group: entry.workgroup_size,
             buffers,
             uniforms,
-            nothing: context.buffer(element_bytes, USAGE, false)?,
-            dropping: None,
+            nothing: Gated::new(context.buffer(element_bytes, USAGE, false)?),
         })
     }
 }

@@ -7,6 +7,7 @@ mod adapters;
 mod context;
 mod copy;
 mod encoder;
+mod gated;
 mod groups;
 mod kernel;
 mod memory;
@@ -21,6 +22,7 @@ use std::sync::{Arc, Mutex};
 
 pub(crate) use adapters::list;
 use context::Context;
+use gated::Gated;
 use kernel::Kernel;
 use sender::Sender;
 use timeline::Timeline;
@@ -52,7 +54,7 @@ fn wrap(device: wgpu::Device, queue: wgpu::Queue, index: usize) -> Result<Arc<dy
     let context = Context::new(device, queue)?;
     Ok(Arc::new(WgpuDevice {
         info: adapters::describe(index, &context.device.adapter_info(), &context.limits),
-        sender: Mutex::new(Sender::new(&context)?),
+        sender: Gated::new(Mutex::new(Sender::new(&context)?)),
         context,
     }))
 }
@@ -60,7 +62,7 @@ fn wrap(device: wgpu::Device, queue: wgpu::Queue, index: usize) -> Result<Arc<dy
 struct WgpuDevice {
     context: Arc<Context>,
     info: DeviceInfo,
-    sender: Mutex<Sender>,
+    sender: Gated<Mutex<Sender>>,
 }
 
 impl fmt::Debug for WgpuDevice {
@@ -103,12 +105,14 @@ impl Device for WgpuDevice {
     }
 
     unsafe fn submit(&self, batch: &[Operation<'_>]) -> Result<()> {
+        let _call = Call::start();
         // SAFETY: the same contract.
         unsafe { lock(&self.sender).submit(batch) };
         self.context.check()
     }
 
     fn completed(&self, stream: &Stream, reports: &mut Vec<(u64, Report)>) -> Progress {
+        let _call = Call::start();
         let timeline = stream.get::<Timeline>();
         Progress {
             completed: timeline.map_or(0, |own| own.completed(&self.context, reports)),

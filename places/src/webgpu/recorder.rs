@@ -74,7 +74,7 @@ impl Recorder {
             let memory = (given.bytes > 0).then(|| unsafe { Memory::of(given.buffer) });
             let (id, window) = match memory {
                 Some(own) => (own.id, (&own.buffer, given.offset, given.bytes)),
-                None => (0, (&kernel.nothing, 0, 0)),
+                None => (0, (&*kernel.nothing, 0, 0)),
             };
             key.push([id, window.1 as u64, window.2 as u64]);
             windows.push(window);

@@ -1,4 +1,6 @@
-//! `exits PLACE MILLISECONDS` returns from `main` while a task blocks, a thread submits, and launches are in flight.
+//! `exits PLACE WHEN` returns from `main` while a task blocks, a thread submits, and launches are in flight.
+//!
+//! `WHEN` is a number of milliseconds, or `running` for the time when some launches have ended.
 
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
@@ -20,13 +22,19 @@ extern "C" fn assert_driver_is_idle() {
 }
 
 fn main() -> Result<(), BoxError> {
-    let [place, pause] = [1, 2].map(|nth| env::args().nth(nth).unwrap_or_default());
+    let [place, when] = [1, 2].map(|nth| env::args().nth(nth).unwrap_or_default());
     if cfg!(target_os = "linux") && !place.starts_with("cpu") {
         atexit(assert_driver_is_idle);
     }
     plugin_block();
     let submitter = thread::spawn(move || submit(&place, u32::MAX).expect("the place opens"));
-    thread::sleep(Duration::from_millis(pause.parse()?));
+    if when == "running" {
+        while ROUNDS.load(SeqCst) < 3 && !submitter.is_finished() {
+            thread::sleep(Duration::from_millis(1));
+        }
+    } else {
+        thread::sleep(Duration::from_millis(when.parse()?));
+    }
     assert!(CONTEXT.pending_tasks() > 0 && !submitter.is_finished());
     Ok(())
 }

@@ -101,19 +101,17 @@ fn a_library_that_an_opencl_driver_may_call_stays_loaded() {
     }
 }
 
-fn exits_well(place: &'static str, pauses: &'static [u32]) {
+fn exits_well(place: &'static str, times: &'static str) {
     watchdog(move || {
-        for pause in pauses {
+        for when in times.split(' ') {
             let mut command = Command::new(env!("CARGO_BIN_EXE_exits"));
             // So that PoCL's own threads are compiling.
-            let output = (command
-                .args([place, &pause.to_string()])
-                .env("POCL_KERNEL_CACHE", "0"))
-            .output()
-            .unwrap();
+            let output = (command.args([place, when]).env("POCL_KERNEL_CACHE", "0"))
+                .output()
+                .unwrap();
             assert!(
                 output.status.success() && output.stderr.is_empty(),
-                "after {pause} ms: {output:?}"
+                "{when}: {output:?}"
             );
         }
         Ok(())
@@ -122,13 +120,13 @@ fn exits_well(place: &'static str, pauses: &'static [u32]) {
 
 #[test]
 fn a_program_exits_with_work_pending() {
-    exits_well("cpu:0", &[0, 1, 2, 3, 5, 8, 13, 21]);
+    exits_well("cpu:0", "0 1 2 3 5 8 13 21 running");
 }
 
 #[test]
 fn a_program_exits_while_an_opencl_driver_builds_or_runs() {
     if has_opencl() {
-        exits_well("opencl:0", &[0, 20, 100, 200, 300, 1500]);
+        exits_well("opencl:0", "0 20 100 200 300 running");
     }
 }
 
