@@ -5,7 +5,9 @@ use std::sync::Arc;
 use wgpu::BufferUsages;
 
 use super::context::Context;
+use super::gated::Gated;
 use crate::error::{Fault, FaultKind, Result, invalid};
+use crate::exit::Call;
 use crate::handle::{Buffer, RawBuffer};
 use crate::locking::lock;
 
@@ -17,7 +19,7 @@ pub(super) const USAGE: BufferUsages = BufferUsages::STORAGE
 const GRAIN: usize = 256;
 
 pub(super) struct Memory {
-    pub buffer: wgpu::Buffer,
+    pub buffer: Gated<wgpu::Buffer>,
     pub id: u64,
     context: Arc<Context>,
     is_adopted: bool,
@@ -34,6 +36,7 @@ impl Memory {
 
 impl Drop for Memory {
     fn drop(&mut self) {
+        let _call = Call::start();
         // A kept bind group holds no memory of a buffer that is destroyed.
         if self.is_adopted {
             lock(&self.context.groups).forget(self.id);
@@ -45,7 +48,7 @@ impl Drop for Memory {
 
 fn wrap(context: &Arc<Context>, buffer: wgpu::Buffer, is_adopted: bool) -> Buffer {
     let memory = Arc::new(Memory {
-        buffer,
+        buffer: Gated::new(buffer),
         id: context.new_id(),
         context: context.clone(),
         is_adopted,

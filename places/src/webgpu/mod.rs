@@ -92,7 +92,6 @@ impl Device for WgpuDevice {
     }
 
     fn free(&self, buffer: Buffer) -> Result<()> {
-        let _call = Call::start();
         drop(buffer);
         self.context.check()
     }

@@ -73,7 +73,7 @@ impl Recorder {
             // SAFETY: the caller's promise, and only empty data has no buffer.
             let memory = (given.bytes > 0).then(|| unsafe { Memory::of(given.buffer) });
             let (id, window) = match memory {
-                Some(own) => (own.id, (&own.buffer, given.offset, given.bytes)),
+                Some(own) => (own.id, (&*own.buffer, given.offset, given.bytes)),
                 None => (0, (&*kernel.nothing, 0, 0)),
             };
             key.push([id, window.1 as u64, window.2 as u64]);

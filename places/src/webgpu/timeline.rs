@@ -8,6 +8,7 @@ use std::thread;
 
 use super::context::Context;
 use super::copy::Download;
+use super::gated::Gated;
 use crate::device::Report;
 use crate::error::{Fault, Result};
 use crate::locking::lock;
@@ -20,7 +21,7 @@ pub(super) struct Submission {
     index: Option<u64>,
     /// The callbacks that have yet to come: one for its end, and one for each buffer to be mapped.
     awaited: Arc<AtomicUsize>,
-    times: Option<wgpu::Buffer>,
+    times: Option<Gated<wgpu::Buffer>>,
 }
 
 /// Counts a callback as come when it is dropped. If one of the device's owner panics, wgpu drops the
@@ -57,7 +58,7 @@ impl Submission {
         Arc::new(Self {
             index,
             awaited,
-            times,
+            times: times.map(Gated::new),
         })
     }
 

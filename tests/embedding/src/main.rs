@@ -3,7 +3,7 @@
 //! `WHEN` is a number of milliseconds, or `running` for the time when some launches have ended.
 
 use std::sync::atomic::Ordering::SeqCst;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{env, thread};
 
 use taskweft::BoxError;
@@ -29,7 +29,9 @@ fn main() -> Result<(), BoxError> {
     plugin_block();
     let submitter = thread::spawn(move || submit(&place, u32::MAX).expect("the place opens"));
     if when == "running" {
-        while ROUNDS.load(SeqCst) < 3 && !submitter.is_finished() {
+        let start = Instant::now();
+        while ROUNDS.load(SeqCst) < 3 {
+            assert!(start.elapsed() < Duration::from_secs(50), "no launch ends");
             thread::sleep(Duration::from_millis(1));
         }
     } else {
