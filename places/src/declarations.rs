@@ -19,3 +19,5 @@ macro_rules! signatures {
             &[$((&[$(stringify!($name)),+], &[stringify!($result) $(, stringify!($parameter))*])),*];
     };
 }
+
+pub use {constants, signatures};

@@ -4,6 +4,7 @@ use libloading::Library;
 use taskweft::device::Driver;
 pub use taskweft_places::opencl::api as opencl;
 use taskweft_places::{Kind, gpu};
+pub use taskweft_places::{constants, signatures};
 
 /// The CUDA or HIP library, which the loader finds again by the same name.
 pub fn gpu_library(driver: Driver) -> Result<Library, String> {

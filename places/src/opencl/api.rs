@@ -9,10 +9,10 @@ use std::sync::{Mutex, OnceLock};
 
 use libloading::Library;
 
+use crate::declarations::{constants, signatures};
 use crate::error::{Fault, FaultKind, Result};
 use crate::exit::Call;
 use crate::locking::lock;
-use crate::{constants, signatures};
 
 /// Any OpenCL object.
 pub type Raw = *mut c_void;

@@ -6,8 +6,8 @@
 use std::ffi::CStr;
 
 use super::api::Raw;
+use crate::declarations::{constants, signatures};
 use crate::exit::Call;
-use crate::{constants, signatures};
 
 constants! {
     CL_DEVICE_EXTENSIONS: u32 = 0x1030;

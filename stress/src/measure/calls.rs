@@ -7,7 +7,8 @@
 use std::ffi::{c_char, c_void};
 
 use libloading::Library;
-use taskweft_places::{constants, signatures};
+
+use crate::vendor::{constants, signatures};
 
 /// Any handle, or an address on a device.
 pub type Raw = *mut c_void;

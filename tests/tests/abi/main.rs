@@ -11,6 +11,9 @@ mod weft;
 use std::env;
 use std::path::PathBuf;
 
+// What `weft`'s table of calls takes from its own crate.
+use taskweft_places as vendor;
+
 /// A driver call of one vendor.
 #[derive(Clone)]
 struct Call {
