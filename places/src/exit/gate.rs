@@ -88,6 +88,10 @@ pub(super) fn shut(deadline: Instant, settle: impl FnOnce()) {
     }
 }
 
+pub(super) fn is_shut() -> bool {
+    CALLS.iter().all(|count| count.0.load(Relaxed) >= SHUT)
+}
+
 /// Lets the calls go on, if an exit holds them back.
 pub fn resume() {
     (CALLS.iter()).for_each(|count| _ = count.0.fetch_and(!SHUT, Relaxed));

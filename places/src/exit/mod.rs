@@ -4,7 +4,7 @@ mod gate;
 
 use std::collections::BTreeMap;
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 pub(crate) use gate::Call;
@@ -41,14 +41,25 @@ impl Drop for Awaited {
     }
 }
 
-/// Only the first time counts, since a later one may follow handlers of a driver's.
-extern "C" fn on_exit() {
-    static HAS_RUN: AtomicBool = AtomicBool::new(false);
-    if gate::is_own() && !HAS_RUN.swap(true, Relaxed) {
+/// Shuts the gate and drains the queues, unless it is shut still.
+fn settle() {
+    if gate::is_own() && !gate::is_shut() {
         let deadline = Instant::now() + PATIENCE;
         gate::shut(deadline, || {
             lock(&QUEUES).values().for_each(|drain| drain(deadline))
         });
+    }
+}
+
+/// Only the first time counts, since a later one may follow handlers of a driver's. It counts after the main
+/// thread's watch too, since a handler of the user's may have opened the gate in between.
+#[cfg(feature = "drivers")]
+extern "C" fn on_exit() {
+    use std::sync::atomic::AtomicBool;
+
+    static HAS_RUN: AtomicBool = AtomicBool::new(false);
+    if !HAS_RUN.swap(true, Relaxed) {
+        settle();
     }
 }
 
@@ -71,7 +82,7 @@ pub fn watch_main_thread() {
     struct Watch;
     impl Drop for Watch {
         fn drop(&mut self) {
-            on_exit();
+            settle();
         }
     }
     thread_local!(static WATCH: Watch = const { Watch });

@@ -101,9 +101,9 @@ fn a_library_that_an_opencl_driver_may_call_stays_loaded() {
     }
 }
 
-fn exits_well(place: &'static str, times: &'static str) {
+fn exits_well(place: &'static str, times: &'static [&str]) {
     watchdog(move || {
-        for when in times.split(' ') {
+        for when in times {
             let mut command = Command::new(env!("CARGO_BIN_EXE_exits"));
             // So that PoCL's own threads are compiling.
             let output = (command.args([place, when]).env("POCL_KERNEL_CACHE", "0"))
@@ -120,13 +120,31 @@ fn exits_well(place: &'static str, times: &'static str) {
 
 #[test]
 fn a_program_exits_with_work_pending() {
-    exits_well("cpu:0", "0 1 2 3 5 8 13 21 running");
+    exits_well(
+        "cpu:0",
+        &["0", "1", "2", "3", "5", "8", "13", "21", "running"],
+    );
 }
 
 #[test]
 fn a_program_exits_while_an_opencl_driver_builds_or_runs() {
     if has_opencl() {
-        exits_well("opencl:0", "0 20 100 200 300 running");
+        exits_well("opencl:0", &["0", "20", "100", "200", "300", "running"]);
+    }
+}
+
+#[test]
+fn an_exit_settles_opencl_for_a_context_that_another_thread_built() {
+    if has_opencl() {
+        exits_well("opencl:0", &["aside"]);
+    }
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn an_exit_settles_opencl_again_after_a_handler_has_let_it_go_on() {
+    if has_opencl() {
+        exits_well("opencl:0", &["reopened"]);
     }
 }
 
@@ -148,7 +166,9 @@ fn an_exit_handler_may_close_a_context_whose_data_is_on_opencl() {
         safe fn atexit(handler: extern "C" fn()) -> i32;
     }
     extern "C" fn close() {
+        let start = std::time::Instant::now();
         assert_eq!(plugin_close(), 200);
+        assert!(start.elapsed().as_secs() < 10, "its calls were held back");
     }
     if has_opencl() {
         in_a_process(|| {
