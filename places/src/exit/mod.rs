@@ -14,7 +14,7 @@ use crate::locking::lock;
 #[cfg(feature = "drivers")]
 use crate::own_library::keep_loaded;
 
-/// How long an exit waits in all. A kernel may be endless.
+/// How long one settling waits in all. A kernel may be endless.
 const PATIENCE: Duration = Duration::from_secs(5);
 
 /// Waits for what a queue has been given, until a deadline.
